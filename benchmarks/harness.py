@@ -1,0 +1,111 @@
+"""Times contenders in turns, measures whole processes, and prints Markdown tables."""
+
+import os
+import subprocess
+import sys
+import time
+
+import torch
+
+ROUNDS = 5
+# Quick calls are repeated within a round until it lasts about this long.
+ROUND_SECONDS = 0.05
+# A peer this many times slower than the best one cannot matter, and is timed only once.
+HOPELESS = 3
+
+
+def _seconds(function):
+    start = time.perf_counter()
+    result = function()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    elapsed = time.perf_counter() - start
+    del result
+    return elapsed
+
+
+def race(ours, peers, check, extras=None):
+    """Return the best seconds of `ours`, each of `peers` and each of `extras`.
+
+    Every contender is warmed up, and `check(ours(), peer())` must pass for each peer.
+    """
+    expected = ours()
+    for peer in peers.values():
+        check(expected, peer())
+    del expected
+    contenders = {"ours": ours, **peers, **(extras or {})}
+    best = {name: _seconds(function) for name, function in contenders.items()}
+    for _ in range(ROUNDS):
+        for name, function in contenders.items():
+            if name in peers and best[name] > max(HOPELESS * min(map(best.get, peers)), 0.1):
+                continue
+            repeats = max(1, int(ROUND_SECONDS / best[name]))
+            best[name] = min(best[name], *(_seconds(function) for _ in range(repeats)))
+    return best
+
+
+def close(ours, theirs):
+    # Peers add up in float32, which drifts on long groups.
+    torch.testing.assert_close(ours, theirs, rtol=2e-3, atol=1e-4, check_dtype=False)
+
+
+_MEASURE = """
+import os, subprocess, sys, time
+start = time.perf_counter()
+child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
+_, status, usage = os.wait4(child.pid, 0)
+print(time.perf_counter() - start, usage.ru_maxrss * 1024)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+def process(*command):
+    """Return a command's seconds and peak resident bytes."""
+    # Through a small parent, since a child's peak starts at the size of its parent.
+    done = subprocess.run(
+        [sys.executable, "-c", _MEASURE, *map(str, command)], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    seconds, peak = map(float, done.stdout.split())
+    return seconds, peak
+
+
+def script_numbers(script, *arguments, **environment):
+    """Run Python source in a new process, and return the numbers that it prints."""
+    output = subprocess.check_output(
+        [sys.executable, "-c", script, *arguments],
+        env={**os.environ, **environment},
+        cwd=os.path.dirname(__file__),
+    )
+    return [float(word) for word in output.split()]
+
+
+def ms(seconds):
+    return f"{seconds * 1e3:.3g}" if seconds < 0.1 else f"{seconds * 1e3:.0f}"
+
+
+def times(ratio):
+    return f"{ratio:.1f}x" if ratio >= 2 else f"{ratio:.2f}x"
+
+
+def table(title, *columns):
+    print(f"\n### {title}\n")
+    row(*columns)
+    print("|" + "---|" * len(columns))
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def versus_table(title, *more):
+    table(title, "Case", "Ours, ms", "Fastest peer", "Its ms", "Speed-up", *more)
+
+
+def versus(case, best, peers, *more):
+    """Print a row of a `versus_table`, and return the speed-up over the fastest peer."""
+    fastest = min(peers, key=best.get)
+    ratio = best[fastest] / best["ours"]
+    row(case, ms(best["ours"]), fastest, ms(best[fastest]), times(ratio), *more)
+    return ratio

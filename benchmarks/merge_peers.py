@@ -1,0 +1,87 @@
+"""What users merge with today. Each peer gets its preferred layout outside the timing."""
+
+from math import prod
+
+import numpy as np
+import polars
+import scipy.sparse
+import torch
+from torch_geometric.utils import coalesce as pyg_coalesce
+
+# Beyond this, a CSR matrix's row pointers outweigh the data.
+MAX_CSR_ROWS = 10**8
+
+
+def as_tensors(result):
+    """Bring any contender's result to `(coords, values)` tensors on the CPU."""
+    if isinstance(result, polars.DataFrame):
+        coords = result.select(polars.selectors.starts_with("c")).to_torch()
+        return coords, result.select(polars.selectors.starts_with("v")).to_torch().squeeze(1)
+    if isinstance(result, scipy.sparse.coo_array):
+        return torch.from_numpy(np.stack(result.coords, 1)).long(), torch.from_numpy(result.data)
+    return tuple(part.cpu() for part in result)
+
+
+def bounds(coords):
+    lows, highs = coords.amin(0), coords.amax(0)
+    return lows, [high - low + 1 for low, high in zip(lows.tolist(), highs.tolist(), strict=True)]
+
+
+def pack(columns, extents):
+    key = columns[0]
+    for column, extent in zip(columns[1:], extents[1:], strict=True):
+        key = key * extent + column
+    return key
+
+
+def _sum_by(inverse, size, values):
+    return values.new_zeros(size, *values.shape[1:]).index_add_(0, inverse, values)
+
+
+def peers(coords, values):
+    """Return the peers that can take this input, by name."""
+    lows, extents = bounds(coords)
+    found = {}
+
+    def unique_rows():
+        rows, inverse = torch.unique(coords, dim=0, return_inverse=True)
+        return rows, _sum_by(inverse, len(rows), values)
+
+    if prod(extents) >= 2**63:
+        if coords.is_cuda:
+            found["torch.unique(dim=0)"] = unique_rows
+    else:
+        index = (coords - lows).T.contiguous()
+
+        def sparse():
+            shape = (*extents, *values.shape[1:])
+            out = torch.sparse_coo_tensor(index, values, shape, check_invariants=False).coalesce()
+            return out.indices().T, out.values()
+
+        def packed():
+            keys, inverse = torch.unique(pack(index, extents), return_inverse=True)
+            sums = _sum_by(inverse, len(keys), values)
+            columns = []
+            for extent in extents[:0:-1]:
+                columns.append(keys % extent)
+                keys = keys // extent
+            return torch.stack([keys, *columns[::-1]]).T, sums
+
+        def pyg():
+            merged, sums = pyg_coalesce(index, values, max(extents))
+            return merged.T, sums
+
+        found |= {"torch.sparse": sparse, "torch.unique": packed}
+        if len(extents) == 2:
+            found["PyG"] = pyg
+        if len(extents) == 2 and values.dim() == 1 and extents[0] < MAX_CSR_ROWS and values.is_cpu:
+            triplets = (values.detach().numpy(), tuple(index.numpy()))
+            found["SciPy"] = lambda: scipy.sparse.coo_array(triplets, extents).tocsr().tocoo()
+
+    if values.is_cpu:
+        keys = {f"c{i}": column.contiguous().numpy() for i, column in enumerate(coords.T)}
+        matrix = values.detach().reshape(len(values), -1)
+        data = {f"v{i}": column.contiguous().numpy() for i, column in enumerate(matrix.T)}
+        frame = polars.DataFrame(keys | data)
+        found["Polars"] = lambda: frame.group_by(list(keys)).sum().sort(list(keys))
+    return found

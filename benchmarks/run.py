@@ -1,0 +1,35 @@
+"""Runs the benchmarks and prints Markdown tables. Use an otherwise idle machine."""
+
+import argparse
+import os
+import platform
+
+import merging
+import torch
+
+ANY_DEVICE = {"merge": merging.main, "awkward": merging.awkward, "reuse": merging.reuse}
+CPU_ONLY = {"costs": merging.costs}
+
+
+def main():
+    sections = ANY_DEVICE | CPU_ONLY
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of: {', '.join(sections)}")
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+    offered = sections if options.device == "cpu" else ANY_DEVICE
+    if unknown := set(options.sections) - set(offered):
+        parser.error(f"no section {', '.join(unknown)} on {options.device}")
+    if options.device.startswith("cuda") and not torch.cuda.is_available():
+        parser.error("torch finds no CUDA device")
+
+    print(
+        f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__} on "
+        f"{options.device}, THP_MEM_ALLOC_ENABLE={os.environ.get('THP_MEM_ALLOC_ENABLE', 'unset')}"
+    )
+    for name in options.sections or offered:
+        sections[name](options.device)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,6 @@
+"""Merges duplicate sparse coordinates, and joins tensors and graphs."""
+
+import lazy_loader as _lazy_loader
+
+# Names load on first use, so that the command and Dask workers never import torch.
+__getattr__, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,112 @@
+"""Moves between NumPy and torch, and tells which mode torch is running in."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from coalesce._types import Array
+
+CPU = torch.device("cpu")
+_SIGN_BIT = -(1 << 63)
+_NUMPY_FLOATS = (torch.float32, torch.float64, torch.float16, torch.complex64, torch.complex128)
+
+
+def check_array(array: object, name: str, device: torch.device | None = None) -> None:
+    """Require a dense tensor or a NumPy array, on `device` if one is given."""
+    if isinstance(array, Tensor):
+        if array.layout != torch.strided:
+            raise TypeError(f"{name} must be dense; coalesce_sparse takes sparse tensors")
+    elif not isinstance(array, np.ndarray):
+        raise TypeError(f"{name} must be a tensor or a NumPy array; got {type(array).__name__}")
+    elif type(array) is not np.ndarray and isinstance(array, (np.matrix, np.ma.MaskedArray)):
+        raise TypeError(f"{name} must be a plain NumPy array; got a {type(array).__name__}")
+    if device is not None and device_of(array) != device:
+        raise ValueError(
+            f"{name} is on device {device_of(array)}; it must be on {device}, with the coordinates"
+        )
+
+
+def device_of(array: Tensor | Array) -> torch.device:
+    """Return a tensor's device; NumPy arrays are on the CPU."""
+    return array.device if isinstance(array, Tensor) else CPU
+
+
+def native(array: Array) -> Array:
+    """Return `array` in this machine's byte order."""
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def to_tensor(array: Tensor | Array) -> Tensor:
+    """Return `array` as a tensor, sharing memory where torch can."""
+    if isinstance(array, Tensor):
+        return array
+    return torch.from_numpy(np.require(native(array), requirements="CAW"))
+
+
+def to_numpy(array: Tensor | Array) -> Array:
+    """Return `array` as a NumPy array, widening the floats that NumPy lacks."""
+    if not isinstance(array, Tensor):
+        return array
+    dtype = array.dtype
+    if dtype not in _NUMPY_FLOATS and (dtype.is_floating_point or dtype.is_complex):
+        array = array.to(torch.complex64 if dtype.is_complex else torch.float32)
+    try:
+        return array.numpy()
+    except RuntimeError:
+        # Three times as slow, so kept for tensors with a gradient or a conjugate bit.
+        return array.numpy(force=True)
+
+
+def like(result: Tensor | Array, source: Tensor | Array) -> Any:
+    """Return `result` as the kind of array that `source` is, undoing `to_numpy`'s widening."""
+    if not isinstance(source, Tensor):
+        return result.numpy() if isinstance(result, Tensor) else result
+    if isinstance(result, Tensor):
+        return result
+    tensor = torch.from_numpy(result)
+    if tensor.dtype != source.dtype and is_inexact(source):
+        return tensor.to(source.dtype)
+    return tensor
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    """Return whether `tensor` holds real or complex floats."""
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def to_ordered(integers: Tensor) -> Tensor:
+    """Map any integers to int64 in the same order; torch has few operations for unsigned ones."""
+    wide = integers.to(torch.int64)
+    return wide ^ _SIGN_BIT if integers.dtype == torch.uint64 else wide
+
+
+def from_ordered(wide: Tensor, dtype: torch.dtype) -> Tensor:
+    """Undo `to_ordered`."""
+    return (wide ^ _SIGN_BIT if dtype == torch.uint64 else wide).to(dtype)
+
+
+def per_row(vector: Tensor, rows: Tensor) -> Tensor:
+    """Shape `vector`, one entry per row, to broadcast against `rows`."""
+    return vector[(slice(None), *[None] * (rows.dim() - 1))]
+
+
+def is_traced() -> bool:
+    """Return whether a compiler or an exporter is recording, so that data cannot be read."""
+    return torch.compiler.is_compiling() or torch._C._is_tracing()
+
+
+def is_eager() -> bool:
+    """Return whether tensors are plain memory: not traced, nor wrapped by `torch.func`."""
+    return not (is_traced() or torch._C._are_functorch_transforms_active())
+
+
+def needs_derivative(array: object) -> bool:
+    """Return whether anything may differentiate through `array`."""
+    if not isinstance(array, Tensor):
+        return False
+    if is_eager() and forward_ad._current_level < 0:
+        return array.requires_grad and torch.is_grad_enabled()
+    return is_inexact(array)

@@ -1,0 +1,79 @@
+"""Rows in sorted order, and the indices that can be read off that order."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from coalesce._kernels import threads
+from coalesce._kernels.jit import kernel, prefetch
+from coalesce._types import Array
+
+# How many words ahead a kernel asks for the row that it will need.
+LOOK_AHEAD = 24
+
+
+class Runs(NamedTuple):
+    """One word per input row, stably sorted; a negative word starts a run of equal rows."""
+
+    words: Array
+    row_mask: int
+    """The bits of a word that hold its row's number."""
+    tasks: list[tuple[int, int, int]]
+    """`(start, stop, number of the first run)`. No run spans two tasks."""
+    size: int
+    """The number of runs."""
+
+
+def describe(runs: Runs) -> tuple[Array, Array, Array]:
+    """Return each row's run, each run's length, and each run's first row."""
+    inverse = np.empty(len(runs.words), np.int64)
+    counts, first = np.empty(runs.size, np.int64), np.empty(runs.size, np.int64)
+    threads.run(
+        lambda task: _describe(runs.words, *task, runs.row_mask, inverse, counts, first), runs.tasks
+    )
+    return inverse, counts, first
+
+
+@kernel
+def _describe(
+    words: Array,
+    start: int,
+    stop: int,
+    group: int,
+    row_mask: int,
+    inverse: Array,
+    counts: Array,
+    first: Array,
+) -> None:
+    group -= 1
+    head = start
+    for position in range(start, stop):
+        if position + LOOK_AHEAD < stop:
+            prefetch(inverse, 8 * (words[uint64(position + LOOK_AHEAD)] & row_mask))
+        word = words[uint64(position)]
+        group += word < 0
+        head = position if word < 0 else head
+        inverse[uint64(word & row_mask)] = group
+        counts[uint64(group)] = position - head + 1
+        first[uint64(group)] = words[uint64(head)] & row_mask
+
+
+def end_rows(runs: Runs, *, last: bool = False) -> Array:
+    """Return each run's first row, or its last."""
+    rows = np.empty(runs.size, np.int64)
+    threads.run(lambda task: _end_rows(runs.words, *task, runs.row_mask, last, rows), runs.tasks)
+    return rows
+
+
+@kernel
+def _end_rows(
+    words: Array, start: int, stop: int, group: int, row_mask: int, last: bool, rows: Array
+) -> None:
+    group -= 1
+    kept = 0
+    for position in range(start, stop):
+        word = words[uint64(position)]
+        group += word < 0
+        kept = word if last | (word < 0) else kept
+        rows[uint64(group)] = kept & row_mask

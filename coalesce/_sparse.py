@@ -1,0 +1,69 @@
+"""Coalesces torch's own sparse tensors."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from coalesce import _arrays, _reductions
+from coalesce._merge import coalesce_edges
+
+
+def coalesce_sparse(tensor: Tensor, *, reduce: str = "sum", backend: str = "auto") -> Tensor:
+    """Merge the repeated entries of a `torch.sparse_coo` tensor.
+
+    Torch's sparse tensors limit this to eager code and reverse mode. They give every repeat of
+    an entry the same gradient, so only `sum` and `mean` can be differentiated.
+
+    Example:
+        >>> repeats = torch.sparse_coo_tensor([[1, 0, 1]], [1.0, 2.0, 4.0], check_invariants=True)
+        >>> coalesce_sparse(repeats, reduce="max").to_dense()
+        tensor([2., 4.])
+    """
+    if not isinstance(tensor, Tensor) or tensor.layout != torch.sparse_coo:
+        found = tensor.layout if isinstance(tensor, Tensor) else type(tensor).__name__
+        raise TypeError(f"tensor must have the layout torch.sparse_coo; got {found}")
+    name = _reductions.canonical(reduce)
+    if not _arrays.is_eager() or forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ValueError(
+            "coalesce_sparse works only in eager code and reverse mode; "
+            "pass the indices and values to coalesce_edges instead"
+        )
+    if tensor.requires_grad and torch.is_grad_enabled() and name not in ("sum", "mean"):
+        raise ValueError(
+            f"reduce={reduce!r} has no gradient on a sparse tensor, only 'sum' and 'mean' do; "
+            "pass the indices and values to coalesce_edges instead"
+        )
+    result: Tensor = _CoalesceSparse.apply(tensor, name, backend)
+    return result
+
+
+def _coalesced(indices: Tensor, values: Tensor, shape: torch.Size) -> Tensor:
+    return torch.sparse_coo_tensor(
+        indices, values, shape, is_coalesced=True, check_invariants=False
+    )
+
+
+class _CoalesceSparse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, reduce: str, backend: str) -> Tensor:
+        indices, size = tensor._indices(), tensor._nnz()
+        # With no sparse dimension, all entries are repeats of one.
+        keys = indices if len(indices) else indices.new_zeros(1, size)
+        values, reduces = {"values": tensor._values()}, {"values": reduce}
+        if reduce == "mean" and ctx.needs_input_grad[0]:
+            values["counts"], reduces["counts"] = indices.new_ones(size), "sum"
+        merged, reduced = coalesce_edges(keys, values, reduce=reduces, backend=backend)
+        out = _coalesced(merged[: len(indices)], reduced["values"], tensor.shape)
+        ctx.save_for_backward(out, reduced.get("counts"))
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        out, counts = ctx.saved_tensors
+        if counts is None:
+            return grad, None, None
+        entries = grad.sparse_mask(out.detach()).coalesce().values()
+        shares = entries / _arrays.per_row(counts, entries).to(torch.float64)
+        return _coalesced(out._indices(), shares.to(grad.dtype), out.shape), None, None

@@ -1,0 +1,105 @@
+"""Groups points by the voxel that they fall in."""
+
+from collections.abc import Sequence
+from math import inf
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from coalesce import _arrays, _checks, _reductions
+from coalesce._backends.torch_backend import accumulator
+from coalesce._groups import Groups, group
+from coalesce._types import Array
+
+_INT64_BOUND = 2.0**63
+
+
+def voxelize(
+    points: Tensor | Array,
+    size: float | Sequence[float] | Tensor | Array,
+    *,
+    batch: Tensor | Array | None = None,
+    backend: str = "auto",
+) -> Groups:
+    """Group points by `floor(points / size)`.
+
+    Floats are divided in their own precision (16-bit ones in float32), and integers exactly
+    where `size` is whole.
+
+    Args:
+        points: `(N, D)` real numbers.
+        size: The voxel's edge, or one edge per axis.
+        batch: `(N,)` integer item numbers. They become column 0, so items never merge.
+        backend: As for `coalesce`.
+
+    Returns:
+        Groups with int64 coordinates.
+
+    Example:
+        >>> voxelize(torch.tensor([[0.1, 0.2], [-0.1, 0.7], [0.4, 0.3]]), 0.5).coords
+        tensor([[-1,  1],
+                [ 0,  0]])
+    """
+    _arrays.check_array(points, "points")
+    if _checks.kind_of(points) not in "iuf":
+        raise TypeError(f"points must hold real numbers; got dtype {points.dtype}")
+    if len(points.shape) != 2 or points.shape[1] == 0:
+        raise ValueError(f"points must have shape (N, D) with D >= 1; got {tuple(points.shape)}")
+    if not _arrays.is_traced():
+        _reductions.check_row_count(len(points), "points")
+    voxels = _voxels(_arrays.to_tensor(points).detach(), _edges(size, points.shape[1]))
+    if batch is not None:
+        _arrays.check_array(batch, "batch", voxels.device)
+        if _checks.kind_of(batch) not in "iu":
+            raise TypeError(f"batch must have an integer dtype; got {batch.dtype}")
+        if tuple(batch.shape) != (points.shape[0],):
+            raise ValueError(
+                f"batch must have shape ({points.shape[0]},), one item number per point; "
+                f"got {tuple(batch.shape)}"
+            )
+        voxels = torch.cat([_arrays.to_tensor(batch).long()[:, None], voxels], dim=1)
+    return group(_arrays.like(voxels, points), backend=backend)
+
+
+def _edges(size: object, axes: int) -> list[float] | Tensor:
+    if isinstance(size, Tensor) and _arrays.is_traced():
+        _require((size > 0) & size.isfinite(), "size must be positive and finite")
+        return size.detach()
+    plain = size.tolist() if isinstance(size, (Tensor, np.ndarray, np.generic)) else size
+    edges = list(plain) if isinstance(plain, (list, tuple)) else [plain]
+    if len(edges) not in (1, axes) or not all(
+        isinstance(edge, (int, float, np.number)) and 0 < edge < inf for edge in edges
+    ):
+        raise ValueError(
+            f"size must be a positive, finite number, or {axes} of them; got {plain!r}"
+        )
+    return edges
+
+
+def _voxels(points: Tensor, edges: list[float] | Tensor) -> Tensor:
+    if points.is_floating_point():
+        points = points.float() if points.element_size() < 4 else points
+    else:
+        if points.dtype == torch.uint64:
+            _require(points.long() >= 0, "points must fit int64")
+        if isinstance(edges, Tensor):
+            is_whole = not edges.is_floating_point()
+        elif is_whole := all(edge == int(edge) and edge < _INT64_BOUND for edge in edges):
+            edges = [int(edge) for edge in edges]
+        if is_whole:
+            return points.long() // torch.as_tensor(edges, device=points.device)
+        points = points.to(accumulator(points))
+    voxels = (points / torch.as_tensor(edges, dtype=points.dtype, device=points.device)).floor()
+    _require(
+        (voxels >= -_INT64_BOUND) & (voxels < _INT64_BOUND),
+        "points must be finite, not NaN, and points / size must be in the range of int64",
+    )
+    return voxels.long()
+
+
+def _require(holds: Tensor, message: str) -> None:
+    if _arrays.is_traced():
+        torch._assert_async(holds.all(), message)
+    elif not holds.all():
+        raise ValueError(f"{message}; row {int((~holds).nonzero()[0, 0])} is not")

@@ -1,0 +1,29 @@
+from importlib.util import find_spec
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(params=["numba", "torch", "torch_scatter"])
+def backend(request, device):
+    if request.param == "numba" and device.type != "cpu":
+        pytest.skip("the numba back end runs on the CPU")
+    if request.param == "torch_scatter" and not find_spec("torch_scatter"):
+        pytest.skip("torch-scatter is not installed; `make scatter` builds it")
+    return request.param

@@ -1,0 +1,80 @@
+"""Plain references, and access to real data that is not part of the repository."""
+
+import json
+import math
+import os
+from collections import Counter
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+ROOT = Path(__file__).parent.parent
+DATA = Path(os.environ.get("COALESCE_TEST_DATA", ROOT.parent / "shared" / "data"))
+NO_DATA = "the real data sets are absent; set COALESCE_TEST_DATA to their folder"
+
+REFERENCE = {
+    "sum": sum,
+    "mean": lambda items: float(sum(map(Fraction, items)) / len(items)),
+    "arbitrary": lambda items: items[0],
+    "first": lambda items: items[0],
+    "last": lambda items: items[-1],
+    "min": min,
+    "max": max,
+    "prod": math.prod,
+    "mode": lambda items: min(Counter(items).items(), key=lambda pair: (-pair[1], pair[0]))[0],
+}
+DIFFERENTIABLE = [name for name in REFERENCE if name != "mode"]
+
+
+def data_file(name):
+    if not (DATA / name).exists():
+        pytest.skip(NO_DATA)
+    return DATA / name
+
+
+def json_cases(name, keep=lambda case: True):
+    """Parameters for the cases in a JSON file, or one skipped parameter without it."""
+    if not (DATA / name).exists():
+        return [pytest.param(None, marks=pytest.mark.skip(reason=NO_DATA))]
+    cases = [case for case in json.loads((DATA / name).read_text())["cases"] if keep(case)]
+    return [pytest.param(case, id=case.get("id") or case["file"]) for case in cases]
+
+
+def peer_cases(*operations):
+    return json_cases("graphs/peer_cases.json", lambda case: case["op"] in operations)
+
+
+def members(coords):
+    """Map each distinct row, ascending, to the positions where it occurs."""
+    found = {}
+    for position, row in enumerate(coords.tolist()):
+        found.setdefault(tuple(row), []).append(position)
+    return dict(sorted(found.items()))
+
+
+def reference(coords, values, reduce):
+    """Merge with a dictionary. Returns nested lists, the values flattened to `(G, W)`."""
+    rows = values.reshape(len(values), math.prod(values.shape[1:])).tolist()
+    found = members(coords)
+    reduced = [
+        [REFERENCE[reduce](column) for column in zip(*(rows[i] for i in positions), strict=True)]
+        for positions in found.values()
+    ]
+    return [list(row) for row in found], reduced
+
+
+def lidar():
+    """Integer points and class labels of the airborne scan."""
+    record = np.dtype(
+        {"names": ["xyz", "label"], "formats": ["3<i4", "u1"], "offsets": [0, 16], "itemsize": 30}
+    )
+    records = np.fromfile(data_file("graphs/airborne_classified.las"), record, 25_408, offset=1402)
+    return records["xyz"], records["label"]
+
+
+def assert_equal(actual, expected):
+    """Equal values, dtypes and structure, with NaN equal to NaN."""
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)

@@ -1,0 +1,233 @@
+import io
+
+import pytest
+import torch
+from support import DIFFERENTIABLE, REFERENCE, assert_equal, members
+from torch import func
+from torch.autograd import gradcheck, gradgradcheck
+
+from coalesce import coalesce, coalesce_edges, coalesce_sparse, group, to_undirected, voxelize
+
+COORDS = torch.tensor([[2, 0], [0, 1], [2, 0], [1, 1], [0, 1], [2, 0]])
+inf, nan = float("inf"), float("nan")
+
+
+def sample(device="cpu", *shape, dtype=torch.float64):
+    generator = torch.Generator().manual_seed(0)
+    return torch.randn(shape or (6, 2), dtype=dtype, generator=generator).to(device)
+
+
+def merging(reduce, backend="auto", coords=COORDS):
+    return lambda values: coalesce(
+        coords.to(values.device), values, reduce=reduce, backend=backend
+    )[1]
+
+
+def looping(reduce):
+    """The same merge from torch's own operations, a group at a time."""
+    ends = {"first": 0, "arbitrary": 0, "last": -1}
+
+    def one(rows):
+        if reduce in ends:
+            return rows[ends[reduce]]
+        return getattr(rows, {"min": "amin", "max": "amax"}.get(reduce, reduce))(0)
+
+    return lambda values: torch.stack([one(values[rows]) for rows in members(COORDS).values()])
+
+
+def check_all_orders(function, values):
+    inputs = (values.requires_grad_(),)
+    batched = {"check_batched_grad": True}
+    assert gradcheck(
+        function, inputs, check_forward_ad=True, check_batched_forward_grad=True, **batched
+    )
+    assert gradgradcheck(function, inputs, check_fwd_over_rev=True, **batched)
+
+
+@pytest.mark.parametrize("reduce", DIFFERENTIABLE)
+def test_gradcheck(backend, device, reduce):
+    check_all_orders(merging(reduce, backend), sample(device))
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "last"])
+def test_gradcheck_complex(backend, device, reduce):
+    check_all_orders(merging(reduce, backend), sample(device, dtype=torch.complex128))
+
+
+@pytest.mark.parametrize("zeros", [[0], [0, 2], [0, 2, 5], [3], [1, 4]])
+def test_gradcheck_product_at_zeros(backend, device, zeros):
+    values = sample(device)
+    values[zeros] = 0
+    check_all_orders(merging("prod", backend), values)
+
+
+def test_gradcheck_expand_and_undirected(backend, device):
+    check_all_orders(group(COORDS.to(device), backend=backend).expand, sample(device, 3, 2))
+    edges = COORDS.T.to(device)
+    check_all_orders(
+        lambda v: to_undirected(edges, v, reduce="mean", backend=backend)[1], sample(device)
+    )
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    ("reduce", "values", "result", "gradient"),
+    [
+        ("max", [0, -1], 0, [1, 0]),
+        ("max", [3, 1, 3], 3, [0.5, 0, 0.5]),
+        ("min", [0, 0, 0, 0], 0, [0.25] * 4),
+        ("max", [-inf, -inf], -inf, [0.5, 0.5]),
+        ("min", [inf, 2], 2, [0, 1]),
+        ("max", [1, nan], nan, [0, 1]),
+        ("arbitrary", [1, 2], 1, [1, 0]),
+        ("prod", [2, 0, 3], 0, [0, 6, 0]),
+    ],
+)
+def test_ties_and_edge_values(backend, device, compiled, reduce, values, result, gradient):
+    function = merging(reduce, backend, torch.zeros(len(values), 1, dtype=torch.int64))
+    values = torch.tensor(values, dtype=torch.float32, device=device, requires_grad=True)
+    out = (compile_fresh(function) if compiled else function)(values)
+    out.sum().backward()
+    assert_equal(out.detach().cpu(), torch.tensor([result], dtype=torch.float32))
+    assert values.grad.tolist() == gradient
+
+
+def test_half_precision_gradients_do_not_stall(backend, device):
+    groups = group(torch.zeros(70_000, 1, dtype=torch.int64, device=device), backend=backend)
+    values = torch.ones(70_000, dtype=torch.float16, device=device, requires_grad=True)
+    groups.reduce(values, "mean").backward(values.new_full((1,), 35_000))
+    assert values.grad.eq(0.5).all()
+    one = values.new_ones(1).requires_grad_()
+    groups.expand(one).backward(torch.full_like(values, 0.5))
+    assert one.grad.item() == 35_008  # The float16 nearest to 35,000.
+
+
+@pytest.mark.parametrize("reduce", DIFFERENTIABLE)
+def test_tracking_gradients_changes_no_bits(backend, device, reduce):
+    values = sample(device, dtype=torch.float32)
+    tracked = merging(reduce, backend)(values.clone().requires_grad_())
+    assert_equal(tracked.detach(), merging(reduce, backend)(values))
+    assert tracked.add_(1).requires_grad
+
+
+@pytest.mark.parametrize("reduce", DIFFERENTIABLE)
+def test_function_transforms(backend, device, reduce):
+    def transforms(function):
+        def loss(values):
+            return function(values).sin().sum()
+
+        values, stack = sample(device), sample(device, 6, 4, 2)
+        return (
+            func.grad(loss)(values),
+            func.jvp(function, (values,), (values.cos(),)),
+            func.jacfwd(func.jacfwd(loss))(values),
+            func.hessian(loss)(values),
+            func.vmap(function, in_dims=1)(stack),
+            func.vmap(func.grad(loss), in_dims=1)(stack),
+        )
+
+    torch.testing.assert_close(transforms(merging(reduce, backend)), transforms(looping(reduce)))
+
+
+def test_vmap_over_labels(backend, device):
+    labels = (sample(device, 5, 6) > 0).long()
+    mode = merging("mode", backend)
+    assert_equal(func.vmap(mode)(labels), torch.stack([mode(row) for row in labels]))
+
+
+def compile_fresh(function, **options):
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, **{"backend": "aot_eager", **options})
+
+
+class Everything(torch.nn.Module):
+    def forward(self, coords, values):
+        by_name = {name: values.long() if name == "mode" else values for name in REFERENCE}
+        voxels = voxelize(values, 0.5, batch=coords[:, 0])
+        return (
+            coalesce(coords, by_name, reduce={name: name for name in REFERENCE}),
+            coalesce_edges(coords.T, [values.long()], reduce="mean"),
+            to_undirected(coords.T, values, reduce="max"),
+            voxels.expand(voxels.reduce(values, "mean")),
+        )
+
+
+def outputs_and_gradient(module, coords, values):
+    values = values.clone().requires_grad_()
+    outputs = module(coords, values)
+    leaves = torch.utils._pytree.tree_leaves(outputs)
+    sum(leaf.square().sum() for leaf in leaves if leaf.requires_grad).backward()
+    return outputs, values.grad
+
+
+def other_inputs(device):
+    yield COORDS.to(device), sample(device)
+    yield (sample(device, 40, 2) * 2).long(), sample(device, 40, 2)
+
+
+@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
+def test_compile(device, compiler):
+    compiled = compile_fresh(Everything(), backend=compiler, dynamic=True)
+    for inputs in other_inputs(device):
+        torch.testing.assert_close(
+            outputs_and_gradient(compiled, *inputs), outputs_and_gradient(Everything(), *inputs)
+        )
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export_saves_and_loads(device, strict):
+    rows = {0: torch.export.Dim.DYNAMIC}
+    example = next(other_inputs(device))
+    program = torch.export.export(Everything(), example, dynamic_shapes=(rows, rows), strict=strict)
+    saved = io.BytesIO()
+    torch.export.save(program, saved)
+    loaded = torch.export.load(saved).module()
+    for inputs in other_inputs(device):
+        torch.testing.assert_close(
+            outputs_and_gradient(loaded, *inputs), outputs_and_gradient(Everything(), *inputs)
+        )
+
+
+def test_groups_cross_the_compiler(backend, device):
+    groups = compile_fresh(lambda coords: group(coords, backend=backend))(COORDS.to(device))
+    values = sample(device, 4, 6, 2)
+    per_sample = func.vmap(func.grad(lambda one: groups.reduce(one, "max").square().sum()))
+    torch.testing.assert_close(compile_fresh(per_sample)(values), per_sample(values))
+    assert groups.counts.tolist() == [2, 1, 3]
+
+
+@pytest.mark.parametrize("size", [0, 6])
+def test_the_custom_operator(backend, device, size):
+    group(COORDS)
+    results = torch.library.opcheck(torch.ops.coalesce.group, (COORDS[:size].to(device), backend))
+    assert set(results.values()) == {"SUCCESS"}
+
+
+def sparse(values):
+    indices = COORDS.T.to(values.device)
+    return torch.sparse_coo_tensor(indices, values, (3, 2, 2), check_invariants=True)
+
+
+@pytest.mark.parametrize("reduce", DIFFERENTIABLE)
+def test_sparse_tensors(backend, device, reduce):
+    out = coalesce_sparse(sparse(sample(device)), reduce=reduce, backend=backend)
+    assert (out.is_coalesced(), out.shape) == (True, (3, 2, 2))
+    assert out.indices().tolist() == [[0, 1, 2], [1, 1, 0]]
+    torch.testing.assert_close(out.values(), looping(reduce)(sample(device)))
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+@pytest.mark.parametrize("read", [torch.Tensor.values, torch.Tensor.to_dense, torch.sparse.sum])
+def test_sparse_gradients(device, reduce, read):
+    values = sample(device).requires_grad_()
+    assert gradcheck(lambda v: read(coalesce_sparse(sparse(v), reduce=reduce)), (values,))
+
+
+def test_sparse_refuses_what_torch_would_get_wrong():
+    with pytest.raises(ValueError, match="'max' has no gradient"):
+        coalesce_sparse(sparse(sample().requires_grad_()), reduce="max")
+    tensor = sparse(sample())
+    with pytest.raises(ValueError, match="only in eager code"):
+        func.grad(lambda x: x * coalesce_sparse(tensor).values().sum())(torch.ones(()))
+    with pytest.raises(TypeError, match="sparse_coo"):
+        coalesce_sparse(sample())

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import torch
+from support import lidar, reference
+
+from coalesce import voxelize
+
+
+@pytest.mark.parametrize(
+    ("points", "dtype", "size", "voxel"),
+    [
+        ([-0.5, 0.5], torch.float32, 1, [-1, 0]),
+        ([0.3], torch.float32, 0.1, [3]),
+        ([0.3], torch.float64, 0.1, [2]),
+        ([60_000], torch.float16, 0.25, [240_000]),
+        ([3, 3], torch.float32, (1, 2), [3, 1]),
+        ([3, 3], torch.float32, torch.tensor([0.5, 2]), [6, 1]),
+        ([2**62 + 3, -1], torch.int64, 2.0, [2**61 + 1, -1]),
+        ([255], torch.uint8, 0.5, [510]),
+    ],
+)
+def test_floors(backend, device, points, dtype, size, voxel):
+    groups = voxelize(torch.tensor([points], dtype=dtype, device=device), size, backend=backend)
+    assert groups.coords.tolist() == [voxel]
+
+
+def test_items_never_merge():
+    groups = voxelize(np.zeros((3, 1)), 1, batch=np.array([1, 0, 1], np.uint8))
+    assert isinstance(groups.coords, np.ndarray)
+    assert (groups.coords.tolist(), groups.counts.tolist()) == ([[0, 0], [1, 0]], [1, 2])
+
+
+def test_no_points():
+    assert voxelize(torch.empty(0, 3), 0.1).coords.shape == (0, 3)
+
+
+def test_airborne_scan(backend):
+    points, labels = lidar()
+    groups = voxelize(points, 1000, backend=backend)
+    assert len(groups.coords) == 9058
+    assert (groups.reduce(labels, "min") != groups.reduce(labels, "max")).sum() == 137
+    modes = groups.reduce(labels[:, None], "mode")
+    assert (groups.coords.tolist(), modes.tolist()) == reference(points // 1000, labels, "mode")
