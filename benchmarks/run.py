@@ -4,11 +4,12 @@ import argparse
 import os
 import platform
 
+import joining
 import merging
 import torch
 
 ANY_DEVICE = {"merge": merging.main, "awkward": merging.awkward, "reuse": merging.reuse}
-CPU_ONLY = {"costs": merging.costs}
+CPU_ONLY = {"costs": merging.costs, "join": joining.main}
 
 
 def main():

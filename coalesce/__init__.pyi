@@ -5,3 +5,8 @@ from ._merge import coalesce_edges as coalesce_edges
 from ._merge import to_undirected as to_undirected
 from ._sparse import coalesce_sparse as coalesce_sparse
 from ._voxelize import voxelize as voxelize
+from ._joining.concat import concat as concat
+from ._joining.labels import Labeled as Labeled
+from ._joining.labels import concat_labeled as concat_labeled
+from ._joining.shapes import offsets as offsets
+from ._joining.shapes import split_at as split_at

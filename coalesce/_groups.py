@@ -130,7 +130,8 @@ def group(coords: Tensor | Array, *, backend: str = "auto") -> Groups:
     check_coords(coords, "coords")
     backend = _backends.resolve(backend, _arrays.device_of(coords))
     distinct, segments = _segments.group(_arrays.to_tensor(coords), backend)
-    groups = Groups(*(_arrays.like(part, coords) for part in (distinct, *segments[:3])))
+    parts = (distinct.contiguous(), segments.inverse, segments.counts, segments.first)
+    groups = Groups(*(_arrays.like(part, coords) for part in parts))
     if segments.cache is not None:
         object.__setattr__(groups, "_cache", segments.cache)
     return groups

@@ -74,7 +74,7 @@ def _merge(index: Any, values: Any, reduce: Reduce, backend: str, *, edges: bool
         reduced = [_arrays.like(out, leaf.array) for out, leaf in zip(arrays, leaves, strict=True)]
     else:
         rows, segments = _segments.group(_arrays.to_tensor(coords), backend)
-        merged = _arrays.like(rows.T.contiguous() if edges else rows, index)
+        merged = _arrays.like((rows.T if edges else rows).contiguous(), index)
         reduced = [_groups.reduce_leaf(leaf, segments) for leaf in leaves]
     return merged, _values.rebuild(values, iter(reduced))
 

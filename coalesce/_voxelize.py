@@ -102,4 +102,4 @@ def _require(holds: Tensor, message: str) -> None:
     if _arrays.is_traced():
         torch._assert_async(holds.all(), message)
     elif not holds.all():
-        raise ValueError(f"{message}; row {int((~holds).nonzero()[0, 0])} is not")
+        raise ValueError(f"{message}; row {int((~holds).nonzero()[0, 0])} breaks this")

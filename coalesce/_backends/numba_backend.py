@@ -12,7 +12,9 @@ from coalesce._kernels.runs import Runs, describe
 
 def group(coords: Tensor) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor], Runs]:
     """Return `(coords, inverse, counts, first)` and the sorted runs."""
-    distinct, runs = _kernels.group_rows(to_numpy(coords))
+    # Edge lists arrive column by column, and leave so without a transposing copy.
+    order: rows.Order = "C" if coords.stride(1) <= coords.stride(0) else "F"
+    distinct, runs = _kernels.group_rows(to_numpy(coords), order)
     inverse, counts, first = map(torch.from_numpy, describe(runs))
     return (torch.from_numpy(distinct), inverse, counts, first), runs
 

@@ -61,3 +61,17 @@ def _take(source: Array, rows: Array, start: int, stop: int, target: Array) -> b
         for column in range(source.shape[1]):
             target[uint64(position), column] = source[row, column]
     return True
+
+
+@kernel
+def write_numbered(source: Array, number: int, target: Array, start: int) -> None:
+    """Copy `source` into `target` from row `start` on, behind a column that holds `number`."""
+    # Blocks stay in cache while their columns are written one by one.
+    block = 256
+    for begin in range(0, len(source), block):
+        end = begin + block if begin + block < len(source) else len(source)
+        for row in range(begin, end):
+            target[uint64(start + row), 0] = number
+        for column in range(source.shape[1]):
+            for row in range(begin, end):
+                target[uint64(start + row), column + 1] = source[uint64(row), column]

@@ -1,0 +1,1 @@
+"""Concatenation and its labels."""

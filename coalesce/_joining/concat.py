@@ -1,0 +1,235 @@
+"""`concat`: `torch.cat` that can shift, number, pad and share in the same allocation."""
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import accumulate, pairwise
+from numbers import Number
+from operator import attrgetter, index
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+
+from coalesce import _arrays
+from coalesce._joining import increments as shifting
+from coalesce._joining import memory, shapes
+
+# Inputs that average this many elements are worth a torch call each; smaller ones are first
+# joined, then shifted together while still in cache.
+MIN_SEPARATE_ELEMENTS = 1 << 15
+_NUMPY_DTYPES = (torch.int64, torch.int32, torch.float32, torch.float64)
+_nbytes = attrgetter("nbytes")
+
+
+class _Job(NamedTuple):
+    dim: int
+    lengths: list[int]
+    shape: list[int]
+    """The result's, with padding and the column of numbers."""
+    dtype: torch.dtype
+    steps: Tensor | None
+    fill: Any
+    shared: bool
+    numbered: bool
+
+
+def concat(
+    tensors: Sequence[Tensor],
+    dim: int = 0,
+    *,
+    increments: shifting.Increments | None = None,
+    pad_to: int | None = None,
+    fill: complex = 0,
+    shared: bool = False,
+    numbered: bool = False,
+) -> Tensor:
+    """Join `tensors` along `dim`. Without options, the result and gradients are `torch.cat`'s.
+
+    Args:
+        tensors: `K` tensors whose shapes differ only along `dim`.
+        dim: The axis to join along.
+        increments: `K` amounts, each added to its input: numbers, or tensors that broadcast
+            against it and are constant along `dim`. Overflowing the dtype is an error.
+        pad_to: The result's length along `dim`.
+        fill: What to pad with.
+        shared: Build a CPU result in shared memory. Eager code only.
+        numbered: Put a column before the others that holds each input's number, and `K` for
+            padding. For matrices joined along dim 0.
+
+    Returns:
+        A new tensor. In backward, each input gets its slice of the gradient as a view.
+
+    Example:
+        >>> concat([torch.tensor([0, 1]), torch.tensor([0])], increments=[0, 2], pad_to=4, fill=-1)
+        tensor([ 0,  1,  2, -1])
+    """
+    if increments is None and pad_to is None and not shared and not numbered:
+        if is_compiling():
+            shapes.measure(tensors, dim)
+            return torch.cat(tensors, dim)  # type: ignore[arg-type]
+        try:
+            if sum(map(_nbytes, tensors)) < memory.HUGE_BYTES or not tensors[0].is_cpu:
+                return torch.cat(tensors, dim)  # type: ignore[arg-type]
+        except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
+            # Checking only now costs good input nothing; the checks below name the culprit.
+            pass
+
+    dim, lengths, shape = shapes.measure(tensors, dim)
+    dtype = reduce(torch.promote_types, dict.fromkeys([tensor.dtype for tensor in tensors]))
+    steps = None
+    if increments is not None:
+        steps = shifting.as_steps(increments, len(tensors), shape, dim, dtype)
+        steps = steps.to(tensors[0].device)
+    if pad_to is not None:
+        _check_padding(pad_to, shape[dim], dim, fill, dtype)
+        shape[dim] = pad_to
+    if numbered:
+        _check_numbering(shape, dim, len(tensors) - (pad_to is None), dtype)
+        shape[1] += 1
+    job = _Job(dim, lengths, shape, dtype, steps, fill, shared, numbered)
+
+    if not _arrays.is_eager():
+        if shared:
+            raise ValueError("shared=True works only in eager code, outside torch.func transforms")
+        return _compose(tensors, job)
+    if _is_special(tensors, steps):
+        return _compose(tensors, job).share_memory_() if shared else _compose(tensors, job)
+    if torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors]):
+        result: Tensor = _Concat.apply(job, *tensors)
+        return result
+    return _write(tensors, job)
+
+
+def _is_special(tensors: Sequence[Tensor], steps: Tensor | None) -> bool:
+    """Return whether the call involves something that only torch's own operations can follow."""
+    return (
+        forward_ad._current_level >= 0
+        or (steps is not None and steps.requires_grad)
+        or torch.overrides.has_torch_function(tensors)
+        or tensors[0].layout != torch.strided
+        or tensors[0].is_quantized
+    )
+
+
+def _holds_exactly(dtype: torch.dtype, number: Any) -> bool:
+    if dtype.is_complex or isinstance(number, complex):
+        return dtype.is_complex
+    if dtype.is_floating_point:
+        return not torch.finfo(dtype).max < abs(number) < float("inf")
+    if dtype == torch.bool:
+        return number in (0, 1)
+    return bool(torch.iinfo(dtype).min <= number <= torch.iinfo(dtype).max and number % 1 == 0)
+
+
+def _check_padding(pad_to: int, length: int, dim: int, fill: Any, dtype: torch.dtype) -> None:
+    if (pad_to if is_compiling() else index(pad_to)) < length:
+        raise ValueError(f"pad_to is {pad_to}, but the inputs take up {length} along dim {dim}")
+    if not isinstance(fill, Number) or not _holds_exactly(dtype, fill):
+        raise ValueError(f"fill must be a number that {dtype} can hold; got {fill!r}")
+
+
+def _check_numbering(shape: list[int], dim: int, highest: int, dtype: torch.dtype) -> None:
+    if len(shape) != 2 or dim != 0:
+        raise ValueError(
+            f"numbered=True joins matrices along dim 0; got {len(shape)} dimensions and dim {dim}"
+        )
+    is_inexact = dtype.is_floating_point or dtype.is_complex
+    if highest > 2 / torch.finfo(dtype).eps if is_inexact else not _holds_exactly(dtype, highest):
+        raise ValueError(f"the input number {highest} overflows {dtype}")
+
+
+def _numbers(job: _Job, device: torch.device) -> Tensor:
+    lengths = [*job.lengths, job.shape[0] - sum(job.lengths)]
+    return shifting.spread(torch.arange(len(lengths), device=device), lengths, 0)
+
+
+def _compose(tensors: Sequence[Tensor], job: _Job) -> Tensor:
+    """Build the result from torch's own operations, which every transform can follow."""
+    out = torch.cat(list(tensors), job.dim)
+    if job.steps is not None:
+        out = shifting.add_checked(out, job.steps, job.lengths, job.dim)
+    missing = list(out.shape)
+    missing[job.dim] = job.shape[job.dim] - out.shape[job.dim]
+    if missing[job.dim]:
+        out = torch.cat([out, out.new_full(missing, job.fill)], job.dim)
+    if job.numbered:
+        out = torch.cat([_numbers(job, out.device).to(job.dtype)[:, None], out], 1)
+    return out
+
+
+def _write(tensors: Sequence[Tensor], job: _Job) -> Tensor:
+    """Allocate the result once and fill it in place."""
+    device, length = tensors[0].device, sum(job.lengths)
+    memory_format = memory.format_of(tensors, job.dim, len(job.shape))
+    out = memory.allocate(job.shape, job.dtype, device, memory_format, shared=job.shared)
+    body = out[:, 1:] if job.numbered else out
+    if missing := job.shape[job.dim] - length:
+        body.narrow(job.dim, length, missing).fill_(job.fill)
+        body = body.narrow(job.dim, 0, length)
+
+    if job.numbered and job.steps is None and out.is_cpu and job.dtype in _NUMPY_DTYPES:
+        _write_numbered(tensors, out)
+        return out
+    if job.numbered:
+        out[:, 0] = _numbers(job, device)
+    if job.steps is None:
+        torch.cat(list(tensors), job.dim, out=body)
+    elif not _write_shifted(tensors, job, job.steps, body):
+        body.copy_(
+            shifting.add_checked(torch.cat(list(tensors), job.dim), job.steps, job.lengths, job.dim)
+        )
+    return out
+
+
+def _write_numbered(tensors: Sequence[Tensor], out: Tensor) -> None:
+    """Write whole rows with a kernel; torch and NumPy are slow on rows of a few columns."""
+    # Imported here, so that other concatenations never load Numba.
+    from coalesce._kernels.rows import write_numbered
+
+    target, start = out.numpy(), 0
+    for number, tensor in enumerate(tensors):
+        source = _arrays.to_numpy(tensor if tensor.dtype == out.dtype else tensor.to(out.dtype))
+        if len(source):
+            write_numbered(source, number, target, start)
+            start += len(source)
+    target[start:, 0] = len(tensors)
+
+
+def _write_shifted(tensors: Sequence[Tensor], job: _Job, steps: Tensor, body: Tensor) -> bool:
+    """Write the inputs plus their steps, or return False if that might overflow."""
+    if not body.is_cpu or body.numel() < MIN_SEPARATE_ELEMENTS * len(tensors):
+        torch.cat(list(tensors), job.dim, out=body)
+        if not shifting.surely_fit(body, steps):
+            return False
+        body += shifting.spread(steps, job.lengths, job.dim)
+        return True
+    slots = body.split(job.lengths, job.dim)
+    for tensor, step, slot in zip(tensors, steps.split(1, job.dim), slots, strict=True):
+        source = tensor.to(job.dtype)
+        if not shifting.surely_fit(source, step):
+            return False
+        if source.numel():
+            torch.add(source, step, out=slot)
+    return True
+
+
+class _Concat(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, job: _Job, *tensors: Tensor) -> Tensor:
+        ctx.job = job
+        ctx.inputs = [(tensor.dim(), tensor.is_complex()) for tensor in tensors]
+        return _write(tensors, job)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        job: _Job = ctx.job
+        body = grad[:, 1:] if job.numbered else grad
+        bounds = pairwise([0, *accumulate(job.lengths)])
+        slices: list[Tensor | None] = []
+        for (start, stop), (rank, is_complex) in zip(bounds, ctx.inputs, strict=True):
+            part = body.narrow(job.dim, start, stop - start)
+            part = part if rank == part.dim() else part.reshape(shapes.PLACEHOLDER)
+            slices.append(part if is_complex else part.real)
+        return None, *slices

@@ -1,0 +1,104 @@
+"""The amounts that `concat` adds to its inputs, and the check that none overflows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from coalesce import _arrays
+
+Increments = Tensor | Sequence[Any]
+
+
+def as_steps(
+    increments: Increments, count: int, shape: list[int], dim: int, dtype: torch.dtype
+) -> Tensor:
+    """Return a tensor of the output's rank, with input `i`'s increment at `i` along `dim`."""
+    if dtype == torch.bool:
+        raise TypeError("increments cannot be added to bool tensors")
+    steps = _stack(increments)
+    if steps.shape[:1] != (count,):
+        raise ValueError(
+            f"increments has shape {tuple(steps.shape)}; it must have {count} entries, one per input"
+        )
+    is_inexact = dtype.is_floating_point or dtype.is_complex
+    if (steps.is_complex() and not dtype.is_complex) or (steps.is_floating_point() and not is_inexact):
+        raise TypeError(f"increments of dtype {steps.dtype} cannot be added to {dtype} tensors")
+    each = [1] * (len(shape) + 1 - steps.dim()) + list(steps.shape[1:])
+    widest = [1 if axis == dim else size for axis, size in enumerate(shape)]
+    if len(each) != len(shape) or any([a not in (1, b) for a, b in zip(each, widest, strict=True)]):
+        raise ValueError(
+            f"each of increments has shape {tuple(steps.shape[1:])}; "
+            f"it must broadcast to {tuple(widest)}"
+        )
+    # The precision in which torch adds a Python number to this dtype.
+    steps = steps.to(torch.promote_types(dtype, torch.float32) if is_inexact else torch.int64)
+    return steps.reshape(count, *each).transpose(0, dim + 1)[0]
+
+
+def _stack(increments: Increments) -> Tensor:
+    if isinstance(increments, (Tensor, np.ndarray)):
+        return _arrays.to_tensor(increments)
+    if any([isinstance(step, int) and not -(2**63) <= step < 2**63 for step in increments]):
+        raise ValueError("increments overflow int64")
+    if any([isinstance(step, (Tensor, np.ndarray, list, tuple)) for step in increments]):
+        return torch.stack(torch.broadcast_tensors(*map(torch.as_tensor, increments)))
+    # Left to itself, torch would round Python floats to float32.
+    has_floats = any([isinstance(step, float) for step in increments])
+    is_real = not any([isinstance(step, complex) for step in increments])
+    return torch.tensor(increments, dtype=torch.float64 if has_floats and is_real else None)
+
+
+def spread(steps: Tensor, lengths: list[int], dim: int) -> Tensor:
+    """Repeat each input's step over that input's length."""
+    repeats = torch.tensor(lengths, device=steps.device)
+    return steps.repeat_interleave(repeats, dim, output_size=sum(lengths))
+
+
+def surely_fit(values: Tensor, steps: Tensor) -> bool:
+    """Return whether no step can overflow any value, judging by their extremes alone."""
+    if values.is_complex() or values.dtype in (torch.uint16, torch.uint32, torch.uint64):
+        return False
+    if not values.numel():
+        return True
+    limits = (torch.finfo if values.is_floating_point() else torch.iinfo)(values.dtype)
+    (low, high), (least, most) = values.aminmax(), steps.aminmax()
+    return bool(limits.min <= low.item() + least.item() and high.item() + most.item() <= limits.max)
+
+
+def add_checked(joined: Tensor, steps: Tensor, lengths: list[int], dim: int) -> Tensor:
+    """Return `joined` with each input's step added, checking every element."""
+    each = spread(steps, lengths, dim)
+    if _arrays.is_inexact(joined):
+        out = (joined + each).to(joined.dtype)
+        overflows = out.isinf() & joined.isfinite()
+    else:
+        wide = _arrays.to_ordered(joined)
+        total = wide + each
+        out = _arrays.from_ordered(total, joined.dtype)
+        overflows = ((total < wide) != (each < 0)) | (_arrays.to_ordered(out) != total)
+    if _arrays.is_traced():
+        torch._assert_async(~overflows.any(), "increments overflow the dtype")
+        return out
+    overflows = _unbatched(overflows)
+    if overflows.any():
+        raise ValueError(
+            f"increments overflow {joined.dtype}{_culprit(overflows, out, lengths, dim)}"
+        )
+    return out
+
+
+def _unbatched(flags: Tensor) -> Tensor:
+    """Under `vmap`, the flags of the whole batch: only those can be branched on."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(flags):
+        flags = torch._C._functorch.get_unwrapped(flags)
+    return flags
+
+
+def _culprit(overflows: Tensor, out: Tensor, lengths: list[int], dim: int) -> str:
+    if overflows.dim() != out.dim():
+        return ""
+    number = next(i for i, part in enumerate(overflows.split(lengths, dim)) if part.any())
+    return f" in tensors[{number}]; use a wider dtype"

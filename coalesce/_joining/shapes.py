@@ -1,0 +1,92 @@
+"""Where each input lies in a concatenation."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from operator import index
+
+import torch
+from torch import Tensor
+
+from coalesce._types import Array
+
+# As in `torch.cat`, this shape may stand beside tensors of any rank.
+PLACEHOLDER = (0,)
+
+
+def normalize_dim(dim: int, rank: int) -> int:
+    """Return `dim` counted from the front."""
+    if not -rank <= index(dim) < rank:
+        raise IndexError(f"dim must be from {-rank} to {rank - 1}; got {dim}")
+    return dim % rank
+
+
+def measure(tensors: Sequence[Tensor], dim: int) -> tuple[int, list[int], list[int]]:
+    """Check that `tensors` can be joined; return `dim`, their lengths and the joined shape."""
+    if not isinstance(tensors, (list, tuple)):
+        raise TypeError(f"tensors must be a list or a tuple; got {type(tensors).__name__}")
+    if not tensors:
+        raise ValueError("tensors is empty; it must hold at least one tensor")
+    for number, tensor in enumerate(tensors):
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"tensors[{number}] must be a tensor; got {type(tensor).__name__}")
+        if tensor.device != tensors[0].device:
+            raise ValueError(
+                f"tensors[{number}] is on device {tensor.device}; "
+                f"it must be on {tensors[0].device}, as tensors[0] is"
+            )
+    shapes = [tensor.shape for tensor in tensors]
+    if () in shapes:
+        raise ValueError(f"tensors[{shapes.index(torch.Size())}] has no dimensions to join along")
+    model = next((list(shape) for shape in shapes if shape != PLACEHOLDER), None)
+    if model is None:
+        return 0, [0] * len(shapes), [0]
+
+    dim = normalize_dim(dim, len(model))
+    expected, lengths = model.copy(), []
+    for number, shape in enumerate(shapes):
+        expected[dim] = shape[dim] if len(shape) == len(model) else 0
+        if list(shape) != expected and shape != PLACEHOLDER:
+            raise ValueError(
+                f"tensors[{number}] has shape {tuple(shape)}; "
+                f"it must match {tuple(model)} except along dim {dim}"
+            )
+        lengths.append(expected[dim])
+    expected[dim] = sum(lengths)
+    return dim, lengths, expected
+
+
+def offsets(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Return the bounds of each input within `concat(tensors, dim)`.
+
+    Returns:
+        `(K + 1,)` int64 positions from 0, on the CPU so that slicing never waits for a GPU.
+
+    Example:
+        >>> offsets([torch.ones(2, 5), torch.ones(0, 5), torch.ones(1, 5)])
+        tensor([0, 2, 2, 3])
+    """
+    return torch.tensor([0, *accumulate(measure(tensors, dim)[1])], device="cpu")
+
+
+def split_at(
+    tensor: Tensor, offsets: Tensor | Array | Sequence[int], dim: int = 0
+) -> tuple[Tensor, ...]:
+    """Return a view of `tensor` between each offset and the next.
+
+    Whatever lies beyond the last offset, such as padding, is left out.
+
+    Example:
+        >>> split_at(torch.tensor([1, 2, 3, 0]), [0, 2, 3])
+        (tensor([1, 2]), tensor([3]))
+    """
+    dim = normalize_dim(dim, tensor.dim())
+    bounds = list(offsets) if isinstance(offsets, Sequence) else offsets.tolist()
+    if not bounds or not isinstance(bounds, list) or isinstance(bounds[0], (float, list)):
+        raise ValueError(f"offsets must be a non-empty vector of integers; got {offsets!r}")
+    lengths = [stop - start for start, stop in pairwise([0, *bounds, tensor.shape[dim]])]
+    if not torch.compiler.is_compiling() and min(lengths) < 0:
+        raise ValueError(
+            f"offsets must ascend within 0 to {tensor.shape[dim]}, the length of dim {dim}; "
+            f"got {offsets!r}"
+        )
+    return tuple(tensor.split_with_sizes(lengths, dim)[1:-1])

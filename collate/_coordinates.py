@@ -1,0 +1,71 @@
+"""Coordinates with their item's number in column 0."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from collate import _items
+
+_DTYPES = (torch.int32, torch.int64, torch.float32, torch.float64)
+
+
+def batched_coordinates(
+    coords: Sequence[Any] | Tensor,
+    dtype: torch.dtype = torch.int32,
+    device: torch.device | str | None = None,
+) -> Tensor:
+    """Join the coordinates of several items, each row led by its item's number.
+
+    Args:
+        coords: `(N_i, D)` tensors or NumPy arrays, or one `(B, N, D)` stack of them.
+        dtype: int32 or int64, which floor, or float32 or float64. A coordinate that the dtype
+            cannot hold is an error.
+        device: Where the result goes; by default, where the coordinates are.
+
+    Returns:
+        `(sum of N_i, D + 1)` coordinates. Duplicates stay, and an empty item uses up its number.
+
+    Example:
+        >>> batched_coordinates([torch.tensor([[-0.5, 2.0]]), torch.tensor([[3, 4]])])
+        tensor([[ 0, -1,  2],
+                [ 1,  3,  4]], dtype=torch.int32)
+    """
+    if dtype not in _DTYPES:
+        raise ValueError(f"dtype must be int32, int64, float32 or float64; got {dtype}")
+    if not len(coords):
+        raise ValueError("coords is empty; it must hold at least one item")
+    parts = []
+    for number, item in enumerate(coords):
+        name = f"coords[{number}]"
+        part = _items.as_tensor(item, name)
+        if part.dim() != 2:
+            raise ValueError(f"{name} has shape {tuple(part.shape)}; it must be (N, D)")
+        parts.append(convert(part, dtype, name).to(device))
+    return _items.join(parts, "coords[{}]", numbered=True, shared=_items.in_worker())
+
+
+def convert(numbers: Tensor, dtype: torch.dtype, name: str) -> Tensor:
+    """Convert to `dtype`, flooring for integers and refusing what it cannot hold."""
+    if numbers.dtype == dtype or not numbers.numel():
+        return numbers.to(dtype)
+    if numbers.is_complex():
+        raise TypeError(f"{name} must hold real numbers; got dtype {numbers.dtype}")
+    if not numbers.is_floating_point():
+        wide = numbers.long()
+        converted = wide.to(dtype)
+        fits = converted.long() == wide
+        if numbers.dtype == torch.uint64:
+            fits &= wide >= 0
+    elif dtype.is_floating_point:
+        converted = numbers.to(dtype)
+        fits = converted.isfinite() | ~numbers.isfinite()
+    else:
+        floors = numbers.to(torch.promote_types(numbers.dtype, torch.float32)).floor()
+        bound = -float(torch.iinfo(dtype).min)
+        converted, fits = floors.to(dtype), (floors >= -bound) & (floors < bound)
+    if not fits.all():
+        culprit = numbers[tuple((~fits).nonzero()[0].tolist())].item()
+        raise ValueError(f"{name} holds {culprit}, which overflows or is not a value of {dtype}")
+    return converted

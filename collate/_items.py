@@ -1,0 +1,54 @@
+"""Checks and joins the arrays of a batch's items, naming the item in every error."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import get_worker_info
+
+import coalesce
+
+
+def in_worker() -> bool:
+    """Return whether this is a DataLoader worker, whose batches travel in shared memory."""
+    return get_worker_info() is not None
+
+
+def as_tensor(array: Any, name: str) -> Tensor:
+    """Return a tensor or a NumPy array of numbers as a tensor."""
+    if isinstance(array, Tensor):
+        return array
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "biufc":
+        found = f"dtype {array.dtype}" if isinstance(array, np.ndarray) else type(array).__name__
+        raise TypeError(f"{name} must be a tensor or a NumPy array of numbers; got {found}")
+    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CAW"))
+
+
+def check_rows(tensor: Tensor, rows: int, name: str) -> Tensor:
+    """Require one row per coordinate."""
+    if tensor.shape[:1] != (rows,):
+        raise ValueError(
+            f"{name} has shape {tuple(tensor.shape)}; it must have {rows} rows, one per coordinate"
+        )
+    return tensor
+
+
+def join(parts: Sequence[Tensor], name: str, **options: Any) -> Tensor:
+    """Concatenate one tensor per item. `name` has a `{}` for the item's number.
+
+    An item without rows has no say in the dtype or the shape.
+    """
+    model = next((part for part in parts if part.shape[0]), parts[0])
+    tensors = [part if part.shape[0] or part is model else model[:0] for part in parts]
+    try:
+        return coalesce.concat(tensors, **options)
+    except ValueError:
+        for number, part in enumerate(tensors):
+            if (part.shape[1:], part.device) != (model.shape[1:], model.device):
+                raise ValueError(
+                    f"{name.format(number)} has shape {tuple(part.shape)} on {part.device}; it "
+                    f"must match {tuple(model.shape)} on {model.device} except in its rows"
+                ) from None
+        raise

@@ -1,0 +1,111 @@
+"""Collates items of sparse coordinates, features and targets."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import coalesce
+from collate import _coordinates, _items
+
+_VALUES = ("features", "target")
+
+
+def sparse_collate_fn(
+    batch: Sequence[Mapping[str, Any]],
+    *,
+    reduce: str | Mapping[str, str] | None = None,
+    ndim: int = 2,
+    pad_to: int | None = None,
+) -> dict[str, Any]:
+    """Join sparse items into one batch; a DataLoader's `collate_fn`.
+
+    Args:
+        batch: Dicts of `coords` (`(N, ndim)` integers), `features` and `target` (`N` rows each),
+            as tensors or NumPy arrays, and optionally `info`.
+        reduce: Merges duplicates within each item: a reduction of `coalesce.coalesce`, or a dict
+            with one for `features` and one for `target`.
+        ndim: The number of coordinate columns.
+        pad_to: The batch's number of rows. Fake rows belong to one extra item, and have distinct
+            coordinates and zero values.
+
+    Returns:
+        `coords` (int64, the item's number in column 0), `features`, `target` and `infos`; with
+        `pad_to`, also a `mask` that is true for real rows.
+
+    Example:
+        >>> item = {"coords": torch.tensor([[4, 5], [4, 5]]), "features": torch.ones(2, 1)}
+        >>> item["target"] = torch.ones(2)
+        >>> merged = sparse_collate_fn([item, item], reduce="sum")
+        >>> merged["coords"].tolist(), merged["target"].tolist()
+        ([[0, 4, 5], [1, 4, 5]], [2.0, 2.0])
+    """
+    if ndim < 1:
+        raise ValueError(f"ndim must be at least 1; got {ndim}")
+    items = [_checked(item, number, ndim) for number, item in enumerate(batch)]
+    items = items or [(torch.empty(0, ndim, dtype=torch.int64), torch.empty(0, 1), torch.empty(0))]
+    coords, *values = zip(*items, strict=True)
+
+    final: dict[str, Any] = {"pad_to": pad_to, "shared": _items.in_worker()}
+    options = final if reduce is None else {}
+    out = {"coords": _items.join(coords, "item {}: coords", numbered=True, **options)}
+    for key, parts in zip(_VALUES, values, strict=True):
+        out[key] = _items.join(parts, f"item {{}}: {key}", **options)
+    rows = sum(map(len, coords))
+    if reduce is not None:
+        merged, out = coalesce.coalesce(out.pop("coords"), out, reduce=reduce)
+        out, rows = {"coords": merged, **out}, len(merged)
+        if pad_to is not None or final["shared"]:
+            out = {key: coalesce.concat([tensor], **final) for key, tensor in out.items()}
+
+    if pad_to is not None:
+        fake = out["coords"][rows:]
+        fake[:, 0] = len(batch)
+        fake[:, 1] = torch.arange(len(fake))
+        out["mask"] = coalesce.concat([fake.new_ones(rows, dtype=torch.bool)], **final)
+    return {**out, "infos": [item.get("info", {}) for item in batch]}
+
+
+def _checked(item: Mapping[str, Any], number: int, ndim: int) -> tuple[Tensor, Tensor, Tensor]:
+    if not isinstance(item, Mapping):
+        raise TypeError(f"item {number} must be a dict; got {type(item).__name__}")
+    for key in ("coords", *_VALUES):
+        if key not in item:
+            raise ValueError(f"item {number} has no {key!r}; its keys are {list(item)}")
+    name = f"item {number}: coords"
+    coords = _items.as_tensor(item["coords"], name)
+    if coords.shape == (0,):
+        coords = coords.reshape(0, ndim)
+    if coords.shape[1:] != (ndim,):
+        raise ValueError(f"{name} has shape {tuple(coords.shape)}; it must be (N, {ndim})")
+    rows = coords.shape[0]
+    if coords.dtype != torch.int64:
+        if rows and (coords.is_floating_point() or coords.dtype == torch.bool):
+            raise TypeError(
+                f"{name} must have an integer dtype; got {coords.dtype}. "
+                "coalesce.voxelize turns points into integer coordinates"
+            )
+        coords = _coordinates.convert(coords, torch.int64, name)
+    features, target = [
+        _items.check_rows(_items.as_tensor(item[key], name), rows, name)
+        for key in _VALUES
+        for name in [f"item {number}: {key}"]
+    ]
+    return coords, features, target
+
+
+def sparse_uncollate(batch: Mapping[str, Any], values: Tensor) -> list[Tensor]:
+    """Split `values`, one row per row of `batch`, into a view per item. Fake rows are left out.
+
+    Example:
+        >>> batch = {"coords": torch.tensor([[0, 7], [2, 7], [2, 8]]), "infos": [{}, {}, {}]}
+        >>> sparse_uncollate(batch, torch.tensor([1, 2, 3]))
+        [tensor([1]), tensor([], dtype=torch.int64), tensor([2, 3])]
+    """
+    numbers = batch["coords"][:, 0].contiguous()
+    _items.check_rows(values, len(numbers), "values")
+    if (numbers.diff() < 0).any():
+        raise ValueError("batch['coords'] must be in order of item number, as it was collated")
+    items = torch.arange(len(batch["infos"]) + 1, device=numbers.device)
+    return list(coalesce.split_at(values, torch.searchsorted(numbers, items)))

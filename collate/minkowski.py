@@ -1,0 +1,171 @@
+"""MinkowskiEngine's collation and quantization, with its signatures and return shapes."""
+
+import logging
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import coalesce
+from collate import _coordinates, _items
+from collate._coordinates import batched_coordinates
+
+__all__ = [
+    "SparseCollation",
+    "batch_sparse_collate",
+    "batched_coordinates",
+    "sparse_collate",
+    "sparse_quantize",
+]
+
+_Device = torch.device | str | None
+
+
+def sparse_collate(
+    coords: Sequence[Any],
+    feats: Sequence[Any],
+    labels: Sequence[Any] | None = None,
+    dtype: torch.dtype = torch.int32,
+    device: _Device = None,
+) -> tuple[Any, ...]:
+    """Return `(coords, feats)`, and `labels` if given, joined over the items.
+
+    `dtype` and `device` are those of `batched_coordinates`, and govern the coordinates alone.
+    Labels that are arrays are concatenated; any others come back as a list.
+
+    Example:
+        >>> sparse_collate([torch.tensor([[5]])] * 2, [torch.ones(1, 3)] * 2, ["cup", "mug"])[2]
+        ['cup', 'mug']
+    """
+    for name, parts in (("feats", feats), ("labels", labels)):
+        if parts is not None and len(parts) != len(coords):
+            raise ValueError(
+                f"{name} has {len(parts)} items; it must have {len(coords)}, as coords"
+            )
+    joined = batched_coordinates(coords, dtype, device)
+    features = [
+        _items.check_rows(_items.as_tensor(part, f"feats[{i}]"), len(coords[i]), f"feats[{i}]")
+        for i, part in enumerate(feats)
+    ]
+    out = joined, _items.join(features, "feats[{}]", shared=_items.in_worker())
+    if labels is None:
+        return out
+    if not isinstance(labels[0], (Tensor, np.ndarray)):
+        return *out, list(labels)
+    arrays = [_items.as_tensor(part, f"labels[{i}]") for i, part in enumerate(labels)]
+    for number, array in enumerate(arrays):
+        if not array.dim():
+            raise ValueError(f"labels[{number}] has no dimensions; pass a number or shape (1,)")
+    return *out, _items.join(arrays, "labels[{}]", shared=_items.in_worker())
+
+
+def _check_lengths(data: Sequence[Sequence[Any]], allowed: tuple[int, ...], form: str) -> None:
+    if not len(data):
+        raise ValueError("the batch is empty; it must hold at least one item")
+    for number, item in enumerate(data):
+        if len(item) not in allowed or len(item) != len(data[0]):
+            raise ValueError(f"item {number} has {len(item)} parts; every item must be {form}")
+
+
+def batch_sparse_collate(
+    data: Sequence[Sequence[Any]], dtype: torch.dtype = torch.int32, device: _Device = None
+) -> tuple[Any, ...]:
+    """`sparse_collate` for a list of `(coords, feats)` or of `(coords, feats, labels)`."""
+    _check_lengths(data, (2, 3), "(coords, feats), or every item (coords, feats, labels)")
+    coords, feats, *labels = zip(*data, strict=True)
+    return sparse_collate(coords, feats, labels[0] if labels else None, dtype, device)
+
+
+@dataclass
+class SparseCollation:
+    """A `collate_fn` for `(coords, feats, labels)` items.
+
+    With a positive `limit_numpoints`, it keeps the longest run of leading items within that many
+    points, and logs a warning about the rest.
+    """
+
+    limit_numpoints: int = -1
+    dtype: torch.dtype = torch.int32
+    device: _Device = None
+
+    def __call__(self, list_data: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
+        """Return `(coords, feats, labels)`."""
+        _check_lengths(list_data, (3,), "(coords, feats, labels)")
+        totals = list(accumulate(len(item[0]) for item in list_data))
+        limit = self.limit_numpoints
+        if 0 < limit < totals[-1]:
+            if not (kept := bisect_right(totals, limit)):
+                raise ValueError(f"item 0 has {totals[0]} points; limit_numpoints is {limit}")
+            logging.getLogger(__name__).warning(
+                "%d points exceed limit_numpoints=%d; keeping %d of %d items",
+                *(totals[-1], limit, kept, len(totals)),
+            )
+            list_data = list_data[:kept]
+        return batch_sparse_collate(list_data, self.dtype, self.device)
+
+
+def sparse_quantize(
+    coordinates: Any,
+    features: Any = None,
+    labels: Any = None,
+    ignore_label: int = -100,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_maps_only: bool = False,
+    quantization_size: Any = None,
+    device: _Device = "cpu",
+) -> Any:
+    """Keep the first point of each voxel, in the order that voxels are first seen.
+
+    Args:
+        coordinates: `(N, D)` points. A voxel is `floor(point / quantization_size)`.
+        features: `N` rows.
+        labels: `N` integers. A voxel whose points disagree gets `ignore_label`.
+        ignore_label: See `labels`.
+        return_index: Also return each voxel's first point.
+        return_inverse: Also return each point's voxel. Needs `return_index`.
+        return_maps_only: Return only the index, and the inverse if asked for.
+        quantization_size: The voxel's edge, or one edge per axis; 1 by default.
+        device: Where the work is done.
+
+    Returns:
+        Those that apply of int32 voxels, features, int32 labels, index and inverse; a lone result
+        is not wrapped. Features keep their kind. The others are tensors, but NumPy arrays where
+        NumPy coordinates come with labels.
+
+    Example:
+        >>> points = torch.tensor([[9], [9], [5], [5]])
+        >>> sparse_quantize(points, labels=torch.tensor([2, 3, 1, 1]))[1].tolist()
+        [-100, 1]
+    """
+    if return_inverse and not (return_index or return_maps_only):
+        raise ValueError("return_inverse=True needs return_index=True")
+    points = _items.as_tensor(coordinates, "coordinates").to(device)
+    groups = coalesce.voxelize(points, 1 if quantization_size is None else quantization_size)
+    index, order = groups.first.sort()
+    maps = [index] if return_index or return_maps_only else []
+    if return_inverse:
+        ranks = torch.empty_like(order).scatter_(
+            0, order, torch.arange(len(order), device=order.device)
+        )
+        maps.append(ranks[groups.inverse])
+
+    results = [_coordinates.convert(groups.coords[order], torch.int32, "the voxel grid")]
+    if labels is not None:
+        given = _items.check_rows(_items.as_tensor(labels, "labels"), len(points), "labels")
+        given = _coordinates.convert(given, torch.int32, "labels").to(points.device)
+        lowest, highest = groups.reduce(given, "min"), groups.reduce(given, "max")
+        results.append(torch.where(lowest == highest, lowest, ignore_label)[order])
+    out: list[Any] = maps if return_maps_only else results + maps
+    if labels is not None and isinstance(coordinates, np.ndarray):
+        out = [tensor.cpu().numpy() for tensor in out]
+    if features is not None and not return_maps_only:
+        rows = _items.check_rows(_items.as_tensor(features, "features"), len(points), "features")
+        rows = rows[index.to(rows.device)]
+        out.insert(1, rows.numpy() if isinstance(features, np.ndarray) else rows)
+    return out[0] if len(out) == 1 else tuple(out)
