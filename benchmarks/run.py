@@ -4,12 +4,13 @@ import argparse
 import os
 import platform
 
+import graph_batches
 import joining
 import merging
 import torch
 
 ANY_DEVICE = {"merge": merging.main, "awkward": merging.awkward, "reuse": merging.reuse}
-CPU_ONLY = {"costs": merging.costs, "join": joining.main}
+CPU_ONLY = {"costs": merging.costs, "join": joining.main, "graphs": graph_batches.main}
 
 
 def main():

@@ -43,7 +43,7 @@ def to_tensor(array: Tensor | Array) -> Tensor:
     """Return `array` as a tensor, sharing memory where torch can."""
     if isinstance(array, Tensor):
         return array
-    return torch.from_numpy(np.require(native(array), requirements="CAW"))
+    return torch.from_numpy(np.require(native(array), requirements=("C", "A", "W")))
 
 
 def to_numpy(array: Tensor | Array) -> Array:

@@ -151,10 +151,10 @@ def check_coords(coords: Any, name: str, *, transposed: bool = False) -> None:
 
 
 def checked_leaves(
-    values: Any, reduce: Reduce, owners: Tensor | Array, per: str
+    values: Any, reduce: Reduce, owners: Tensor | Array, per: str, name: str = "values"
 ) -> list[_values.Leaf]:
     """Return the arrays in `values`, each with a row per row of `owners` and on its device."""
-    leaves = _values.flatten(values, reduce)
+    leaves = _values.flatten(values, reduce, name)
     device = _arrays.device_of(owners)
     for leaf in leaves:
         _arrays.check_array(leaf.array, leaf.name, device)

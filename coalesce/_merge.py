@@ -54,7 +54,9 @@ def coalesce_edges(
     return _merge(edge_index, values, reduce, backend, edges=True)
 
 
-def _merge(index: Any, values: Any, reduce: Reduce, backend: str, *, edges: bool) -> Any:
+def _merge(
+    index: Any, values: Any, reduce: Reduce, backend: str, *, edges: bool
+) -> tuple[Any, Any]:
     coords = index.T if edges else index
     backend = _backends.resolve(backend, _arrays.device_of(coords))
     leaves = _groups.checked_leaves(values, reduce, coords, "edge" if edges else "row of coords")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf
+from typing import Any
 
 import numpy as np
 import torch
@@ -67,7 +68,7 @@ def _edges(size: object, axes: int) -> list[float] | Tensor:
         _require((size > 0) & size.isfinite(), "size must be positive and finite")
         return size.detach()
     plain = size.tolist() if isinstance(size, (Tensor, np.ndarray, np.generic)) else size
-    edges = list(plain) if isinstance(plain, (list, tuple)) else [plain]
+    edges: list[Any] = list(plain) if isinstance(plain, (list, tuple)) else [plain]
     if len(edges) not in (1, axes) or not all(
         isinstance(edge, (int, float, np.number)) and 0 < edge < inf for edge in edges
     ):

@@ -23,7 +23,7 @@ def as_tensor(array: Any, name: str) -> Tensor:
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "biufc":
         found = f"dtype {array.dtype}" if isinstance(array, np.ndarray) else type(array).__name__
         raise TypeError(f"{name} must be a tensor or a NumPy array of numbers; got {found}")
-    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CAW"))
+    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ("C", "A", "W")))
 
 
 def check_rows(tensor: Tensor, rows: int, name: str) -> Tensor:

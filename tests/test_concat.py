@@ -12,7 +12,18 @@ from coalesce import concat, offsets, split_at
 from coalesce._joining import memory
 from coalesce._joining.concat import MIN_SEPARATE_ELEMENTS
 
-DTYPES = "bool uint8 int8 int64 float16 bfloat16 float32 float64 complex64 complex128".split()
+DTYPES = [
+    "bool",
+    "uint8",
+    "int8",
+    "int64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+]
 
 
 @st.composite

@@ -105,7 +105,7 @@ def test_errors_name_the_item(bad, error, message):
 
 
 def test_too_many_rows_to_pad():
-    with pytest.raises(ValueError, match="pad_to is 49.*50"):
+    with pytest.raises(ValueError, match=r"pad_to is 49.*50"):
         sparse_collate_fn(ITEMS, pad_to=49)
 
 

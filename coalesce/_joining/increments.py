@@ -21,10 +21,12 @@ def as_steps(
     steps = _stack(increments)
     if steps.shape[:1] != (count,):
         raise ValueError(
-            f"increments has shape {tuple(steps.shape)}; it must have {count} entries, one per input"
+            f"increments has shape {tuple(steps.shape)}; it needs {count} entries, one per input"
         )
     is_inexact = dtype.is_floating_point or dtype.is_complex
-    if (steps.is_complex() and not dtype.is_complex) or (steps.is_floating_point() and not is_inexact):
+    if (steps.is_complex() and not dtype.is_complex) or (
+        steps.is_floating_point() and not is_inexact
+    ):
         raise TypeError(f"increments of dtype {steps.dtype} cannot be added to {dtype} tensors")
     each = [1] * (len(shape) + 1 - steps.dim()) + list(steps.shape[1:])
     widest = [1 if axis == dim else size for axis, size in enumerate(shape)]
@@ -53,6 +55,9 @@ def _stack(increments: Increments) -> Tensor:
 
 def spread(steps: Tensor, lengths: list[int], dim: int) -> Tensor:
     """Repeat each input's step over that input's length."""
+    if steps.is_cpu and _arrays.is_eager() and not _arrays.needs_derivative(steps):
+        # Several times quicker than torch on short inputs.
+        return torch.from_numpy(np.repeat(_arrays.to_numpy(steps), lengths, dim))
     repeats = torch.tensor(lengths, device=steps.device)
     return steps.repeat_interleave(repeats, dim, output_size=sum(lengths))
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from coalesce._types import Array
 
 # As in `torch.cat`, this shape may stand beside tensors of any rank.
-PLACEHOLDER = (0,)
+PLACEHOLDER = [0]
 
 
 def normalize_dim(dim: int, rank: int) -> int:
@@ -29,28 +29,32 @@ def measure(tensors: Sequence[Tensor], dim: int) -> tuple[int, list[int], list[i
     for number, tensor in enumerate(tensors):
         if not isinstance(tensor, Tensor):
             raise TypeError(f"tensors[{number}] must be a tensor; got {type(tensor).__name__}")
-        if tensor.device != tensors[0].device:
+    devices = [tensor.device for tensor in tensors]
+    for number, device in enumerate(devices):
+        if device != devices[0]:
             raise ValueError(
-                f"tensors[{number}] is on device {tensor.device}; "
-                f"it must be on {tensors[0].device}, as tensors[0] is"
+                f"tensors[{number}] is on device {device}; "
+                f"it must be on {devices[0]}, as tensors[0] is"
             )
-    shapes = [tensor.shape for tensor in tensors]
-    if () in shapes:
-        raise ValueError(f"tensors[{shapes.index(torch.Size())}] has no dimensions to join along")
-    model = next((list(shape) for shape in shapes if shape != PLACEHOLDER), None)
+    # Lists compare and slice far quicker than `torch.Size` does.
+    shapes = [[*tensor.shape] for tensor in tensors]
+    if not all(shapes):
+        raise ValueError(f"tensors[{shapes.index([])}] has no dimensions to join along")
+    model = next((shape.copy() for shape in shapes if shape != PLACEHOLDER), None)
     if model is None:
         return 0, [0] * len(shapes), [0]
 
-    dim = normalize_dim(dim, len(model))
-    expected, lengths = model.copy(), []
+    rank = len(model)
+    dim = normalize_dim(dim, rank)
+    lengths = [shape[dim] if len(shape) == rank else 0 for shape in shapes]
+    expected = model.copy()
     for number, shape in enumerate(shapes):
-        expected[dim] = shape[dim] if len(shape) == len(model) else 0
-        if list(shape) != expected and shape != PLACEHOLDER:
+        expected[dim] = lengths[number]
+        if shape != expected and shape != PLACEHOLDER:
             raise ValueError(
                 f"tensors[{number}] has shape {tuple(shape)}; "
                 f"it must match {tuple(model)} except along dim {dim}"
             )
-        lengths.append(expected[dim])
     expected[dim] = sum(lengths)
     return dim, lengths, expected
 

@@ -1,0 +1,109 @@
+"""What a `Graph`'s constructor checks."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from coalesce._checks import check_coords, kind_of
+
+if TYPE_CHECKING:
+    from coalesce.graph._graph import EdgeSet, Graph, NodeSet
+
+
+def _sets(graph: "Graph") -> Iterator[tuple[str, "NodeSet | EdgeSet"]]:
+    yield from ((f"nodes[{name!r}]", items) for name, items in graph.nodes.items())
+    yield from ((f"edges[{name!r}]", items) for name, items in graph.edges.items())
+
+
+def row_count(feature: Any, name: str) -> int:
+    """Return a feature's number of rows or entries."""
+    if not isinstance(feature, (Tensor, list)):
+        raise TypeError(f"{name} must be a tensor or a list; got {type(feature).__name__}")
+    if isinstance(feature, Tensor) and not feature.dim():
+        raise ValueError(f"{name} has no dimensions; it must have one row per item")
+    return len(feature)
+
+
+def check_edge_index(edge_index: Any, name: str) -> None:
+    """Require a `(K, E)` tensor of integers."""
+    if not isinstance(edge_index, Tensor):
+        raise TypeError(f"{name} must be a tensor; got {type(edge_index).__name__}")
+    check_coords(edge_index, name, transposed=True)
+
+
+def check_types(graph: "Graph", node_set: type, edge_set: type) -> None:
+    """Check all that must hold before the components can be counted."""
+    for name, items in _sets(graph):
+        expected = node_set if name.startswith("nodes") else edge_set
+        if not isinstance(items, expected):
+            raise TypeError(f"{name} must be a {expected.__name__}; got {type(items).__name__}")
+        sizes = items.sizes
+        if not isinstance(sizes, Tensor) or sizes.dtype != torch.int64 or sizes.dim() != 1:
+            raise ValueError(
+                f"{name}.sizes must be an int64 vector, one count per component; got {sizes!r}"
+            )
+    for name, feature in graph.context.items():
+        row_count(feature, f"context[{name!r}]")
+
+
+def check_contents(graph: "Graph") -> None:
+    """Check sizes, row counts, and that every node id names a node."""
+    if graph.num_components < 0:
+        raise ValueError(f"num_components must not be negative; got {graph.num_components}")
+    _check_rows(graph.context, graph.num_components, "context", "component")
+    for name, items in _sets(graph):
+        sizes = items.sizes.tolist()
+        if len(sizes) != graph.num_components or min(sizes, default=0) < 0:
+            raise ValueError(
+                f"{name}.sizes must hold {graph.num_components} non-negative counts, "
+                f"one per component; got {items.sizes}"
+            )
+        _check_rows(items.features, sum(sizes), f"{name}.features", name[:4])
+
+    for name, edges in graph.edges.items():
+        where = f"edges[{name!r}].edge_index"
+        check_edge_index(edges.edge_index, where)
+        expected = (len(edges.endpoints), int(edges.sizes.sum()))
+        if edges.edge_index.shape != expected:
+            raise ValueError(
+                f"{where} has shape {tuple(edges.edge_index.shape)}; it must be {expected}, "
+                "a row per endpoint and a column per edge in sizes"
+            )
+        for row, (ids, target) in enumerate(zip(edges.edge_index, edges.endpoints, strict=True)):
+            _check_ids(graph, ids, target, f"{where}[{row}]", sentinels=False)
+
+    for name, items in _sets(graph):
+        for feature, target in items.node_ids.items():
+            ids = items.features.get(feature)
+            if not isinstance(ids, Tensor) or kind_of(ids) not in "iu":
+                raise ValueError(
+                    f"{name}.node_ids lists {feature!r}, which is not an integer tensor "
+                    "among its features"
+                )
+            _check_ids(graph, ids, target, f"{name}.features[{feature!r}]", sentinels=True)
+
+
+def _check_rows(features: Mapping[str, Any], rows: int, where: str, per: str) -> None:
+    for name, feature in features.items():
+        if (found := row_count(feature, f"{where}[{name!r}]")) != rows:
+            raise ValueError(
+                f"{where}[{name!r}] has {found} rows; it must have {rows}, one per {per}"
+            )
+
+
+def _check_ids(graph: "Graph", ids: Tensor, target: str, where: str, *, sentinels: bool) -> None:
+    if target not in graph.nodes:
+        raise ValueError(
+            f"{where} refers to the node set {target!r}; the graph has {list(graph.nodes)}"
+        )
+    if not ids.numel():
+        return
+    low, high = map(int, (ids if ids.dtype.is_signed else ids.long()).aminmax())
+    total = graph.nodes[target].total_size
+    if high >= total or (low < 0 and not sentinels):
+        raise ValueError(
+            f"{where} holds the node id {high if high >= total else low}; "
+            f"the node set {target!r} has {total} nodes"
+        )

@@ -1,0 +1,160 @@
+"""Merges a graph's repeated edges, component by component."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from coalesce import _arrays, _backends, _groups, _reductions, _segments
+from coalesce._backends.torch_backend import expand
+from coalesce._segments import Segments
+from coalesce.graph._graph import EdgeSet, Graph
+
+EdgeReduce = str | Mapping[str, str | Mapping[str, str]]
+# Arithmetic on node ids would give ids of unrelated nodes.
+_KEEP_AN_ID = (*_reductions.SELECTIONS, "min", "max", "mode")
+
+
+def to_simple(
+    graph: Graph, *, reduce: EdgeReduce = "arbitrary", counts: str | None = "count"
+) -> tuple[Graph, dict[str, Tensor]]:
+    """Merge edges with equal endpoints, in every edge set. Nodes and components stay as they are.
+
+    Args:
+        graph: Any graph.
+        reduce: A reduction of `coalesce`; or a dict of them by feature name, by edge set name, or
+            by edge set and then feature. Features that it leaves out keep their first value.
+        counts: The edge feature that receives each edge's multiplicity, replacing any of that
+            name; or `None`.
+
+    Returns:
+        The graph, its edges ascending within each component; and for each edge set, the new
+        edge of every old edge. Gradients flow to the edge features.
+
+    Example:
+        >>> simple, mapping = to_simple(Graph.from_edges(torch.tensor([[2, 0, 2], [0, 1, 0]])))
+        >>> simple.edges["edges"].features["count"], mapping["edges"]
+        (tensor([1, 2]), tensor([1, 0, 1]))
+    """
+    merged, mapping = {}, {}
+    for name, reduces in _plan(graph, reduce).items():
+        edges = graph.edges[name]
+        index, sizes, segments = _group(edges.edge_index, edges.sizes)
+        if counts is not None:
+            reduces.pop(counts, None)
+        features = _reduce(name, edges, reduces, segments)
+        node_ids = {key: target for key, target in edges.node_ids.items() if key in features}
+        if counts is not None:
+            features[counts] = segments.counts
+        merged[name] = EdgeSet(sizes, index, edges.endpoints, features, node_ids)
+        mapping[name] = segments.inverse
+    return _with_edges(graph, merged), mapping
+
+
+def to_bidirected(graph: Graph, *, reduce: EdgeReduce = "arbitrary") -> Graph:
+    """Give every connected pair of nodes one edge in each direction, in every edge set.
+
+    As in `to_undirected`, an edge counts once toward its unordered pair, both directions carry
+    the pair's features, and a self-loop appears once. `reduce` is that of `to_simple`.
+
+    Example:
+        >>> to_bidirected(Graph.from_edges(torch.tensor([[1], [0]]))).edges["edges"].edge_index
+        tensor([[0, 1],
+                [1, 0]])
+    """
+    merged = {}
+    for name, reduces in _plan(graph, reduce).items():
+        edges = graph.edges[name]
+        if len(edges.endpoints) != 2 or edges.endpoints[0] != edges.endpoints[1]:
+            raise ValueError(
+                f"edges[{name!r}] joins {edges.endpoints}; to_bidirected needs two endpoints in "
+                "one node set, so neither bipartite edges nor hyperedges"
+            )
+        one, other = edges.edge_index.long()
+        folded = torch.stack([torch.minimum(one, other), torch.maximum(one, other)])
+        pairs, pair_sizes, segments = _group(folded, edges.sizes)
+        features = _reduce(name, edges, reduces, segments)
+        # Each pair is followed by its reverse, which keeps components together.
+        mirrored = torch.stack([pairs, pairs.flip(0)], dim=2).flatten(1)
+        index, sizes, both = _group(mirrored, 2 * pair_sizes)
+        features = {key: _take(value, both.first // 2) for key, value in features.items()}
+        index = index.to(edges.edge_index.dtype)
+        merged[name] = replace(edges, sizes=sizes, edge_index=index, features=features)
+    return _with_edges(graph, merged)
+
+
+def _with_edges(graph: Graph, edges: dict[str, EdgeSet]) -> Graph:
+    return Graph(graph.nodes, edges, graph.context, graph.num_components, validate=False)
+
+
+def _plan(graph: Graph, reduce: EdgeReduce) -> dict[str, dict[str, str]]:
+    """Return the reduction of each feature of each edge set."""
+    default = "first" if isinstance(reduce, Mapping) else _reductions.canonical(reduce)
+    chosen = reduce if isinstance(reduce, Mapping) else {}
+    features = {key for edges in graph.edges.values() for key in edges.features}
+    for key in chosen:
+        if key not in features and key not in graph.edges:
+            raise ValueError(
+                f"reduce names {key!r}, which is neither an edge feature nor an edge set"
+            )
+    by_feature = {
+        key: how for key, how in chosen.items() if key in features and not isinstance(how, Mapping)
+    }
+    plan = {}
+    for name, edges in graph.edges.items():
+        own = default if name in by_feature else chosen.get(name, default)
+        if isinstance(own, Mapping):
+            if unknown := [key for key in own if key not in edges.features]:
+                raise ValueError(f"reduce names {unknown}, which edges[{name!r}] does not have")
+            fallback, named = default, {**by_feature, **own}
+        else:
+            fallback, named = _reductions.canonical(own), by_feature
+        plan[name] = {
+            key: _reductions.canonical(named.get(key, fallback)) for key in edges.features
+        }
+    if misplaced := [key for key in chosen if key not in by_feature and key not in graph.edges]:
+        raise ValueError(f"reduce[{misplaced[0]!r}] is a dict, so its key must name an edge set")
+    return plan
+
+
+def _group(index: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Segments]:
+    """Return the distinct edges of each component, how many each has, and their segments."""
+    backend = _backends.resolve("auto", index.device)
+    if not _arrays.is_traced():
+        _reductions.check_row_count(index.shape[1], "edge_index")
+    if len(sizes) == 1:
+        rows, segments = _segments.group(index.T, backend)
+        return rows.T.contiguous(), sizes.new_full((1,), rows.shape[0]), segments
+    components = torch.repeat_interleave(sizes.to(index.device), output_size=index.shape[1])
+    rows, segments = _segments.group(torch.cat([components[None], index.long()]).T, backend)
+    keyed = rows.T.contiguous()
+    bounds = torch.searchsorted(keyed[0], torch.arange(len(sizes) + 1, device=index.device))
+    return keyed[1:].to(index.dtype), bounds.diff().to(sizes.device), segments
+
+
+def _reduce(
+    name: str, edges: EdgeSet, reduces: dict[str, str], segments: Segments
+) -> dict[str, Any]:
+    features = {}
+    for key, how in reduces.items():
+        value, where = edges.features[key], f"edges[{name!r}].features[{key!r}]"
+        is_list = isinstance(value, list)
+        allowed = _reductions.SELECTIONS if is_list else _KEEP_AN_ID
+        if (is_list or key in edges.node_ids) and how not in allowed:
+            raise ValueError(
+                f"{where} holds {'a list' if is_list else 'node ids'}, which {how!r} cannot merge; "
+                f"pass a dict as reduce, with one of {', '.join(allowed)} for it"
+            )
+        array = torch.arange(len(value), device=segments.inverse.device) if is_list else value
+        (leaf,) = _groups.checked_leaves(array, how, segments.inverse, "edge", where)
+        reduced = _groups.reduce_leaf(leaf, segments)
+        features[key] = _take(value, reduced) if is_list else reduced
+    return features
+
+
+def _take(feature: Any, rows: Tensor) -> Any:
+    if isinstance(feature, list):
+        return [feature[row] for row in rows.tolist()]
+    return expand(feature, rows)

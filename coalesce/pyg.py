@@ -1,0 +1,79 @@
+"""PyTorch Geometric's `coalesce` and `to_undirected`, and conversion to and from its data."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from coalesce import _values
+from coalesce._joining.concat import concat
+from coalesce._merge import coalesce_edges
+from coalesce.graph._pyg import from_pyg, to_pyg
+
+__all__ = ["coalesce", "from_pyg", "to_pyg", "to_undirected"]
+
+_OMITTED: Any = object()
+_SYNONYMS = {"add": "sum", "mul": "prod", "amin": "min", "amax": "max", "any": "arbitrary"}
+
+
+def coalesce(
+    edge_index: Any,
+    edge_attr: Any = _OMITTED,
+    num_nodes: int | None = None,
+    reduce: str = "sum",
+    is_sorted: bool = False,
+    sort_by_row: bool = True,
+) -> Any:
+    """Sort edges and merge repeats, as `torch_geometric.utils.coalesce` does.
+
+    `num_nodes` and `is_sorted` are hints that the result never depends on. Integer sums give
+    int64 and integer means float64; a sum of bools is their OR, as in PyG.
+
+    Returns:
+        The index alone if `edge_attr` is omitted, else `(index, attributes)`. A `(row, col)`
+        tuple comes back as a tuple, and a list or tuple of attributes as a list.
+
+    Example:
+        >>> coalesce(torch.tensor([[1, 0, 1], [0, 1, 0]]))
+        tensor([[0, 1],
+                [1, 0]])
+    """
+    index = _as_matrix(edge_index)
+    values = None if edge_attr is _OMITTED else edge_attr
+    reduce = _SYNONYMS.get(reduce, reduce)
+    leaves = {leaf.name: leaf.array for leaf in _values.flatten(values, reduce, "edge_attr")}
+    is_flag = {name: getattr(array, "dtype", None) == torch.bool for name, array in leaves.items()}
+    reduces = {name: "max" if is_flag[name] and reduce == "sum" else reduce for name in leaves}
+    index, merged = coalesce_edges(index if sort_by_row else index.flip(0), leaves, reduce=reduces)
+    index = index if sort_by_row else index.flip(0)
+    out = tuple(index) if isinstance(edge_index, tuple) else index
+    if edge_attr is _OMITTED:
+        return out
+    values = _values.rebuild(values, iter(merged.values()))
+    return out, list(values) if isinstance(values, tuple) else values
+
+
+def to_undirected(
+    edge_index: Any, edge_attr: Any = _OMITTED, num_nodes: int | None = None, reduce: str = "add"
+) -> Any:
+    """Append every edge's reverse and coalesce, as `torch_geometric.utils.to_undirected` does.
+
+    So under addition, self-loops and edges that are already symmetric double.
+    """
+    if isinstance(edge_attr, int):
+        edge_attr = _OMITTED
+    index = _as_matrix(edge_index)
+    if index.dim() != 2 or len(index) != 2:
+        raise ValueError(f"edge_index must have shape (2, E); got {tuple(index.shape)}")
+    if edge_attr is not _OMITTED:
+        leaves = _values.flatten(edge_attr, "first")
+        edge_attr = _values.rebuild(edge_attr, (concat([leaf.array] * 2) for leaf in leaves))
+    return coalesce(concat([index, index.flip(0)], 1), edge_attr, num_nodes, reduce)
+
+
+def _as_matrix(edge_index: Any) -> Tensor:
+    if isinstance(edge_index, (tuple, list)):
+        return torch.stack(edge_index)
+    # PyG's EdgeIndex is a tensor subclass without memory of its own.
+    plain: Tensor = edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index
+    return plain

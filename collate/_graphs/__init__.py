@@ -1,0 +1,1 @@
+"""Batching, padding and sampling of graphs."""

@@ -1,0 +1,186 @@
+"""Pads graphs to fixed totals, so that a compiled model meets one shape."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from coalesce import EdgeSet, Graph, NodeSet, concat
+from collate._graphs.batching import narrow_ids
+from collate._graphs.sizes import Budget, Schema, SizeConstraints, find_obstacle
+
+
+def pad_to_total_sizes(
+    graph: Graph,
+    sizes: SizeConstraints,
+    *,
+    padding_values: Mapping[str, Any] | None = None,
+    validate: bool = True,
+) -> tuple[Graph, Tensor]:
+    """Append fake components, nodes and edges until `graph` has exactly the totals in `sizes`.
+
+    The first fake component takes every fake edge, spread evenly over its nodes, and every fake
+    node that the others do not need for `min_nodes_per_component`.
+
+    Args:
+        graph: Any graph. Its data comes first, unchanged and with its gradients.
+        sizes: The totals. Every set of the graph needs one.
+        padding_values: Scalars to fill features with, as `{"context": {feature: scalar},
+            "nodes": {set: {feature: scalar}}, "edges": ...}`, every part optional. The default is
+            zero, -1 for declared node ids, and an empty entry for lists.
+        validate: Whether to check that the graph fits, which waits for a GPU.
+
+    Returns:
+        The padded graph, and a boolean mask over its components that is true for real ones.
+
+    Example:
+        >>> sizes = SizeConstraints(2, {"nodes": 4}, {"edges": 3})
+        >>> padded, mask = pad_to_total_sizes(Graph.from_edges(torch.tensor([[0], [1]])), sizes)
+        >>> padded.edges["edges"].edge_index.tolist(), mask.tolist()
+        ([[0, 2, 3], [1, 2, 3]], [True, False])
+    """
+    if not validate:
+        Budget(Schema.of(graph), sizes, strict=False)
+    elif obstacle := find_obstacle(graph, sizes):
+        raise ValueError(f"cannot pad the graph: {obstacle}")
+    fills = padding_values or {}
+    _check_names(fills, ("context", "nodes", "edges"), "padding_values")
+    _check_names(fills.get("nodes", {}), graph.nodes, "padding_values['nodes']")
+    _check_names(fills.get("edges", {}), graph.edges, "padding_values['edges']")
+    components = sizes.total_num_components
+    fakes = components - graph.num_components
+
+    def pad_set(
+        kind: str, name: str, items: Any, total: int, first: int, others: int
+    ) -> dict[str, Any]:
+        counts = concat([items.sizes], pad_to=components, fill=others)
+        counts[graph.num_components : graph.num_components + 1] = first
+        given, where = fills.get(kind, {}).get(name, {}), f"[{kind!r}][{name!r}]"
+        features = _pad_features(items.features, total, given, items.node_ids, where)
+        return {"sizes": counts, "features": features}
+
+    nodes: dict[str, NodeSet] = {}
+    first_fake = {}
+    for name, node_set in graph.nodes.items():
+        real, total = node_set.total_size, sizes.total_num_nodes[name]
+        least = sizes.min_nodes_per_component.get(name, 0)
+        first_fake[name] = real, total - real - (fakes - 1) * least
+        nodes[name] = replace(
+            node_set, **pad_set("nodes", name, node_set, total, first_fake[name][1], least)
+        )
+
+    edges: dict[str, EdgeSet] = {}
+    for name, edge_set in graph.edges.items():
+        total, index = sizes.total_num_edges[name], edge_set.edge_index
+        count = total - edge_set.total_size
+        fake = torch.from_numpy(
+            np.stack([_spread(count, *first_fake[end]) for end in edge_set.endpoints])
+        )
+        index = concat([index, narrow_ids(fake, index.dtype, name).to(index.device)], 1)
+        edges[name] = replace(
+            edge_set, edge_index=index, **pad_set("edges", name, edge_set, total, count, 0)
+        )
+
+    context = _pad_features(graph.context, components, fills.get("context", {}), {}, "['context']")
+    tensors = [*[items.sizes for items in nodes.values()], *context.values()]
+    device = next((tensor.device for tensor in tensors if isinstance(tensor, Tensor)), None)
+    mask = torch.arange(components, device=device) < graph.num_components
+    return Graph(nodes, edges, context, components, validate=False), mask
+
+
+def _spread(edges: int, first_node: int, nodes: int) -> Any:
+    """One endpoint of each fake edge. Spreading them avoids a hub that slows every scatter."""
+    return first_node + np.minimum(np.arange(edges) * nodes // max(edges - 1, 1), nodes - 1)
+
+
+def _check_names(given: Any, known: Any, where: str) -> None:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{where} must be a dict; got {type(given).__name__}")
+    if unknown := [name for name in given if name not in known]:
+        raise ValueError(f"{where} names {unknown[0]!r}, which is not among {list(known)}")
+
+
+def _pad_features(
+    features: Mapping[str, Any],
+    total: int,
+    fills: Mapping[str, Any],
+    node_ids: Mapping[str, str],
+    where: str,
+) -> dict[str, Any]:
+    _check_names(fills, features, f"padding_values{where}")
+    padded: dict[str, Any] = {}
+    for name, value in features.items():
+        fill, what = fills.get(name), f"padding_values{where}[{name!r}]"
+        if isinstance(fill, (list, tuple, Mapping)) or np.shape(fill) != ():
+            raise ValueError(f"{what} must be a scalar; got {fill!r}")
+        if isinstance(value, list):
+            missing = range(total - len(value))
+            padded[name] = value + [_blank(value) if fill is None else fill for _ in missing]
+            continue
+        if fill is None:
+            # Zero would be a real node.
+            fill = -1 if name in node_ids and value.dtype.is_signed else 0
+        try:
+            padded[name] = concat(
+                [value], pad_to=total, fill=fill.item() if hasattr(fill, "item") else fill
+            )
+        except ValueError as error:
+            raise ValueError(f"{what}: {error}") from None
+    return padded
+
+
+def _blank(entries: list[Any]) -> Any:
+    model = entries[0] if entries else None
+    if isinstance(model, (Tensor, np.ndarray)):
+        return model[:0] if model.ndim else model * 0
+    return (
+        type(model)() if type(model) in (str, bytes, list, tuple, dict, int, float, bool) else None
+    )
+
+
+def _check_mask(graph: Graph, mask: Tensor) -> None:
+    if (
+        not isinstance(mask, Tensor)
+        or mask.dtype != torch.bool
+        or mask.shape != (graph.num_components,)
+    ):
+        raise ValueError(
+            f"mask must hold {graph.num_components} booleans, one per component; got {mask!r}"
+        )
+
+
+def padding_masks(graph: Graph, mask: Tensor) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """Spread a mask over components to the items of each node set and of each edge set."""
+    _check_mask(graph, mask)
+
+    def spread(sets: Mapping[str, NodeSet | EdgeSet]) -> dict[str, Tensor]:
+        return {
+            name: mask.repeat_interleave(items.sizes.to(mask.device), output_size=items.total_size)
+            for name, items in sets.items()
+        }
+
+    return spread(graph.nodes), spread(graph.edges)
+
+
+def unpad(graph: Graph, mask: Tensor) -> Graph:
+    """Return the real components of a padded graph, as views; the inverse of padding."""
+    _check_mask(graph, mask)
+    real = int(mask.sum())
+    if not mask[:real].all():
+        raise ValueError("mask must be true for the leading components alone, as padding gives it")
+
+    def cut(items: NodeSet | EdgeSet) -> dict[str, Any]:
+        total = int(items.sizes[:real].sum())
+        features = {name: value[:total] for name, value in items.features.items()}
+        index = {"edge_index": items.edge_index[:, :total]} if isinstance(items, EdgeSet) else {}
+        return {"sizes": items.sizes[:real], "features": features, **index}
+
+    return Graph(
+        {name: replace(nodes, **cut(nodes)) for name, nodes in graph.nodes.items()},
+        {name: replace(edges, **cut(edges)) for name, edges in graph.edges.items()},
+        {name: value[:real] for name, value in graph.context.items()},
+        real,
+    )

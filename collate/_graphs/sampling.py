@@ -1,0 +1,130 @@
+"""Forms batches that stay within size constraints."""
+
+import heapq
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from itertools import cycle, islice
+
+import numpy as np
+from torch.utils.data import Sampler
+
+from coalesce import Graph
+from collate._graphs.batching import batch
+from collate._graphs.sizes import Budget, Schema, SizeConstraints
+from collate._graphs.store import iterate, size_table
+
+
+def dynamic_batch(graphs: Iterable[Graph], sizes: SizeConstraints) -> Iterator[Graph]:
+    """Yield batches, in order and unpadded, each as large as can still be padded to `sizes`.
+
+    A graph that cannot be padded even alone is an error, raised after the graphs before it have
+    been yielded.
+    """
+    budget = None
+    pending: list[Graph] = []
+    used: list[int] = []
+    for number, graph in enumerate(iterate(graphs)):
+        budget = budget or Budget(Schema.of(graph), sizes, strict=True)
+        totals, smallest = budget.schema.measure(graph, f"graphs[{number}]")
+        if pending:
+            used = [a + b for a, b in zip(used, totals, strict=True)]
+            if budget.obstacle(used, smallest):
+                yield batch(pending)
+                pending = []
+        if obstacle := budget.obstacle(totals, smallest):
+            raise ValueError(f"graphs[{number}] cannot be padded even alone: {obstacle}")
+        used = used if pending else totals
+        pending.append(graph)
+    if pending:
+        yield batch(pending)
+
+
+class BudgetBatchSampler(Sampler[list[int]]):
+    """A DataLoader's `batch_sampler` whose every batch can be padded to `sizes`.
+
+    Args:
+        graphs: The data set. A `GraphStore` need not be read again.
+        sizes: The joint budget for components, nodes and edges.
+        shuffle: Whether to reorder the graphs, by `seed` and the epoch.
+        seed: The same on every rank.
+        rank: This process's number.
+        world_size: The number of processes. All get equally many batches: large ones are split
+            to that end, and graphs repeat only if there are too few to go round.
+        skip_oversized: Leave out graphs that cannot be padded even alone, instead of raising.
+
+    Attributes:
+        skipped: The indices of the graphs left out.
+    """
+
+    def __init__(
+        self,
+        graphs: Iterable[Graph],
+        sizes: SizeConstraints,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+        skip_oversized: bool = False,
+    ) -> None:
+        if not 0 <= rank < world_size:
+            raise ValueError(f"rank must be from 0 to world_size - 1; got {rank} of {world_size}")
+        schema, self._totals, smallest = size_table(graphs)
+        self._budget = Budget(schema, sizes, strict=True)
+        self.skipped: list[int] = []
+        for number, row in enumerate(zip(self._totals.tolist(), smallest.tolist(), strict=True)):
+            if obstacle := self._budget.obstacle(*row):
+                if not skip_oversized:
+                    raise ValueError(
+                        f"graphs[{number}] cannot be padded even alone: {obstacle}. "
+                        "Raise the budget, or pass skip_oversized=True"
+                    )
+                self.skipped.append(number)
+        self._usable = np.delete(np.arange(len(self._totals)), self.skipped)
+        self._shuffle, self._seed, self._rank, self._world_size = shuffle, seed, rank, world_size
+        self.set_epoch(0)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Plan the batches of `epoch`, which `len()` then counts."""
+        order = self._usable
+        if self._shuffle:
+            order = np.random.default_rng([self._seed % 2**64, epoch]).permutation(order)
+        spans = _even_out(self._fill(order.tolist()), self._world_size)
+        self._batches = [order[slice(*span)] for span in spans[self._rank :: self._world_size]]
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return (indices.tolist() for indices in self._batches)
+
+    def _fill(self, order: list[int]) -> list[tuple[int, int]]:
+        """Cut `order` greedily. Any part of a batch that fits does too, so bisection works."""
+        running = np.pad(self._totals[order].cumsum(axis=0), ((1, 0), (0, 0)))
+        spans, start = [], 0
+
+        def overflows(stop: int) -> bool:
+            return self._budget.obstacle((running[stop] - running[start]).tolist()) is not None
+
+        while start < len(order):
+            reach = 2
+            while start + reach < len(order) and not overflows(start + reach):
+                reach *= 2
+            stops = range(start + 1, min(start + reach, len(order)) + 1)
+            stop = start + bisect_left(stops, True, key=overflows)
+            spans.append((start, stop))
+            start = stop
+        return spans
+
+
+def _even_out(spans: list[tuple[int, int]], world_size: int) -> list[tuple[int, int]]:
+    """Halve the longest spans until their number is a multiple of `world_size`, else repeat."""
+    wanted = len(spans) + -len(spans) % world_size
+    longest = [(start - stop, start, stop) for start, stop in spans]
+    heapq.heapify(longest)
+    while len(longest) < wanted and longest[0][0] < -1:
+        _, start, stop = heapq.heappop(longest)
+        middle = (start + stop) // 2
+        heapq.heappush(longest, (start - middle, start, middle))
+        heapq.heappush(longest, (middle - stop, middle, stop))
+    return list(islice(cycle(sorted((start, stop) for _, start, stop in longest)), wanted))

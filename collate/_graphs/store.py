@@ -1,0 +1,129 @@
+"""A data set of graphs packed into a few tensors."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import Dataset, IterableDataset
+
+from coalesce import EdgeSet, Graph, NodeSet
+from collate._graphs import batching
+from collate._graphs.sizes import SizeTable
+
+_Indices = NDArray[np.int64]
+
+
+class GraphStore(Dataset[Graph]):
+    """Graphs packed once, from which any batch is gathered without a Python loop over graphs.
+
+    Give it to a DataLoader with `collate_fn=collate.batch`.
+
+    Example:
+        >>> store = GraphStore([Graph.from_edges(torch.tensor([[0], [n]])) for n in (1, 2, 3)])
+        >>> store.take([2, 0]).edges["edges"].edge_index
+        tensor([[0, 4],
+                [3, 5]])
+    """
+
+    def __init__(self, graphs: Iterable[Graph]) -> None:
+        listed = list(iterate(graphs))
+        # Node ids stay relative to their graph, so a narrow dtype need only hold one batch.
+        self._packed = batching.join(listed, shift=False)
+        self._table = SizeTable.of(listed)
+        self._totals = np.ascontiguousarray(self._table.totals.T)
+        self._starts = self._totals.cumsum(axis=1) - self._totals
+
+    def __len__(self) -> int:
+        return len(self._table.totals)
+
+    def __getitem__(self, index: int) -> Graph:
+        return self.take([index])
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Graph]:
+        return [self.take(indices)]
+
+    def __iter__(self) -> Iterator[Graph]:
+        return (self[index] for index in range(len(self)))
+
+    def take(self, indices: Sequence[int] | Tensor | NDArray[Any]) -> Graph:
+        """Return the batch of the graphs at `indices`, in that order. Indices may repeat."""
+        chosen = self._checked(indices)
+        packed, lengths = self._packed, self._totals[:, chosen]
+        new_starts = lengths.cumsum(axis=1) - lengths
+        gaps = self._starts[:, chosen] - new_starts
+        components, *rows = (
+            torch.from_numpy(np.repeat(gap, length) + np.arange(length.sum()))
+            for gap, length in zip(gaps, lengths, strict=True)
+        )
+        shifts = dict(zip(packed.nodes, new_starts[1:], strict=False))
+        sets = iter(zip(rows, lengths[1:], strict=True))
+
+        def steps(target: str, length: _Indices, like: Tensor) -> Tensor:
+            return torch.from_numpy(np.repeat(shifts[target], length)).to(like.device)
+
+        def features(items: batching.Items, picked: Tensor, length: _Indices) -> dict[str, Any]:
+            found = _gather_all(items.features, picked)
+            for name, target in items.node_ids.items():
+                found[name] = batching.shift_ids(
+                    found[name], steps(target, length, found[name]), name
+                )
+            return found
+
+        nodes, edges = {}, {}
+        for name, items in packed.nodes.items():
+            sizes = _gather(items.sizes, components)
+            nodes[name] = NodeSet(sizes, features(items, *next(sets)), items.node_ids)
+        for name, links in packed.edges.items():
+            picked, length = next(sets)
+            moves = {end: steps(end, length, links.edge_index) for end in set(links.endpoints)}
+            ends = zip(links.edge_index, links.endpoints, strict=True)
+            index = torch.stack([_gather(ids, picked).long().add_(moves[end]) for ids, end in ends])
+            edges[name] = EdgeSet(
+                _gather(links.sizes, components),
+                batching.narrow_ids(index, links.edge_index.dtype, name),
+                links.endpoints,
+                features(links, picked, length),
+                links.node_ids,
+            )
+        context = _gather_all(packed.context, components)
+        return Graph(nodes, edges, context, len(components), validate=False)
+
+    def _checked(self, indices: Any) -> _Indices:
+        chosen = np.asarray(indices.cpu() if isinstance(indices, Tensor) else indices)
+        if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
+            raise TypeError(f"indices must be a vector of integers; got {indices!r}")
+        if (outside := (chosen < -len(self)) | (chosen >= len(self))).any():
+            raise IndexError(f"index {chosen[outside][0]} is outside a store of {len(self)} graphs")
+        return chosen.astype(np.int64, copy=False)
+
+
+def _gather(feature: Any, rows: Tensor) -> Any:
+    if isinstance(feature, list):
+        return [feature[row] for row in rows.tolist()]
+    if feature.dtype in (torch.uint16, torch.uint32, torch.uint64):
+        return feature[rows]
+    return feature.index_select(0, rows.to(feature.device))
+
+
+def _gather_all(features: Mapping[str, Any], rows: Tensor) -> dict[str, Any]:
+    return {name: _gather(value, rows) for name, value in features.items()}
+
+
+def iterate(graphs: Any) -> Iterable[Graph]:
+    """Iterate over an iterable, or over a map-style Dataset, which need not raise `IndexError`."""
+    if isinstance(graphs, Dataset) and not isinstance(graphs, IterableDataset):
+        return (graphs[index] for index in range(len(graphs)))  # type: ignore[arg-type]
+    result: Iterable[Graph] = graphs
+    return result
+
+
+def size_table(graphs: Iterable[Graph], limit: int | None = None) -> SizeTable:
+    """Measure the first `limit` graphs. A store has done so already."""
+    if isinstance(graphs, GraphStore):
+        schema, totals, smallest = graphs._table
+        return SizeTable(schema, totals[:limit], smallest[:limit])
+    return SizeTable.of(islice(iterate(graphs), limit))

@@ -1,0 +1,57 @@
+import compiled_gnn
+import join_branches
+import pytest
+import segment_points
+import torch
+from support import data_file
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import collate
+
+
+def test_branches_train():
+    losses = join_branches.main()
+    assert losses[-1] < losses[0] / 20
+
+
+def test_points_are_labelled():
+    assert segment_points.main() > 0.97
+
+
+@pytest.fixture(params=["generated", "MUTAG"])
+def graphs(request):
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    if request.param == "generated":
+        return compiled_gnn.generate()
+    graphs = compiled_gnn.read_tu(data_file("graphs/MUTAG"))
+    whole = collate.batch(graphs)
+    totals = (
+        whole.num_components,
+        whole.nodes["nodes"].total_size,
+        whole.edges["edges"].total_size,
+    )
+    assert totals == (188, 3371, 7442)
+    return graphs
+
+
+def test_the_network_compiles_once_and_learns(graphs):
+    compiler = CompileCounterWithBackend("aot_eager")
+    losses = compiled_gnn.train(graphs, compiler=compiler)
+    assert compiler.frame_count == 1
+    assert losses[-1] < 0.9 * losses[0]
+
+
+def test_padding_changes_no_output_or_gradient(graphs):
+    batch = collate.batch(graphs[:20])
+    sizes = collate.find_tight_size_constraints(graphs, batch_size=32)
+    padded, mask = collate.pad_to_total_sizes(batch, sizes)
+    model = compiled_gnn.Network(batch.nodes["nodes"].features["x"].shape[1], 2)
+
+    def run(network, graph, mask):
+        logits = network(graph)
+        loss = compiled_gnn.masked_loss(logits, graph, mask)
+        return logits[mask], torch.autograd.grad(loss, list(model.parameters()))
+
+    compiled = torch.compile(model, fullgraph=True, dynamic=False, backend="aot_eager")
+    torch.testing.assert_close(run(compiled, padded, mask), run(model, batch, mask[:20]))
