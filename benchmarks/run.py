@@ -4,13 +4,22 @@ import argparse
 import os
 import platform
 
+import cluster
 import graph_batches
+import hic_jobs
 import joining
 import merging
 import torch
 
 ANY_DEVICE = {"merge": merging.main, "awkward": merging.awkward, "reuse": merging.reuse}
-CPU_ONLY = {"costs": merging.costs, "join": joining.main, "graphs": graph_batches.main}
+CPU_ONLY = {
+    "costs": merging.costs,
+    "join": joining.main,
+    "graphs": graph_batches.main,
+    "hic": hic_jobs.against_cooler,
+    "spill": hic_jobs.beyond_memory,
+    "dask": cluster.main,
+}
 
 
 def main():

@@ -1,5 +1,8 @@
+from . import dask as dask
 from . import graph as graph
+from . import hic as hic
 from . import pyg as pyg
+from . import stream as stream
 from ._groups import Groups as Groups
 from ._groups import group as group
 from ._joining.concat import concat as concat

@@ -1,3 +1,4 @@
+from . import hic as hic
 from . import minkowski as minkowski
 from ._coordinates import batched_coordinates as batched_coordinates
 from ._graphs.batching import batch as batch

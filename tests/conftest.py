@@ -3,6 +3,7 @@ from importlib.util import find_spec
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from simulate_pairs import simulate
 
 settings.register_profile(
     "seeded",
@@ -27,3 +28,17 @@ def backend(request, device):
     if request.param == "torch_scatter" and not find_spec("torch_scatter"):
         pytest.skip("torch-scatter is not installed; `make scatter` builds it")
     return request.param
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """Work in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def simulated(tmp_path_factory):
+    path = tmp_path_factory.mktemp("simulated") / "sample.pairs"
+    simulate(path, 150_000)
+    return path

@@ -1,7 +1,9 @@
 import compiled_gnn
+import enhance_hic
 import join_branches
 import pytest
 import segment_points
+import simulate_pairs
 import torch
 from support import data_file
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -55,3 +57,17 @@ def test_padding_changes_no_output_or_gradient(graphs):
 
     compiled = torch.compile(model, fullgraph=True, dynamic=False, backend="aot_eager")
     torch.testing.assert_close(run(compiled, padded, mask), run(model, batch, mask[:20]))
+
+
+def test_enhancing_beats_rescaling_on_yeast(tmp_path):
+    rescaling, model = enhance_hic.main(data_file("hic/yeast.10kb.cool"), tmp_path / "out.png")
+    assert model < 0.8 * rescaling
+    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_enhancing_takes_pairs(tmp_path):
+    simulate_pairs.simulate(tmp_path / "in.pairs", 200_000)
+    rescaling, model = enhance_hic.main(
+        tmp_path / "in.pairs", tmp_path / "out.png", "250kb", steps=60
+    )
+    assert model < rescaling

@@ -114,7 +114,7 @@ def _pad_features(
     padded: dict[str, Any] = {}
     for name, value in features.items():
         fill, what = fills.get(name), f"padding_values{where}[{name!r}]"
-        if isinstance(fill, (list, tuple, Mapping)) or np.shape(fill) != ():
+        if isinstance(fill, (list, tuple, Mapping)) or len(getattr(fill, "shape", ())):
             raise ValueError(f"{what} must be a scalar; got {fill!r}")
         if isinstance(value, list):
             missing = range(total - len(value))

@@ -1,0 +1,127 @@
+"""Hi-C jobs as whole processes, beside cooler and hictkpy. Writes about 6 GB of temporary files."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import h5py
+import hictkpy
+import numpy as np
+import torch
+from harness import process, race, row, table, times, versus, versus_table
+
+from coalesce.hic import read_contacts
+from collate.hic import ContactWindows
+
+sys.path.append(str(Path(__file__).parent.parent / "examples"))
+from simulate_pairs import simulate
+
+# About the size and shape of the human genome.
+GENOME = {f"chr{n + 1}": (240 - 10 * n) * 10**6 for n in range(23)}
+OURS = [sys.executable, "-m", "coalesce", "contacts", "--force"]
+COOLER = Path(sys.executable).with_name("cooler")
+RUNS = 3
+
+
+def _check_equal(*paths):
+    with h5py.File(paths[0]) as one, h5py.File(paths[1]) as other:
+        for name in ("bin1_id", "bin2_id", "count"):
+            assert np.array_equal(one["pixels"][name], other["pixels"][name])
+
+
+def _versus_cooler(case, ours, theirs, outputs):
+    """Ours runs before and after cooler; the best time and the highest peak count."""
+    mine = [process(*OURS, *ours)]
+    their_seconds, their_peak = process(COOLER, *theirs)
+    mine += [process(*OURS, *ours) for _ in range(RUNS - 1)]
+    _check_equal(*outputs)
+    seconds, peak = min(run[0] for run in mine), max(run[1] for run in mine)
+    cells = (
+        f"{s:.1f} s, {b / 1e6:.0f} MB" for s, b in ((seconds, peak), (their_seconds, their_peak))
+    )
+    row(case, *cells, times(their_seconds / seconds), f"{peak / their_peak:.0%}")
+
+
+def _window(path):
+    versus_table("One 64-bin window at 10 kb")
+    windows = ContactWindows(read_contacts(path), 64)
+    chrom, start, end, *_ = windows[100]["info"].values()
+    file = hictkpy.File(path)
+
+    def check(item, matrix):
+        dense = torch.zeros(64, 64).index_put_(tuple(item["coords"].T), item["target"])
+        assert np.array_equal(dense, matrix)
+
+    peers = {"hictkpy": lambda: file.fetch(f"{chrom}:{start}-{end}").to_numpy()}
+    versus("from memory", race(lambda: windows[100], peers, check), peers)
+    on_disk = ContactWindows(path, 64)
+    versus("from the file", race(lambda: on_disk[100], peers, check), peers)
+
+
+def against_cooler(_device):
+    table("Hi-C, whole processes", "Job", "Ours", "cooler", "Speed-up", "Memory")
+    with tempfile.TemporaryDirectory() as name:
+        pairs, sizes, ours, theirs, second = (
+            Path(name, file) for file in ("a.pairs", "sizes", "ours.cool", "theirs.cool", "b.cool")
+        )
+        sizes.write_text("".join(f"{chrom}\t{length}\n" for chrom, length in GENOME.items()))
+        simulate(pairs, 10**7, GENOME, seed=1)
+        process(*OURS, pairs, "--bin-size", "10kb", "-o", second)
+        simulate(pairs, 10**7, GENOME)
+        subprocess.run(["gzip", "--keep", "--fast", pairs], check=True)
+        cload = ["cload", "pairs", "-c1", 2, "-p1", 3, "-c2", 4, "-p2", 5, f"{sizes}:10000"]
+        for case, source in (
+            ("10 M pairs to a 10 kb `.cool`", pairs),
+            ("the same from gzip", f"{pairs}.gz"),
+        ):
+            _versus_cooler(
+                case,
+                [source, "--bin-size", "10kb", "-o", ours],
+                [*cload, source, theirs],
+                (ours, theirs),
+            )
+        merged = Path(name, "ours-merged.cool"), Path(name, "theirs-merged.cool")
+        _versus_cooler(
+            "merge two of those",
+            [ours, second, "-o", merged[0]],
+            ["merge", merged[1], ours, second],
+            merged,
+        )
+        _window(ours)
+
+
+def beyond_memory(_device):
+    table(
+        "Pairs to a 1 kb `.cool`",
+        "Rows",
+        "`--memory`",
+        "Seconds",
+        "Peak, MB",
+        "Time against the first",
+    )
+    with tempfile.TemporaryDirectory() as name:
+        pairs, first = Path(name, "in.pairs"), None
+        for rows, budgets in ((10**7, ["500MB"]), (10**8, ["500MB", "1TB"])):
+            simulate(pairs, rows, GENOME)
+            for memory in budgets:
+                command = [
+                    *OURS,
+                    pairs,
+                    "--bin-size",
+                    "1kb",
+                    "--memory",
+                    memory,
+                    "-o",
+                    Path(name, f"{memory}.cool"),
+                ]
+                seconds, peak = min(process(*command) for _ in range(1 if first else RUNS))
+                first = first or seconds
+                row(
+                    f"{rows // 10**6} M",
+                    memory,
+                    f"{seconds:.1f}",
+                    f"{peak / 1e6:.0f}",
+                    times(seconds / first),
+                )
+        _check_equal(Path(name, "500MB.cool"), Path(name, "1TB.cool"))

@@ -1,0 +1,1 @@
+"""Merging in pieces, on disk or on a cluster."""

@@ -1,0 +1,113 @@
+"""Sorted runs on disk, and their merging."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coalesce._external import steps
+from coalesce._external.steps import Key, Part
+from coalesce._types import Array
+
+
+class _Stored(NamedTuple):
+    offset: int
+    dtype: np.dtype[Any]
+    trailing: tuple[int, ...]
+
+
+class _Segment(NamedTuple):
+    """A part whose arrays have been replaced by their places in the file."""
+
+    places: Any
+    size: int
+
+
+class SpillFile:
+    """Sorted, duplicate-free runs in one file, in the order that they were added.
+
+    The file has no name, so the system reclaims it however the process ends.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.runs: list[list[_Segment]] = []
+        self._end = 0
+        with self._explaining():
+            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+
+    def close(self) -> None:
+        """Give the disk space back."""
+        # What could not be flushed is not needed any more.
+        with suppress(OSError):
+            self._file.close()
+
+    def add_run(self, parts: Iterator[Part] | Sequence[Part]) -> None:
+        """Store ascending, disjoint parts as one run."""
+        self.runs.append([_Segment(part.map(self._write), part.size) for part in parts])
+
+    def merge(
+        self, runs: list[list[_Segment]], reduces: Sequence[str], rows: int
+    ) -> Iterator[Part]:
+        """Yield the merger of `runs`, at most about `rows` rows at a time.
+
+        No run repeats a key, so however skewed the input was, each step stays within `rows`.
+        """
+        queues = [run.copy() for run in runs]
+        starts = [0] * len(queues)
+        while live := [number for number, queue in enumerate(queues) if queue]:
+            share = max(rows // len(live), 1)
+            reach = {n: min(starts[n] + share, queues[n][0].size) for n in live}
+            bound = min(self._key(queues[n][0], reach[n] - 1) for n in live)
+            pieces = []
+            for number in live:
+                segment, start = queues[number][0], starts[number]
+                stop = self._rows_up_to(segment, bound, start, reach[number])
+                pieces.append(self._slice(segment, start, stop))
+                starts[number] = stop % segment.size
+                if stop == segment.size:
+                    del queues[number][0]
+            joined = steps.concatenate(pieces)
+            del pieces
+            joined = steps.combine(joined, reduces)
+            yield joined
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"cannot spill to this folder ({error.strerror}); "
+                "free some space there, choose another tmpdir, or allow more memory",
+                self.folder,
+            ) from None
+
+    def _write(self, array: Array) -> _Stored:
+        place = _Stored(self._end, array.dtype, array.shape[1:])
+        with self._explaining():
+            self._file.seek(self._end)
+            self._end += self._file.write(array.reshape(-1).view(np.uint8).data)
+            self._file.flush()
+        return place
+
+    def _read(self, place: _Stored, start: int, stop: int) -> Array:
+        array = np.empty((stop - start, *place.trailing), place.dtype)
+        self._file.seek(place.offset + start * prod(place.trailing) * array.itemsize)
+        self._file.readinto(array.reshape(-1).view(np.uint8).data)
+        return array
+
+    def _slice(self, segment: _Segment, start: int, stop: int) -> Part:
+        part: Part = segment.places.map(lambda place: self._read(place, start, stop))
+        return part
+
+    def _key(self, segment: _Segment, row: int) -> Key:
+        key: Key = self._read(segment.places.coords, row, row + 1)[0].tolist()
+        return key
+
+    def _rows_up_to(self, segment: _Segment, key: Key, start: int, stop: int) -> int:
+        return steps.rows_up_to(key, lambda row: self._key(segment, row), start, stop)

@@ -1,0 +1,84 @@
+"""The `coalesce` command."""
+
+import os
+import signal
+import sys
+import warnings
+from typing import Any, NoReturn
+
+import click
+
+__all__ = ["main"]
+
+
+@click.group()
+@click.version_option(package_name="torch-coalesce")
+def main() -> None:
+    """Merge duplicate sparse coordinates."""
+
+
+def _terminate(number: int, _frame: object) -> NoReturn:
+    # Unwinding, unlike the default action, removes unfinished output.
+    sys.exit(128 + number)
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
+@main.command("contacts")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="FILE",
+    help="A .cool, .mcool, .tsv, .tsv.gz or .parquet; - is standard output.",
+)
+@click.option("--bin-size", metavar="SIZE", help="Such as 10kb; for a .mcool, a list: 10kb,1Mb.")
+@click.option("--chromsizes", metavar="FILE", help="Names and lengths, in order; a .fai will do.")
+@click.option("--bins", metavar="BED", help="A table of bins, which may be uneven.")
+@click.option(
+    "--format",
+    metavar="NAME",
+    help="pairs, hicpro, juicer, bedpe, bg2, coo or hicpro-matrix. Recognised if omitted.",
+)
+@click.option("--columns", metavar="C1,P1,C2,P2[,COUNT]", help="Any other layout, counted from 1.")
+@click.option("--zero-based", is_flag=True, help="Positions count from 0.")
+@click.option("--mirrored", is_flag=True, help="Each contact is in both triangles; keep one copy.")
+@click.option("--keep-pcr-duplicates", is_flag=True, help="Count rows of pair type DD too.")
+@click.option(
+    "--skip-invalid", is_flag=True, help="Drop and count faulty rows instead of stopping."
+)
+@click.option("--plot", metavar="PNG", help="Draw the contact map.")
+@click.option("--report", metavar="JSON", help="Write the summary.")
+@click.option("--force", is_flag=True, help="Overwrite existing files.")
+@click.option("--threads", type=int, metavar="N", help="By default, all usable CPUs.")
+@click.option(
+    "--memory", default="2GB", show_default=True, metavar="SIZE", help="Spill beyond this."
+)
+@click.option("--tmpdir", metavar="DIR", help="Where to spill; by default, the temporary folder.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, or on 'local'.")
+def _contacts(**options: Any) -> None:
+    """Bin, merge, coarsen or convert Hi-C contacts into one matrix.
+
+    Each INPUT is a text file (plain, .gz, .lz4 or .zst), - for standard input, or a .cool, .mcool,
+    .scool or .hic. FILE::/GROUP names one matrix within a file.
+    """
+    signal.signal(signal.SIGTERM, _terminate)
+    warnings.showwarning = _show_warning
+    # Imported here, so that --help is instant.
+    from coalesce.hic import _command
+
+    try:
+        click.echo(_command.describe(_command.convert(**options)), err=True)
+    except BrokenPipeError:
+        # The reader has seen enough. Python would complain when it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except MemoryError:
+        raise click.ClickException("out of memory; pass a smaller --memory") from None
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        raise click.ClickException(where + (error.strerror or str(error))) from None
+    except (ValueError, ModuleNotFoundError) as error:
+        raise click.ClickException(str(error)) from None

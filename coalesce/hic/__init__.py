@@ -1,0 +1,6 @@
+"""Reads, bins, merges and writes Hi-C contacts. Never imports torch."""
+
+from coalesce.hic._bins import Bins
+from coalesce.hic._contacts import ContactFile, Contacts, open_contacts, read_contacts
+
+__all__ = ["Bins", "ContactFile", "Contacts", "open_contacts", "read_contacts"]

@@ -1,0 +1,203 @@
+"""Turns the rows of any format into upper-triangle pixels, and sets aside those that cannot be."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coalesce._types import Array
+from coalesce.hic._bins import GAP, Bins
+from coalesce.hic._tally import Chunk, Tally, exact_sum
+from coalesce.hic._text.table import Names
+
+_UNMAPPED_NAMES = ("!", ".", "*")
+_UNLISTED, _UNMAPPED = -1, -2
+SKIP_ADVICE = "correct it, or pass --skip-invalid to drop such rows"
+
+
+class Rules(NamedTuple):
+    """The user's options for reading rows."""
+
+    zero_based: bool = False
+    mirrored: bool = False
+    keep_pcr_duplicates: bool = False
+    skip_invalid: bool = False
+
+
+class RowError(ValueError):
+    """A fault in a row, counted from 0 among those being binned."""
+
+    def __init__(self, message: str, row: int) -> None:
+        super().__init__(message, row)
+        self.message, self.row = message, row
+
+
+class Target:
+    """The bins that rows go into."""
+
+    def __init__(self, bins: Bins, unbounded: frozenset[str] = frozenset()) -> None:
+        """`unbounded` names chromosomes of unknown length: beyond their bins is a gap."""
+        self.bins = bins
+        self.names = list(bins.chromsizes)
+        self.numbers = dict.fromkeys(_UNMAPPED_NAMES, _UNMAPPED)
+        self.numbers |= {name: number for number, name in enumerate(self.names)}
+        self.is_unbounded = np.array([name in unbounded for name in self.names])
+
+
+class Sieve:
+    """Drops rows, each for the first reason that applies to it, and bins the rest."""
+
+    def __init__(self, size: int, target: Target, rules: Rules) -> None:
+        self.target, self.rules = target, rules
+        self.keep = np.ones(size, bool)
+        self.tally = Tally()
+        self._fault: RowError | None = None
+
+    def drop(self, rows: Array, reason: str) -> None:
+        """Drop and count the flagged rows."""
+        if rows.any() and (count := np.count_nonzero(rows & self.keep)):
+            self.tally.dropped[reason] += int(count)
+            self.keep &= ~rows
+
+    def refuse(self, rows: Array, explain: Callable[[int], str], *, skippable: bool = True) -> None:
+        """Drop the flagged rows, and unless told to skip them, fail on the earliest in the end."""
+        if not rows.any() or not (flagged := rows & self.keep).any():
+            return
+        row = int(flagged.argmax())
+        is_earliest = self._fault is None or row < self._fault.row
+        if is_earliest and not (skippable and self.rules.skip_invalid):
+            self._fault = RowError(explain(row) + (f"; {SKIP_ADVICE}" if skippable else ""), row)
+        self.drop(rows, "invalid")
+
+    def chromosomes(self, *ends: Names) -> list[Array]:
+        """Return the target's number for each end's chromosome, dropping rows that have none."""
+        numbers = []
+        for codes, distinct in ends:
+            known = [self.target.numbers.get(name, _UNLISTED) for name in distinct]
+            self.tally.unlisted |= {n for n, k in zip(distinct, known, strict=True) if k < 0}
+            numbers.append(np.array(known, np.int64).take(codes))
+        if self.tally.unlisted:
+            lowest = np.minimum(*numbers)
+            self.drop(lowest == _UNMAPPED, "unmapped")
+            self.drop(lowest == _UNLISTED, "unlisted_chromosome")
+            numbers = [np.maximum(number, 0) for number in numbers]
+        return numbers
+
+    def locate(self, chrom: Array, position: Array, base: int = 0) -> Array:
+        """Return the bins of positions that count from `base`."""
+        lengths, offset = self.target.bins._lengths.take(chrom), position - base
+        if (outside := (offset < 0) | (offset >= lengths)).any():
+
+            def explain(row: int) -> str:
+                hint = " (--zero-based accepts 0)" if position[row] == 0 else ""
+                return (
+                    f"position {position[row]} is outside {self.target.names[chrom[row]]}, "
+                    f"which runs from {base} to {lengths[row] - 1 + base}{hint}"
+                )
+
+            self.drop((offset >= lengths) & self.target.is_unbounded[chrom], "outside_bins")
+            self.refuse(outside, explain)
+            offset[outside] = 0
+        return self.target.bins._locate(chrom, offset)
+
+    def locate_whole(self, chrom: Array, start: Array, end: Array) -> Array:
+        """Return the bins of intervals that were binned before, and so cannot be split."""
+        bins = self.target.bins
+        ids = self.locate(chrom, start)
+        last = np.clip(end, 1, bins._lengths.take(chrom)) - 1
+        self.refuse(
+            bins._locate(chrom, last) != ids,
+            lambda row: (
+                f"the bin {self.target.names[chrom[row]]}:{start[row]}-{end[row]} straddles the "
+                "bins asked for; use a bin size that is a multiple of the input's"
+            ),
+            skippable=False,
+        )
+        return ids
+
+    def finish(self, ids: list[Array], side: Array, counts: Array | None) -> Chunk:
+        """Fold the rows that are left. `side` is positive below the diagonal and 0 on it."""
+        if counts is not None:
+            given = counts
+            self.refuse(
+                ~((counts >= 0) & (counts < np.inf)),
+                lambda row: f"the count is {given[row]}, but must be finite and not negative",
+            )
+        if self._fault:
+            raise self._fault
+        bins, tally = self.target.bins, self.tally
+        if bins.bin_size is None:
+            self.drop(np.minimum(*ids) == GAP, "outside_bins")
+        tally.above, tally.below = (
+            float(np.count_nonzero(rows) if counts is None else counts.sum(where=rows, dtype=float))
+            for rows in ((side < 0) & self.keep, (side > 0) & self.keep)
+        )
+        if self.rules.mirrored:
+            self.drop(side > 0, "mirror_copy")
+
+        kept: Any = self.keep if tally.dropped else slice(None)
+        one, other = (column[kept] for column in ids)
+        tally.kept = len(one)
+        # Narrow ids halve what is sorted and spilled.
+        coords = np.empty((tally.kept, 2), np.int32 if len(bins) < 2**31 else np.int64)
+        coords[:, 0], coords[:, 1] = np.minimum(one, other), np.maximum(one, other)
+        counts = np.ones(tally.kept, np.int32) if counts is None else counts[kept]
+        tally.total = exact_sum(counts)
+        if counts.dtype.kind != "f" and tally.total < 2**31:
+            counts = counts.astype(np.int32, copy=False)
+        return Chunk(coords, counts, tally)
+
+
+def bin_positions(columns: dict[str, Any], format: str, target: Target, rules: Rules) -> Chunk:
+    """Bin rows that give each end as a position or an interval on a named chromosome."""
+    sieve = Sieve(len(columns["chrom1"].codes), target, rules)
+    tags = columns.get("pair_type")
+    if tags and "DD" in tags.distinct and not rules.keep_pcr_duplicates:
+        sieve.drop(tags.codes == tags.distinct.index("DD"), "pcr_duplicate")
+    chroms = sieve.chromosomes(columns["chrom1"], columns["chrom2"])
+    ids, positions = [], []
+    for chrom, end in zip(chroms, "12", strict=True):
+        if f"pos{end}" in columns:
+            positions.append(columns[f"pos{end}"])
+            ids.append(sieve.locate(chrom, positions[-1], 0 if rules.zero_based else 1))
+            continue
+        start, stop = columns[f"start{end}"], columns[f"end{end}"]
+        sieve.refuse((start < 0) | (stop < start), _backwards(start, stop))
+        positions.append(start if format == "bg2" else start + (stop - start) // 2)
+        ids.append(
+            sieve.locate_whole(chrom, start, stop)
+            if format == "bg2"
+            else sieve.locate(chrom, positions[-1])
+        )
+    side = np.where(chroms[0] == chroms[1], positions[0] - positions[1], chroms[0] - chroms[1])
+    return sieve.finish(ids, side, columns.get("count"))
+
+
+def _backwards(start: Array, stop: Array) -> Callable[[int], str]:
+    return lambda row: f"the interval {start[row]}-{stop[row]} must have 0 <= start <= end"
+
+
+def bin_pixels(
+    ids: list[Array],
+    counts: Array,
+    source: Bins,
+    target: Target,
+    rules: Rules,
+    shown: list[Array] | None = None,
+) -> Chunk:
+    """Move pixels from the bins `source` to the target's. `shown` are the file's own ids."""
+    sieve = Sieve(len(counts), target, rules)
+    for column, original in zip(ids, shown or ids, strict=True):
+        sieve.refuse((column < 0) | (column >= len(source)), _no_such_bin(original, len(source)))
+    side = np.subtract(*ids, dtype=np.int64)
+    if not source._leads(target.bins):
+        ends = [source.intervals(np.where(sieve.keep, column, 0)) for column in ids]
+        chroms = sieve.chromosomes(*(Names(end[0], list(source.chromsizes)) for end in ends))
+        ids = [sieve.locate_whole(chrom, *end[1:]) for chrom, end in zip(chroms, ends, strict=True)]
+    return sieve.finish(ids, side, counts)
+
+
+def _no_such_bin(ids: Array, count: int) -> Callable[[int], str]:
+    return lambda row: (
+        f"none of the {count} bins has the id {ids[row]} (check the genome and bin size)"
+    )

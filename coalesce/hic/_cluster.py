@@ -1,0 +1,148 @@
+"""Runs a job on Dask: workers read their own files or byte ranges."""
+
+import logging
+import os
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from coalesce._external import shuffle
+from coalesce._external.steps import Part, concatenate
+from coalesce._extras import require
+from coalesce._kernels import threads
+from coalesce._types import Array
+from coalesce.hic._binning import Rules
+from coalesce.hic._genome import Genome
+from coalesce.hic._inputs import Advance, Input, MatrixInput, Task
+from coalesce.hic._tally import Tally
+from coalesce.hic._text.lines import LineError, codec_of
+from coalesce.stream import coalesce_chunks
+
+if TYPE_CHECKING:
+    from coalesce.hic._job import Job
+
+distributed = require("distributed", "dask")
+
+CONNECT_SECONDS = 5
+WORKER_SECONDS = 30
+# Text per task: enough to dwarf Dask's overhead, and little enough for any worker.
+_MIN_TASK_BYTES, _MAX_TASK_BYTES = 1 << 20, 256 << 20
+_MATRIX_PIECES_PER_TASK = 8
+
+
+@contextmanager
+def connect(address: str, tmpdir: Any) -> Iterator[Any]:
+    """Connect to a scheduler that has workers, or with `local`, start one on this machine."""
+    with ExitStack() as stack:
+        target: Any = address
+        if address == "local":
+            target = distributed.LocalCluster(
+                n_workers=threads.thread_count(),
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                local_directory=tmpdir and os.fspath(tmpdir),
+                silence_logs=logging.CRITICAL,
+            )
+            stack.enter_context(target)
+        try:
+            client = distributed.Client(target, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise ConnectionError(
+                f"cannot reach a Dask scheduler at {address} ({error}); "
+                "check the address, or use --scheduler local"
+            ) from None
+        stack.enter_context(client)
+        try:
+            client.wait_for_workers(1, timeout=WORKER_SECONDS)
+        except TimeoutError:
+            raise ConnectionError(
+                f"the scheduler has no workers; start one with `dask worker {address}`"
+            ) from None
+        try:
+            yield client
+        except distributed.KilledWorker:
+            raise OSError(
+                "workers kept dying on one task; give them more memory, or split compressed inputs"
+            ) from None
+        except distributed.client.FutureCancelledError:
+            raise ConnectionError(f"lost the Dask scheduler at {address}; run again") from None
+
+
+def _spans(source: Input, task_bytes: int) -> list[Any]:
+    if isinstance(source, MatrixInput):
+        pieces, step = source.matrix.tasks(), _MATRIX_PIECES_PER_TASK
+        return [pieces[first : first + step] for first in range(0, len(pieces) or 1, step)]
+    if source.bytes is None:
+        raise ValueError(f"workers cannot read {source.name}; save it to a file that they share")
+    if codec_of(source.path):
+        return [None]
+    return [
+        (start, min(start + task_bytes, source.bytes))
+        for start in range(0, source.bytes or 1, task_bytes)
+    ]
+
+
+def _read(
+    source: Input, size: int, span: Any, genome: Genome, rules: Rules, memory: int
+) -> tuple[Part, Tally, LineError | None]:
+    """Bin and merge one span. A fault is returned, as its line depends on the spans before."""
+    worker = distributed.get_worker()
+    if not os.access(source.path, os.R_OK) or os.path.getsize(source.path) != size:
+        raise FileNotFoundError(
+            f"the worker at {worker.address} cannot see {source.path} as this machine does; "
+            "put the inputs on a file system that all workers share"
+        )
+    tally, fault = Tally(), None
+    parts = [Part(np.empty((0, 2), np.int32), [[np.empty(0, np.int64)]])]
+
+    def chunks() -> Iterator[tuple[Array, Array]]:
+        for chunk in source.chunks(genome, rules, task=Task(span)):
+            tally.add(chunk.tally)
+            yield chunk.coords, chunk.counts
+
+    try:
+        with threads.thread_limit(1):
+            merged = coalesce_chunks(chunks(), memory=memory, tmpdir=worker.local_directory)
+            parts += [Part(coords, [[counts]]) for coords, counts in merged]
+    except LineError as error:
+        fault = error
+    return concatenate(parts), tally, fault
+
+
+def merge(
+    client: Any, job: "Job", memory: int, advance: Advance | None
+) -> Generator[tuple[Array, Array], None, None]:
+    """Yield the job's merged pixels, fetching one range of keys at a time."""
+    cores = sum(client.nthreads().values()) or 1
+    task_bytes = sum(source.bytes or 0 for source in job.inputs) // (4 * cores)
+    task_bytes = min(max(task_bytes, _MIN_TASK_BYTES), _MAX_TASK_BYTES)
+    delayed = shuffle.dask.delayed
+    genome = delayed(job.genome, traverse=False)
+    spans = [_spans(source, task_bytes) for source in job.inputs]
+    reads = [
+        delayed(_read)(shared, os.path.getsize(source.path), span, genome, job.rules, memory)
+        for source, own in zip(job.inputs, spans, strict=True)
+        for shared in [delayed(source, traverse=False)]
+        for span in own
+    ]
+    merged = shuffle.merge_parts([read[0] for read in reads], ["sum"])
+    futures = client.compute([*(read[1:] for read in reads), *merged])[::-1]
+
+    for source, own in zip(job.inputs, spans, strict=True):
+        total = Tally()
+        for _ in own:
+            tally, fault = futures.pop().result()
+            total.add(tally)
+            if fault:
+                raise fault.within(source.name, total.lines)
+            if advance:
+                advance((source.bytes or 0) // len(own))
+        job.account(source, total)
+    while futures:
+        coords, ((counts,),) = futures.pop().result()
+        if len(coords):
+            yield coords, counts

@@ -1,0 +1,62 @@
+"""Draws a contact map from pixels as they stream past."""
+
+import numpy as np
+
+from coalesce._extras import require
+from coalesce._types import Array
+from coalesce.hic._bins import Bins
+
+_MAX_SIDE = 800
+# A chromosome with less of the genome than this has no room for its name.
+_MIN_NAMED_SHARE = 0.014
+
+
+def require_matplotlib() -> None:
+    """Fail before the work if plotting would fail after it."""
+    require("matplotlib", "plot")
+
+
+class ContactMap:
+    """A picture's worth of cells, each the sum of a square of bins."""
+
+    def __init__(self, bins: Bins) -> None:
+        self._bins = bins
+        self._step = -(-len(bins) // _MAX_SIDE)
+        self._side = -(-len(bins) // self._step)
+        self._cells = np.zeros(self._side**2)
+
+    def add(self, coords: Array, counts: Array) -> None:
+        """Add upper-triangle pixels."""
+        row, column = coords.T.astype(np.int64) // self._step
+        self._cells += np.bincount(row * self._side + column, counts, len(self._cells))
+
+    def save(self, path: str) -> None:
+        """Write a PNG, on a log scale."""
+        figure = require("matplotlib.figure", "plot").Figure((7.6, 6.4), 120, layout="constrained")
+        upper = self._cells.reshape(self._side, self._side)
+        cells = upper + np.triu(upper, 1).T
+        positive = cells[cells > 0] if cells.any() else np.ones(1)
+        low, edge = positive.min(), self._side * self._step
+        scale = require("matplotlib.colors", "plot").LogNorm(low, max(positive.max(), 10 * low))
+        axes = figure.subplots()
+        image = axes.imshow(
+            np.ma.masked_equal(cells, 0),
+            "YlOrRd",
+            scale,
+            extent=(0, edge, edge, 0),
+            interpolation="nearest",
+        )
+        bins = self._bins
+        named = np.flatnonzero(np.diff(bins.offsets) >= _MIN_NAMED_SHARE * len(bins))
+        middles = (bins.offsets[named] + bins.offsets[named + 1]) / 2
+        names = list(bins.chromsizes)
+        labels = [names[number][:24] for number in named]
+        axes.set_xticks(middles, labels, rotation=90, fontsize=7, parse_math=False)
+        axes.set_yticks(middles, labels, fontsize=7, parse_math=False)
+        for border in {*bins.offsets[named], *bins.offsets[named + 1]}:
+            axes.axhline(border, color="0.5", linewidth=0.4)
+            axes.axvline(border, color="0.5", linewidth=0.4)
+        axes.set(xlim=(0, len(bins)), ylim=(len(bins), 0))
+        cell = f"{self._step * bins.bin_size:,} bp" if bins.bin_size else f"{self._step} bins"
+        figure.colorbar(image, label=f"contacts per cell of {cell}", shrink=0.8)
+        figure.savefig(path, format="png")

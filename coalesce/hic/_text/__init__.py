@@ -1,0 +1,1 @@
+"""Text files: their lines, fields and formats."""

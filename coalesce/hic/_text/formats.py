@@ -1,0 +1,207 @@
+"""The text formats, and how a file's header and first rows reveal which one it is."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from coalesce.hic._text.lines import LineError
+from coalesce.hic._text.table import NUMBER, Column, Kind
+
+FORMATS = ("pairs", "hicpro", "juicer", "bedpe", "bg2", "coo", "hicpro-matrix")
+_KINDS: dict[str, Kind] = {
+    "chrom1": "name",
+    "chrom2": "name",
+    "pair_type": "tag",
+    "count": "number",
+}
+_POINTS = ("chrom1", "pos1", "chrom2", "pos2")
+_INTERVALS = ("chrom1", "start1", "end1", "chrom2", "start2", "end2")
+_PIXELS = ("bin1", "bin2", "count")
+_SYNONYMS = {"chr1": "chrom1", "chr2": "chrom2", "bin1_id": "bin1", "bin2_id": "bin2"}
+# A row of column names calls at least one numeric column something like this.
+_NUMERIC_NAME = re.compile(
+    r"(?i).*(pos|start|end|bin|count|coord|loc|size|len|val|score).*|[vx]\d+|[ijxy]"
+)
+_IS_NUMBER = re.compile(NUMBER).fullmatch
+
+
+class Layout(NamedTuple):
+    """A format, where its columns are, and how many fields its rows usually have."""
+
+    format: str
+    columns: dict[str, Column]
+    width: int = 0
+
+
+def _layout(format: str, names: Sequence[str], numbers: Sequence[int]) -> Layout:
+    pairs = zip(names, numbers, strict=False)
+    return Layout(format, {name: Column(n - 1, _KINDS.get(name, "integer")) for name, n in pairs})
+
+
+# Each layout beside the pattern of its rows, with one tab between fields. In the patterns, T is any
+# text, N a number, S a strand and J a strand as Juicer writes it.
+_SHAPES = [
+    (_layout("pairs", (*_POINTS, "pair_type"), (2, 3, 4, 5, 8)), "T T N T N( S( S( T)*)?)?"),
+    (_layout("hicpro", _POINTS, (2, 3, 5, 6)), "T T N S T N S( T)*"),
+    (_layout("juicer", _POINTS, (2, 3, 6, 7)), "J T N N J T N N(( T){2,})?"),
+    (_layout("juicer", (*_POINTS, "count"), (2, 3, 6, 7, 9)), "J T N N J T N N T"),
+    (_layout("juicer", _POINTS, (3, 4, 7, 8)), "T J T N N J T N N N N"),
+    (_layout("bedpe", _INTERVALS, range(1, 7)), "T N N T N N( T)*"),
+    (_layout("bg2", (*_INTERVALS, "count"), range(1, 8)), "T N N T N N (N|(?i:-?nan|-?inf))( T)?"),
+    (_layout("coo", _PIXELS, (1, 2, 3)), "N N T"),
+    (_layout("hicpro-matrix", _PIXELS, (1, 2, 3)), "N N T"),
+]
+_TOKENS = str.maketrans(
+    {" ": "\t", "T": "[^\t]*", "N": f"(?:{NUMBER})", "S": "[-+.]", "J": "(?:0|1|16)"}
+)
+_PATTERNS = [re.compile(pattern.translate(_TOKENS)) for _, pattern in _SHAPES]
+
+
+class Choice(NamedTuple):
+    """What the user has said about the format, and what the bin table implies."""
+
+    format: str | None = None
+    columns: tuple[int, ...] | None = None
+    bed_ids: bool | None = None
+    """Whether a BED's own ids differ from its row numbers; `None` without a BED."""
+
+
+def parse_columns(columns: str | Sequence[int]) -> tuple[int, ...]:
+    """Check `--columns`."""
+    parts = [
+        str(part).strip() for part in (columns.split(",") if isinstance(columns, str) else columns)
+    ]
+    numbers = tuple(int(part) if part.isdecimal() else 0 for part in parts)
+    if (
+        len(numbers) not in (4, 5)
+        or len(set(numbers)) < len(numbers)
+        or not all(0 < n < 10**6 for n in numbers)
+    ):
+        raise ValueError(
+            f"--columns must be C1,P1,C2,P2[,COUNT], as distinct numbers from 1; got {columns!r}"
+        )
+    return numbers
+
+
+def _splits(line: str) -> list[list[str]]:
+    """Return the line's fields by any white space, and by tabs alone."""
+    return [
+        [field.strip(" \"'") for field in way] for way in (line.split(), line.rstrip().split("\t"))
+    ]
+
+
+def _fitting(line: str) -> list[tuple[int, int]]:
+    """Return `(shape, width)` for each shape that the line fits."""
+    for fields in _splits(line):
+        joined = "\t".join(fields)
+        shapes = [shape for shape, pattern in enumerate(_PATTERNS) if pattern.fullmatch(joined)]
+        if shapes := [shape for shape in shapes if _ascends(_SHAPES[shape][0], fields)]:
+            return [(shape, len(fields)) for shape in shapes]
+    return []
+
+
+def _ascends(layout: Layout, fields: list[str]) -> bool:
+    if "end1" not in layout.columns:
+        return True
+    return float(fields[1]) <= float(fields[2]) and float(fields[4]) <= float(fields[5])
+
+
+def is_comment(line: str, choice: Choice) -> bool:
+    """Tell a line that starts with `#` from a row whose read name does."""
+    first, *_ = fields = line.split()
+    if first.endswith(":") or not first.strip("#"):
+        return True
+    if choice.columns:
+        positions = choice.columns[1:4:2]
+        return 1 in choice.columns or not all(
+            n <= len(fields) and _IS_NUMBER(fields[n - 1]) for n in positions
+        )
+    layouts = [_SHAPES[shape][0] for shape, _ in _fitting(line)]
+    return not any(all(column.position for column in layout.columns.values()) for layout in layouts)
+
+
+def column_names(line: str) -> list[str] | None:
+    """Return the fields of a line that names columns, or `None` for any other line."""
+    fields = _splits(line.lstrip("#"))[1 if "\t" in line else 0]
+    if any(map(_IS_NUMBER, fields)) or not any(map(_NUMERIC_NAME.fullmatch, fields)):
+        return None
+    return fields
+
+
+def _from_names(names: Sequence[str], choice: Choice) -> Layout | None:
+    numbers = {_SYNONYMS.get(name.lower(), name.lower()): n for n, name in enumerate(names, 1)}
+    if choice.columns:
+        numbers = {
+            key: n for key, n in numbers.items() if key == "pair_type" and n not in choice.columns
+        }
+        numbers |= zip((*_POINTS, "count"), choice.columns, strict=False)
+    intervals = "bedpe" if choice.format == "bedpe" or "count" not in numbers else "bg2"
+    for format, needed, optional in (
+        ("pairs", _POINTS, ("pair_type", "count")),
+        (intervals, _INTERVALS, ("count",)),
+    ):
+        if set(needed) <= set(numbers) and (choice.columns or choice.format in (None, format)):
+            used = [name for name in (*needed, *optional) if name in numbers]
+            return _layout(format, used, [numbers[name] for name in used])
+    return None
+
+
+def recognise(
+    path: str, choice: Choice, names: Sequence[str], is_4dn: bool, sample: Sequence[str]
+) -> Layout:
+    """Return the layout of a file, given its column names, if any, and its first rows."""
+    fits = Counter(fit for line in sample for fit in _fitting(line))
+    width = min(map(len, _splits(sample[0])), key=lambda n: (n < 3, n)) if sample else 0
+    if named := _from_names(names, choice):
+        # A known shape says more than the names do, such as that a `score` is the count.
+        agreeing = {
+            fit: n
+            for fit, n in fits.items()
+            if named.columns.items() <= _SHAPES[fit[0]][0].columns.items()
+        }
+        if is_4dn or choice.columns or choice.format or not agreeing:
+            return named._replace(width=fits.most_common(1)[0][0][1] if fits else width)
+        fits = Counter(agreeing)
+
+    stated = choice.format or ("pairs" if is_4dn or not sample else None)
+    votes: Counter[int] = Counter()
+    for (shape, _), count in fits.items():
+        if stated in (None, _SHAPES[shape][0].format):
+            votes[shape] += count
+    most = max(votes.values(), default=0)
+    if stated and not most:
+        return next(layout for layout, _ in _SHAPES if layout.format == stated)._replace(
+            width=width
+        )
+    if not stated and 2 * most < len(sample):
+        raise LineError(
+            f"no known format has rows like {sample[0][:60]!r}; separate fields by tabs or "
+            "spaces, and pass --format or --columns C1,P1,C2,P2"
+        )
+    best = [
+        _SHAPES[shape][0]._replace(width=next(w for (s, w), _ in fits.most_common() if s == shape))
+        for shape in sorted(votes)
+        if votes[shape] == most
+    ]
+    return best[0] if stated else _break_tie(path, choice, best)
+
+
+def _break_tie(path: str, choice: Choice, layouts: list[Layout]) -> Layout:
+    by_format = {layout.format: layout for layout in reversed(layouts)}
+    endings = os.path.basename(path).lower().split(".")[1:]
+    endings = ["hicpro-matrix" if ending == "matrix" else ending for ending in endings]
+    hinted = [ending for ending in endings if ending in by_format]
+    if len(by_format) == 1:
+        return layouts[0]
+    if hinted and (hinted[-1] != "hicpro-matrix" or choice.bed_ids is not None):
+        return by_format[hinted[-1]]
+    if "coo" in by_format and not choice.bed_ids and not path.endswith((".matrix", ".matrix.gz")):
+        return by_format["coo"]
+    if set(by_format) == {"bedpe", "bg2"} and by_format["bg2"].width == 7:
+        return by_format["bg2"]
+    raise LineError(
+        f"the formats {' and '.join(sorted(by_format))} both fit; "
+        "choose with --format, or give --columns"
+    )

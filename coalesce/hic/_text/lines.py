@@ -1,0 +1,125 @@
+"""Reads a text file, compressed or not, in blocks of whole lines."""
+
+import codecs
+import os
+import sys
+from collections.abc import Callable, Generator
+from contextlib import ExitStack
+from typing import Any
+
+import pyarrow
+
+MAX_LINE_BYTES = 1_000_000
+BLOCK_BYTES = 4 << 20
+STDIN = "-"
+_CODECS = {".gz": "gzip", ".bgz": "gzip", ".lz4": "lz4", ".zst": "zstd", ".zstd": "zstd"}
+
+
+class LineError(ValueError):
+    """A fault on a line, counted from 0 at the start of the block that has it."""
+
+    def __init__(self, message: str, line: int = 0) -> None:
+        super().__init__(message, line)
+        self.message, self.line = message, line
+
+    def within(self, path: str, lines_before: int) -> ValueError:
+        """Return the error for users, given how many lines precede the block."""
+        return ValueError(f"{label(path)}, line {lines_before + self.line + 1}: {self.message}")
+
+
+def label(path: str) -> str:
+    """Return what to call `path` in a message."""
+    return "standard input" if path == STDIN else path
+
+
+def codec_of(path: str) -> str | None:
+    """Return the compression that the name of `path` announces."""
+    return _CODECS.get(os.path.splitext(path)[1].lower())
+
+
+def read_blocks(
+    path: str,
+    span: tuple[int, int] | None = None,
+    advance: Callable[[int], object] | None = None,
+    size: int | None = None,
+) -> Generator[bytes, None, None]:
+    """Yield blocks that end in a line feed, except for an unfinished last line.
+
+    Args:
+        path: A file, or `-`.
+        span: Only the lines that start within these bytes of an uncompressed file.
+        advance: Told how many more bytes of the file have been read.
+        size: The bytes to read at a time.
+    """
+    with ExitStack() as stack:
+        raw: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(open(path, "rb"))
+        codec = codec_of(path)
+        stream = pyarrow.CompressedInputStream(raw, codec) if codec else raw
+        left = sys.maxsize
+        if span:
+            start, stop = (_line_start(raw, position) for position in span)
+            left = stop - raw.seek(start)
+        rest, told = b"", 0
+        while data := _read(stream, min(size or BLOCK_BYTES, left), path):
+            left -= len(data)
+            if advance:
+                position = raw.tell() if raw.seekable() else told + len(data)
+                advance(position - told)
+                told = position
+            # A carriage return at the very end may be half of a CRLF.
+            end = (data.rfind(b"\n") if b"\n" in data else data.rfind(b"\r", 0, -1)) + 1
+            if end:
+                yield _normalized(b"".join([rest, memoryview(data)[:end]]))
+                rest = b""
+            rest += data[end:]
+            if len(rest) > MAX_LINE_BYTES:
+                break
+        if rest:
+            yield _normalized(rest)
+
+
+def _line_start(file: Any, position: int) -> int:
+    if position:
+        file.seek(position - 1)
+        position += len(file.readline(MAX_LINE_BYTES + 2)) - 1
+    return position
+
+
+def _read(stream: Any, size: int, path: str) -> bytes:
+    try:
+        data: bytes = stream.read(size)
+    except OSError as error:
+        raise OSError(
+            f"{label(path)}: cannot be read to its end ({error}); "
+            "it is truncated, damaged or not what its name says, so fetch or write it again"
+        ) from None
+    return data
+
+
+def _normalized(block: bytes) -> bytes:
+    if b"\r" in block:
+        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\xef" in block:
+        # Files joined with `cat` have a byte order mark each.
+        block = block.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    return block
+
+
+def check_block(block: bytes) -> None:
+    """Refuse binary data, and lines beyond the limit."""
+    if (position := block.find(b"\0")) >= 0:
+        raise LineError(
+            "not UTF-8 text; save it as that, or if it is compressed, decompress it or name it "
+            ".gz, .lz4 or .zst",
+            block.count(b"\n", 0, position),
+        )
+    start = 0
+    while len(block) - start > MAX_LINE_BYTES:
+        end = block.rfind(b"\n", start, start + MAX_LINE_BYTES + 1)
+        if end < 0:
+            raise LineError(
+                f"longer than the limit of {MAX_LINE_BYTES:,} bytes; check that this is a file "
+                "of contacts, and drop any long columns",
+                block.count(b"\n", 0, start),
+            )
+        start = end + 1

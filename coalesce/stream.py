@@ -1,0 +1,193 @@
+"""Coalesces more rows than fit in memory."""
+
+import os
+import tempfile
+from collections.abc import Generator, Iterable, Iterator
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from coalesce import _checks, _reductions, _units, _values
+from coalesce._external import steps
+from coalesce._external.spill import SpillFile
+from coalesce._external.steps import Part
+from coalesce._reductions import Reduce
+from coalesce._types import Array
+
+__all__ = ["coalesce_chunks"]
+
+# Sorting holds the rows, their merger and the kernels' words and scratch; a third copy covers
+# joining the chunks and what the consumer still holds.
+_COPIES = 3
+_SORT_BYTES_PER_ROW = 32
+_MIN_ROWS = 64
+# Runs merge in as many passes as it takes to read each in blocks of at least this many rows.
+_MIN_BLOCK_ROWS = 256
+# Larger merge steps are no quicker.
+_MAX_MERGE_ROWS = 1 << 22
+_MAX_PENDING_CHUNKS = 4096
+
+
+def coalesce_chunks(
+    chunks: Iterable[tuple[Array, Any]],
+    *,
+    reduce: Reduce = "sum",
+    memory: int | str = "1GB",
+    tmpdir: str | os.PathLike[str] | None = None,
+) -> Generator[tuple[Array, Any], None, None]:
+    """Merge the equal rows of all `chunks` within a memory budget.
+
+    Args:
+        chunks: NumPy `(coords, values)` as `coalesce` takes them, all of one structure.
+        reduce: As for `coalesce`, except `mode`.
+        memory: The budget, in bytes or such as `"500MB"`; the chunk being passed in is extra.
+            What does not fit is spilled to a nameless file that no exit can leave behind.
+        tmpdir: Where to spill; by default, the system's temporary folder.
+
+    Returns:
+        Ascending, disjoint `(coords, values)`, the first once all input has been read. Together
+        they equal `coalesce` of all the input, up to the rounding of float arithmetic.
+
+    Example:
+        >>> chunks = [(np.array([[2], [1]]), np.array([1, 2])), (np.array([[2]]), np.array([4]))]
+        >>> [(coords.tolist(), sums.tolist()) for coords, sums in coalesce_chunks(chunks)]
+        [([[1], [2]], [2, 5])]
+    """
+    for name in [reduce] if isinstance(reduce, str) else reduce.values():
+        if isinstance(name, str):
+            steps.check_mergeable(_reductions.canonical(name), np.dtype(int), "values")
+    folder = tempfile.gettempdir() if tmpdir is None else os.fspath(tmpdir)
+    if not os.path.isdir(folder):
+        raise NotADirectoryError(f"tmpdir {folder} is not a folder; create it or choose another")
+    return _coalesce(chunks, _Schema(reduce), _units.parse_bytes(memory), folder)
+
+
+class _Schema:
+    """What the first chunk fixes for all, and the dtypes that hold every chunk so far."""
+
+    def __init__(self, reduce: Reduce) -> None:
+        self.reduce = reduce
+        self.structure: Any = None
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self.dtypes: dict[str, np.dtype[Any]] = {}
+        self.reduces: dict[str, str] = {}
+
+    def admit(self, chunk: Any, name: str) -> tuple[Array, list[Array]]:
+        """Check a chunk, and return its coordinates and its values in the first chunk's order."""
+        if not isinstance(chunk, (tuple, list)) or len(chunk) != 2:
+            raise TypeError(f"{name} must be a pair (coords, values); got {type(chunk).__name__}")
+        coords, values = chunk
+        leaves = _values.flatten(values, self.reduce)
+        arrays = {"coords": coords, **{leaf.name: leaf.array for leaf in leaves}}
+        for key, array in arrays.items():
+            if not isinstance(array, np.ndarray) or np.ma.isMaskedArray(array):
+                raise TypeError(f"{name}: {key} must be a NumPy array; got {type(array).__name__}")
+        _checks.check_coords(coords, f"{name}: coords")
+        for leaf in leaves:
+            _checks.check_leaf(
+                leaf._replace(name=f"{name}: {leaf.name}"), len(coords), "coordinate"
+            )
+            steps.check_mergeable(leaf.reduce, leaf.array.dtype, leaf.name)
+        if not len(coords):
+            return coords, []
+
+        shapes = {key: array.shape[1:] for key, array in arrays.items()}
+        if not self.shapes:
+            self.shapes, self.reduces = shapes, {leaf.name: leaf.reduce for leaf in leaves}
+            self.structure = _values.rebuild(values, (np.empty(0) for _ in leaves))
+        if shapes != self.shapes:
+            raise ValueError(
+                f"{name} has rows of shapes {shapes}; earlier chunks had {self.shapes}"
+            )
+        for key, array in arrays.items():
+            self._widen(key, array.dtype, name)
+        return coords, [arrays[key] for key in self.reduces]
+
+    def _widen(self, key: str, dtype: np.dtype[Any], name: str) -> None:
+        before = self.dtypes.get(key, dtype)
+        kinds = {before.kind, dtype.kind}
+        wide = np.result_type(before, dtype) if len(kinds) == 1 or kinds <= set("biufc") else None
+        if wide is None or (
+            wide.kind in "fc"
+            and (kinds <= set("biu") or (kinds & set("biu") and self.reduces[key] == "mean"))
+        ):
+            raise TypeError(
+                f"{name}: {key} has dtype {dtype}, which earlier chunks' {before} cannot join"
+            )
+        self.dtypes[key] = wide
+
+    def start(self, coords: Array, values: list[Array]) -> Part:
+        """Return partial results in arrays of our own, as the caller may reuse theirs."""
+        pairs = zip(values, self.reduces.values(), strict=True)
+        part = Part(coords, [steps.partial(array, reduce) for array, reduce in pairs])
+        return part.map(lambda array: np.array(array, array.dtype.newbyteorder("="), order="C"))
+
+    def finish(self, part: Part) -> tuple[Array, Any]:
+        """Return a combined part as the caller's kind of chunk."""
+        results = (
+            steps.finish(state, reduce, self.dtypes[key])
+            for state, (key, reduce) in zip(part.states, self.reduces.items(), strict=True)
+        )
+        coords = part.coords.astype(self.dtypes["coords"], copy=False)
+        return coords, _values.rebuild(self.structure, results)
+
+    def capacity(self, memory: int) -> int:
+        """Return how many rows can be sorted at once within `memory` bytes."""
+        row_bytes = self.shapes["coords"][0] * self.dtypes["coords"].itemsize
+        for key, reduce in self.reduces.items():
+            for column in steps.partial(np.empty((0, *self.shapes[key]), self.dtypes[key]), reduce):
+                row_bytes += prod(column.shape[1:]) * max(column.itemsize, 8)
+        rows = memory // (_COPIES * row_bytes + _SORT_BYTES_PER_ROW)
+        return min(max(rows, _MIN_ROWS), _reductions.MAX_ROWS)
+
+
+def _drain(pending: list[Part], reduces: list[str]) -> Part:
+    joined = steps.concatenate(pending)
+    pending.clear()
+    return steps.combine(joined, reduces)
+
+
+def _coalesce(
+    chunks: Iterable[Any], schema: _Schema, memory: int, folder: str
+) -> Generator[tuple[Array, Any], None, None]:
+    files: list[SpillFile] = []
+    pending: list[Part] = []
+    held = capacity = 0
+    try:
+        for number, chunk in enumerate(chunks):
+            coords, values = schema.admit(chunk, f"chunk {number}")
+            reduces, start = list(schema.reduces.values()), 0
+            while start < len(coords):
+                capacity = schema.capacity(memory)
+                if held >= capacity or len(pending) >= _MAX_PENDING_CHUNKS:
+                    pending.append(_drain(pending, reduces))
+                    held = pending[0].size
+                    # Rows that merged well stay, so input with few keys never touches the disk.
+                    if held > capacity // 2:
+                        files = files or [SpillFile(folder)]
+                        files[0].add_run([pending.pop()])
+                        held = 0
+                rows = slice(start, start + capacity - held)
+                pending.append(schema.start(coords[rows], [array[rows] for array in values]))
+                held, start = held + pending[-1].size, rows.stop
+
+        if files:
+            files[0].add_run([_drain(pending, reduces)])
+            yield from map(schema.finish, _merge(files, reduces, capacity))
+        elif pending:
+            yield schema.finish(_drain(pending, reduces))
+    finally:
+        for file in files:
+            file.close()
+
+
+def _merge(files: list[SpillFile], reduces: list[str], capacity: int) -> Iterator[Part]:
+    rows = min(capacity // 2, _MAX_MERGE_ROWS)
+    fan_in = max(rows // _MIN_BLOCK_ROWS, 2)
+    while len(runs := files[0].runs) > fan_in:
+        files.append(SpillFile(files[0].folder))
+        for first in range(0, len(runs), fan_in):
+            files[1].add_run(files[0].merge(runs[first : first + fan_in], reduces, rows))
+        files.pop(0).close()
+    return files[0].merge(runs, reduces, rows)

@@ -1,0 +1,161 @@
+"""Windows of a Hi-C matrix, as items for `sparse_collate_fn`."""
+
+import os
+from collections.abc import Sequence
+from operator import index as as_index
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import Dataset
+
+from coalesce.hic import ContactFile, Contacts, open_contacts
+
+__all__ = ["ContactWindows"]
+
+
+class ContactWindows(Dataset[dict[str, Any]]):
+    """Square windows of a contact matrix, each within one chromosome.
+
+    An item has window-local `coords` in both triangles, float32 `features` `(N, 1)` and `target`
+    `(N,)`, and `info`: `chrom`, the rows' `start` and `end`, and the columns' `start2` and `end2`,
+    in base pairs. Windows at a chromosome's end are cut short.
+
+    Args:
+        contacts_or_path: `Contacts`, or a file. A `.cool` is read a window at a time.
+        window: The side, in bins.
+        stride: Bins from one window to the next; by default, `window`.
+        max_distance: How many bins a window's columns may start beyond its rows. By default,
+            windows lie on the diagonal.
+        chroms: The chromosomes to use; by default, all.
+        downsample: The share of contacts that `features` keep, such as `1 / 16`. They are not
+            rescaled. Each epoch and item draws anew.
+        balance: The name of stored weights to apply, or `True` for `"weight"`. Pixels of masked
+            bins are left out.
+        seed: Seeds the downsampling.
+        bin_size: For a file with several resolutions, or none.
+        coords: With `"target"`, an item has every pixel of the target, which shows a model where
+            the target is non-zero. With `"input"`, it has only those that downsampling left.
+    """
+
+    def __init__(
+        self,
+        contacts_or_path: Contacts | ContactFile | str | os.PathLike[str],
+        window: int,
+        *,
+        stride: int | None = None,
+        max_distance: int | None = None,
+        chroms: Sequence[str] | str | None = None,
+        downsample: float | None = None,
+        balance: str | bool | None = None,
+        seed: int = 0,
+        bin_size: int | str | None = None,
+        coords: str = "target",
+    ) -> None:
+        stride = window if stride is None else stride
+        reach = max_distance or 0
+        for name, value, least in (
+            ("window", window, 1),
+            ("stride", stride, 1),
+            ("max_distance", reach, 0),
+        ):
+            if not isinstance(value, (int, np.integer)) or value < least:
+                raise ValueError(
+                    f"{name} must be a number of bins, at least {least}; got {value!r}"
+                )
+        if downsample is not None and not 0 < downsample <= 1:
+            raise ValueError(
+                f"downsample must be a share in (0, 1], such as 1 / 16; got {downsample}"
+            )
+        if coords not in ("target", "input"):
+            raise ValueError(f"coords must be 'target' or 'input'; got {coords!r}")
+        if isinstance(contacts_or_path, (str, os.PathLike)):
+            contacts_or_path = open_contacts(contacts_or_path, bin_size=bin_size)
+        elif bin_size is not None:
+            raise ValueError(
+                "bin_size applies to a file; use Contacts.coarsen for contacts in memory"
+            )
+
+        self._matrix, self._window = contacts_or_path, window
+        self._names = list(self._matrix.bins.chromsizes)
+        self._corners = self._find_corners(chroms, stride, reach)
+        self._factors = None
+        if balance:
+            self._factors = self._matrix.multipliers("weight" if balance is True else balance)
+        self._downsample, self._seed, self._only_input = downsample, seed % 2**64, coords == "input"
+        # In shared memory, which persistent workers see change.
+        self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
+        # Any index is built now, so that workers share it.
+        self._matrix.block(range(0), range(0))
+
+    def _find_corners(self, chroms: Any, stride: int, reach: int) -> NDArray[np.int64]:
+        """Return each window's first row, first column and the end of its chromosome."""
+        numbers = {name: number for number, name in enumerate(self._names)}
+        chosen = self._names if chroms is None else [chroms] if isinstance(chroms, str) else chroms
+        corners = [np.empty((0, 3), np.int64)]
+        for name in chosen:
+            if name not in numbers:
+                raise ValueError(f"chroms names {name!r}; the matrix has {self._names[:30]}")
+            first, end = self._matrix.bins.offsets[numbers[name] : numbers[name] + 2]
+            starts = np.arange(first, min(max(end - self._window, first) + stride, end), stride)
+            steps = np.arange(min(reach // stride + 1, len(starts)))
+            row, step = np.nonzero(np.arange(len(starts))[:, None] + steps < len(starts))
+            corners.append(np.stack([starts[row], starts[row + step], np.full(len(row), end)], 1))
+        return np.concatenate(corners)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._epoch.share_memory_()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the downsampling noise, in persistent workers too."""
+        if epoch < 0:
+            raise ValueError(f"epoch must not be negative; got {epoch}")
+        self._epoch.fill_(epoch)
+
+    def __len__(self) -> int:
+        return len(self._corners)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        row, column, end = self._corners[as_index(index)].tolist()
+        rows, columns = (range(first, min(first + self._window, end)) for first in (row, column))
+        pixels, target = self._matrix.block(rows, columns)
+        one, other = pixels.T
+        # Thinning comes before mirroring, so that the input stays symmetric.
+        features = self._thin(target, index % len(self))
+        keep = features > 0 if self._only_input else np.ones(len(target), bool)
+        if self._factors is not None:
+            scale = self._factors[one] * self._factors[other]
+            features, target = features * scale, target * scale
+            keep &= ~np.isnan(scale)
+
+        kept = np.flatnonzero(keep)
+        mirrored = np.flatnonzero(keep & (one >= column) & (other < rows.stop) & (one != other))
+        local_rows = np.concatenate([other[mirrored], one[kept]]) - row
+        local_columns = np.concatenate([one[mirrored], other[kept]]) - column
+        # Within a row, mirrored pixels precede stored ones and both ascend. NumPy sorts narrow
+        # integers by radix.
+        order = local_rows.astype(np.min_scalar_type(self._window)).argsort(kind="stable")
+        source = np.concatenate([mirrored, kept])[order]
+        chrom, starts, ends = self._matrix.bins.intervals([row, rows[-1], column, columns[-1]])
+        return {
+            "coords": torch.from_numpy(np.stack([local_rows[order], local_columns[order]], axis=1)),
+            "features": torch.from_numpy(features[source, None].astype(np.float32)),
+            "target": torch.from_numpy(target[source].astype(np.float32)),
+            "info": {
+                "chrom": self._names[chrom[0]],
+                "start": int(starts[0]),
+                "end": int(ends[1]),
+                "start2": int(starts[2]),
+                "end2": int(ends[3]),
+            },
+        }
+
+    def _thin(self, counts: NDArray[Any], index: int) -> NDArray[Any]:
+        if self._downsample is None:
+            return counts
+        if counts.dtype.kind == "f" and (counts % 1).any():
+            raise ValueError("downsample needs whole counts, but this matrix has fractions")
+        rng = np.random.default_rng([self._seed, int(self._epoch), index])
+        return rng.binomial(counts.astype(np.int64, copy=False), self._downsample)

@@ -1,0 +1,57 @@
+"""Small Hi-C files, and the command run as users run it."""
+
+import subprocess
+import sys
+
+import cooler
+import numpy as np
+import pandas as pd
+
+GENOME = {"a": 20, "b": 25}
+HEADER = "## pairs format v1.0\n#chromsize: a 20\n#chromsize: b 25\n"
+COMMAND = [sys.executable, "-m", "coalesce", "contacts"]
+
+
+def write(name, rows, header=""):
+    """Write rows given with `;` between lines and spaces between fields, as tabs."""
+    with open(name, "w") as file:
+        file.write(
+            header + "".join("\t".join(row.split()) + "\n" for row in rows.split(";") if row)
+        )
+    return name
+
+
+def write_cool(name, pixels, genome=GENOME, bin_size=10, **options):
+    bins = cooler.binnify(pd.Series(genome), bin_size)
+    table = pd.DataFrame(pixels, columns=["bin1_id", "bin2_id", "count"])
+    cooler.create_cooler(name, bins, table, dupcheck=False, ordered=True, **options)
+    return name
+
+
+def pixels_of(source):
+    """List `(bin1, bin2, count)` of `Contacts`, or of a file as cooler reads it."""
+    if isinstance(source, str):
+        return list(cooler.Cooler(source).pixels()[:].itertuples(index=False, name=None))
+    return list(zip(*source.coords.T.tolist(), source.counts.tolist(), strict=True))
+
+
+def same_contacts(one, other):
+    return (
+        np.array_equal(one.coords, other.coords)
+        and np.array_equal(one.counts, other.counts)
+        and one.bins == other.bins
+    )
+
+
+def run(*arguments, **options):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=200, **options
+    )
+
+
+def error_line(*arguments, **options):
+    """Run a command that must fail with a single line, and return that line."""
+    done = run(*arguments, **options)
+    assert done.returncode == 1, done.stderr
+    (line,) = done.stderr.splitlines()
+    return line
