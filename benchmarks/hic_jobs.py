@@ -22,6 +22,7 @@ GENOME = {f"chr{n + 1}": (240 - 10 * n) * 10**6 for n in range(23)}
 OURS = [sys.executable, "-m", "coalesce", "contacts", "--force"]
 COOLER = Path(sys.executable).with_name("cooler")
 RUNS = 3
+WINDOWS = 200
 
 
 def _check_equal(*paths):
@@ -43,20 +44,22 @@ def _versus_cooler(case, ours, theirs, outputs):
     row(case, *cells, times(their_seconds / seconds), f"{peak / their_peak:.0%}")
 
 
-def _window(path):
-    versus_table("One 64-bin window at 10 kb")
-    windows = ContactWindows(read_contacts(path), 64)
-    chrom, start, end, *_ = windows[100]["info"].values()
+def _windows(path):
+    """Windows in shuffled order, as training asks for them."""
+    versus_table(f"{WINDOWS} random 64-bin windows at 10 kb")
+    in_memory, on_disk = ContactWindows(read_contacts(path), 64), ContactWindows(path, 64)
+    chosen = np.random.default_rng(0).permutation(len(in_memory))[:WINDOWS].tolist()
+    regions = ["{chrom}:{start}-{end}".format(**in_memory[index]["info"]) for index in chosen]
     file = hictkpy.File(path)
 
-    def check(item, matrix):
-        dense = torch.zeros(64, 64).index_put_(tuple(item["coords"].T), item["target"])
-        assert np.array_equal(dense, matrix)
+    def check(items, matrices):
+        for item, matrix in zip(items, matrices, strict=True):
+            dense = torch.zeros(matrix.shape).index_put_(tuple(item["coords"].T), item["target"])
+            assert np.array_equal(dense, matrix)
 
-    peers = {"hictkpy": lambda: file.fetch(f"{chrom}:{start}-{end}").to_numpy()}
-    versus("from memory", race(lambda: windows[100], peers, check), peers)
-    on_disk = ContactWindows(path, 64)
-    versus("from the file", race(lambda: on_disk[100], peers, check), peers)
+    peers = {"hictkpy": lambda: [file.fetch(region).to_numpy() for region in regions]}
+    versus("from memory", race(lambda: [in_memory[i] for i in chosen], peers, check), peers)
+    versus("from the file", race(lambda: [on_disk[i] for i in chosen], peers, check), peers)
 
 
 def against_cooler(_device):
@@ -88,7 +91,7 @@ def against_cooler(_device):
             ["merge", merged[1], ours, second],
             merged,
         )
-        _window(ours)
+        _windows(theirs)
 
 
 def beyond_memory(_device):

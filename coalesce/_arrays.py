@@ -63,7 +63,10 @@ def to_numpy(array: Tensor | Array) -> Array:
 def like(result: Tensor | Array, source: Tensor | Array) -> Any:
     """Return `result` as the kind of array that `source` is, undoing `to_numpy`'s widening."""
     if not isinstance(source, Tensor):
-        return result.numpy() if isinstance(result, Tensor) else result
+        if not isinstance(result, Tensor):
+            return result
+        with torch._C._DisableFuncTorch():
+            return unwrapped(result).numpy()
     if isinstance(result, Tensor):
         return result
     tensor = torch.from_numpy(result)
@@ -95,7 +98,22 @@ def per_row(vector: Tensor, rows: Tensor) -> Tensor:
 
 def is_traced() -> bool:
     """Return whether a compiler or an exporter is recording, so that data cannot be read."""
-    return torch.compiler.is_compiling() or torch._C._is_tracing()
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or (torch._C._len_torch_dispatch_stack() > 0 and _is_making_fx())
+    )
+
+
+def _is_making_fx() -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
+def unwrapped(tensor: Tensor) -> Tensor:
+    """Return what lies beneath the wrappers of `torch.func`; under `vmap`, the whole batch."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
 
 
 def is_eager() -> bool:

@@ -120,7 +120,7 @@ def to_undirected(
     both, pair = _merge(mirrored, torch.cat([numbers, numbers]), "first", backend, edges=True)
     arrays = [leaf.array for leaf in _values.flatten(values, "first")]
     spread = [
-        array[pair.numpy()] if isinstance(array, np.ndarray) else expand(array, pair)
+        array[_arrays.like(pair, array)] if isinstance(array, np.ndarray) else expand(array, pair)
         for array in arrays
     ]
     merged = _arrays.like(_arrays.from_ordered(both, index.dtype), edge_index)

@@ -66,7 +66,7 @@ def voxelize(
 def _edges(size: object, axes: int) -> list[float] | Tensor:
     if isinstance(size, Tensor) and _arrays.is_traced():
         _require((size > 0) & size.isfinite(), "size must be positive and finite")
-        return size.detach()
+        return size.detach().expand(axes)
     plain = size.tolist() if isinstance(size, (Tensor, np.ndarray, np.generic)) else size
     edges: list[Any] = list(plain) if isinstance(plain, (list, tuple)) else [plain]
     if len(edges) not in (1, axes) or not all(

@@ -8,7 +8,8 @@ from torch import Tensor
 from coalesce import _values
 from coalesce._joining.concat import concat
 from coalesce._merge import coalesce_edges
-from coalesce.graph._pyg import from_pyg, to_pyg
+from coalesce.graph._from_pyg import from_pyg
+from coalesce.graph._to_pyg import to_pyg
 
 __all__ = ["coalesce", "from_pyg", "to_pyg", "to_undirected"]
 

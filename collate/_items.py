@@ -44,8 +44,12 @@ def join(parts: Sequence[Tensor], name: str, **options: Any) -> Tensor:
     tensors = [part if part.shape[0] or part is model else model[:0] for part in parts]
     try:
         return coalesce.concat(tensors, **options)
-    except ValueError:
+    except (ValueError, RuntimeError) as error:
         for number, part in enumerate(tensors):
+            if isinstance(error, RuntimeError) and part.dtype != model.dtype:
+                raise TypeError(
+                    f"{name.format(number)} has dtype {part.dtype}, which cannot join {model.dtype}"
+                ) from None
             if (part.shape[1:], part.device) != (model.shape[1:], model.device):
                 raise ValueError(
                     f"{name.format(number)} has shape {tuple(part.shape)} on {part.device}; it "

@@ -104,7 +104,7 @@ def sparse_uncollate(batch: Mapping[str, Any], values: Tensor) -> list[Tensor]:
         [tensor([1]), tensor([], dtype=torch.int64), tensor([2, 3])]
     """
     numbers = batch["coords"][:, 0].contiguous()
-    _items.check_rows(values, len(numbers), "values")
+    values = _items.check_rows(_items.as_tensor(values, "values"), len(numbers), "values")
     if (numbers.diff() < 0).any():
         raise ValueError("batch['coords'] must be in order of item number, as it was collated")
     items = torch.arange(len(batch["infos"]) + 1, device=numbers.device)

@@ -78,6 +78,7 @@ class ContactWindows(Dataset[dict[str, Any]]):
             )
 
         self._matrix, self._window = contacts_or_path, window
+        self._row_dtype = np.min_scalar_type(window)
         self._names = list(self._matrix.bins.chromsizes)
         self._corners = self._find_corners(chroms, stride, reach)
         self._factors = None
@@ -90,18 +91,21 @@ class ContactWindows(Dataset[dict[str, Any]]):
         self._matrix.block(range(0), range(0))
 
     def _find_corners(self, chroms: Any, stride: int, reach: int) -> NDArray[np.int64]:
-        """Return each window's first row, first column and the end of its chromosome."""
-        numbers = {name: number for number, name in enumerate(self._names)}
+        """Return, per window: its chromosome, then its rows and columns in bins and in bases."""
+        bins, numbers = self._matrix.bins, {name: number for number, name in enumerate(self._names)}
         chosen = self._names if chroms is None else [chroms] if isinstance(chroms, str) else chroms
-        corners = [np.empty((0, 3), np.int64)]
+        corners = [np.empty((0, 9), np.int64)]
         for name in chosen:
             if name not in numbers:
                 raise ValueError(f"chroms names {name!r}; the matrix has {self._names[:30]}")
-            first, end = self._matrix.bins.offsets[numbers[name] : numbers[name] + 2]
+            first, end = bins.offsets[numbers[name] : numbers[name] + 2]
             starts = np.arange(first, min(max(end - self._window, first) + stride, end), stride)
+            stops = np.minimum(starts + self._window, end)
+            chrom, start_bases, _ = bins.intervals(starts)
+            sides = np.stack([starts, stops, start_bases, bins.intervals(stops - 1)[2]], axis=1)
             steps = np.arange(min(reach // stride + 1, len(starts)))
             row, step = np.nonzero(np.arange(len(starts))[:, None] + steps < len(starts))
-            corners.append(np.stack([starts[row], starts[row + step], np.full(len(row), end)], 1))
+            corners.append(np.column_stack([chrom[row], sides[row], sides[row + step]]))
         return np.concatenate(corners)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -118,37 +122,44 @@ class ContactWindows(Dataset[dict[str, Any]]):
         return len(self._corners)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        row, column, end = self._corners[as_index(index)].tolist()
-        rows, columns = (range(first, min(first + self._window, end)) for first in (row, column))
-        pixels, target = self._matrix.block(rows, columns)
-        one, other = pixels.T
+        chrom, top, bottom, start, end, left, right, start2, end2 = self._corners[
+            as_index(index)
+        ].tolist()
+        pixels, counts = self._matrix.block(range(top, bottom), range(left, right))
+        values = np.empty((2, len(counts)))
         # Thinning comes before mirroring, so that the input stays symmetric.
-        features = self._thin(target, index % len(self))
-        keep = features > 0 if self._only_input else np.ones(len(target), bool)
+        values[0], values[1] = self._thin(counts, index % len(self)), counts
+        if self._only_input:
+            values[:, values[0] == 0] = np.nan
         if self._factors is not None:
-            scale = self._factors[one] * self._factors[other]
-            features, target = features * scale, target * scale
-            keep &= ~np.isnan(scale)
+            values *= self._factors[pixels[:, 0]] * self._factors[pixels[:, 1]]
+        if self._only_input or self._factors is not None:
+            kept = ~np.isnan(values[1])
+            pixels, values = pixels.compress(kept, axis=0), values.compress(kept, axis=1)
 
-        kept = np.flatnonzero(keep)
-        mirrored = np.flatnonzero(keep & (one >= column) & (other < rows.stop) & (one != other))
-        local_rows = np.concatenate([other[mirrored], one[kept]]) - row
-        local_columns = np.concatenate([one[mirrored], other[kept]]) - column
-        # Within a row, mirrored pixels precede stored ones and both ascend. NumPy sorts narrow
-        # integers by radix.
-        order = local_rows.astype(np.min_scalar_type(self._window)).argsort(kind="stable")
-        source = np.concatenate([mirrored, kept])[order]
-        chrom, starts, ends = self._matrix.bins.intervals([row, rows[-1], column, columns[-1]])
+        if left < bottom:
+            one, other = pixels.T
+            has_twin = (
+                one != other if left == top else (one != other) & (one >= left) & (other < bottom)
+            )
+            pixels = np.concatenate([pixels.compress(has_twin, axis=0)[:, ::-1], pixels])
+            values = np.concatenate([values.compress(has_twin, axis=1), values], axis=1)
+        pixels[:, 0] -= top
+        pixels[:, 1] -= left
+        # Within a row, mirrored pixels precede stored ones and both ascend, so sorting by row
+        # is enough. NumPy sorts narrow integers by radix.
+        order = pixels[:, 0].astype(self._row_dtype).argsort(kind="stable")
+        features, target = values.take(order, axis=1)
         return {
-            "coords": torch.from_numpy(np.stack([local_rows[order], local_columns[order]], axis=1)),
-            "features": torch.from_numpy(features[source, None].astype(np.float32)),
-            "target": torch.from_numpy(target[source].astype(np.float32)),
+            "coords": torch.from_numpy(pixels.take(order, axis=0)),
+            "features": torch.from_numpy(features[:, None].astype(np.float32)),
+            "target": torch.from_numpy(target.astype(np.float32)),
             "info": {
-                "chrom": self._names[chrom[0]],
-                "start": int(starts[0]),
-                "end": int(ends[1]),
-                "start2": int(starts[2]),
-                "end2": int(ends[3]),
+                "chrom": self._names[chrom],
+                "start": start,
+                "end": end,
+                "start2": start2,
+                "end2": end2,
             },
         }
 

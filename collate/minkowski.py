@@ -158,6 +158,8 @@ def sparse_quantize(
     results = [_coordinates.convert(groups.coords[order], torch.int32, "the voxel grid")]
     if labels is not None:
         given = _items.check_rows(_items.as_tensor(labels, "labels"), len(points), "labels")
+        if given.is_floating_point() and (given % 1).any():
+            raise ValueError(f"labels must be whole numbers; got fractions of dtype {given.dtype}")
         given = _coordinates.convert(given, torch.int32, "labels").to(points.device)
         lowest, highest = groups.reduce(given, "min"), groups.reduce(given, "max")
         results.append(torch.where(lowest == highest, lowest, ignore_label)[order])

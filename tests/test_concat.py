@@ -151,6 +151,11 @@ def test_increments_broadcast(device, length, dtype):
     assert out.tolist() == [[1] * length + [6] * length, [1] * length + [8] * length]
 
 
+@pytest.mark.parametrize("increments", [[0, 0.1], [[0], [0.1]], [torch.tensor(0.0), 0.1]])
+def test_increments_keep_their_precision(increments):
+    assert concat([torch.ones(1).double()] * 2, increments=increments).tolist() == [1, 1.1]
+
+
 def test_increments_are_differentiable():
     steps = torch.zeros(2, requires_grad=True)
     concat([torch.ones(2), torch.ones(3)], increments=steps).sum().backward()

@@ -5,8 +5,17 @@ import torch
 from support import DIFFERENTIABLE, REFERENCE, assert_equal, members
 from torch import func
 from torch.autograd import gradcheck, gradgradcheck
+from torch.fx.experimental.proxy_tensor import make_fx
 
-from coalesce import coalesce, coalesce_edges, coalesce_sparse, group, to_undirected, voxelize
+from coalesce import (
+    coalesce,
+    coalesce_edges,
+    coalesce_sparse,
+    concat,
+    group,
+    to_undirected,
+    voxelize,
+)
 
 COORDS = torch.tensor([[2, 0], [0, 1], [2, 0], [1, 1], [0, 1], [2, 0]])
 inf, nan = float("inf"), float("nan")
@@ -231,3 +240,24 @@ def test_sparse_refuses_what_torch_would_get_wrong():
         func.grad(lambda x: x * coalesce_sparse(tensor).values().sum())(torch.ones(()))
     with pytest.raises(TypeError, match="sparse_coo"):
         coalesce_sparse(sample())
+
+
+@pytest.mark.parametrize("reduce", ["mean", "max"])
+def test_tracing_records_no_constants(reduce):
+    values, function = sample(), merging(reduce)
+    assert_equal(make_fx(function)(values)(-values), function(-values))
+    assert_equal(func.linearize(function, values)[1](-values), -function(values))
+
+
+def test_numpy_coordinates_under_grad():
+    coords = COORDS.numpy()
+    gradient = func.grad(lambda values: coalesce(coords, values)[1].sum())(sample())
+    assert gradient.eq(1).all()
+
+
+def test_results_can_be_concatenated_in_compiled_code():
+    def joined(values):
+        merged = merging("sum")(values)
+        return concat([merged, values]), concat([merged[:, None]], pad_to=5)
+
+    assert_equal(compile_fresh(joined)(sample("cpu", 6)), joined(sample("cpu", 6)))

@@ -115,6 +115,14 @@ def test_a_reduction_per_feature(reduce):
     assert w.grad.tolist() == [0.5, 1, 0.5, 1]
 
 
+def test_counts_may_be_edited_before_backward():
+    w = torch.ones(4, requires_grad=True)
+    features = to_simple(weighted(w=w), reduce="mean")[0].edges["edges"].features
+    features["count"].clamp_(max=1)
+    features["w"].sum().backward()
+    assert w.grad.tolist() == [0.5, 1, 0.5, 1]
+
+
 @given(libraries)
 def test_simplifying_keeps_components_apart(device, graphs):
     whole = batch(graphs).to(device)

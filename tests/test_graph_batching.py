@@ -38,6 +38,7 @@ def test_gradients_reach_each_graph(gather):
 
 def test_an_empty_set_may_lack_features():
     graphs = [featured(0), featured(x=torch.ones(2, 3).long()), featured(0, x=torch.empty(0))]
+    assert "x" in batch(graphs[::2]).nodes["nodes"].features
     nodes = batch(graphs).nodes["nodes"]
     assert (nodes.sizes.tolist(), nodes.features["x"].dtype) == ([0, 2, 0], torch.int64)
 

@@ -97,3 +97,29 @@ def test_what_pyg_cannot_hold_is_refused():
         pyg.to_pyg(library(0))
     with pytest.raises(ValueError, match="two features are named 'y'"):
         pyg.to_pyg(Graph({"nodes": NodeSet([1], {"y": [1]})}, context={"y": [2]}))
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_round_trip_keeps_levels_and_node_ids(copies):
+    cycle = Graph.from_edges(
+        torch.tensor([[0, 1, 2], [1, 2, 0]]), edge_features={"w": torch.rand(3)}
+    )
+    nodes = NodeSet([3], {"parent": torch.tensor([-1, 0, 1])}, {"parent": "nodes"})
+    graph = batch([Graph({"nodes": nodes}, cycle.edges, {"code": torch.rand(1, 3)})] * copies)
+    for as_batch in (False, True):
+        data = pyg.to_pyg(graph, as_batch=as_batch)
+        assert isinstance(data, Batch) == (as_batch or copies > 1)
+        assert contents(pyg.from_pyg(data)) == contents(graph)
+
+
+def test_what_pyg_shifted_by_name_is_restored():
+    data = Data(x=torch.ones(3, 1), edge_index=INDEX[:, :2] % 3, sample_index=torch.tensor([7]))
+    graph = pyg.from_pyg(Batch.from_data_list([data, data]))
+    assert graph.context["sample_index"].tolist() == [7, 7]
+
+
+def test_a_second_index_in_an_edge_type_is_refused():
+    data = shop(2, 2)
+    data["buys"].edge_label_index = INDEX[:, :3]
+    with pytest.raises(ValueError, match="'edge_label_index' holds node ids"):
+        pyg.from_pyg(data)

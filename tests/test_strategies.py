@@ -9,14 +9,14 @@ from support import members, reference
 
 from coalesce import coalesce, coalesce_edges, group
 from coalesce._backends.torch_backend import MAX_SEGMENT_ROWS
-from coalesce._kernels import radix, sort, threads, ties
+from coalesce._kernels import buckets, radix, tables, threads, ties
 
 SIZES = [
     size + step
     for size in (
         radix.MAX_INSERTION_WORDS,
         radix.MAX_NARROW_DIGIT_WORDS,
-        sort.MAX_UNBUCKETED_ROWS,
+        buckets.MAX_UNBUCKETED_ROWS,
         2 * threads.MIN_TASK_ROWS - 1,
     )
     for step in (0, 1)
@@ -65,12 +65,31 @@ def test_sizes(size, bits, columns, seed):
     check(keys_of_width(size, bits, columns, seed))
 
 
-@pytest.mark.parametrize("size", [100, 2 * sort.MAX_UNBUCKETED_ROWS])
+@pytest.mark.parametrize("size", [100, 2 * buckets.MAX_UNBUCKETED_ROWS])
 @pytest.mark.parametrize("payload", ["none", "value", "row"])
 @pytest.mark.parametrize("excess", [0, 1])
 def test_keys_that_just_fit_a_word(size, payload, excess):
-    payload_bits = {"none": 0, "value": sort.CARRIED_BITS, "row": (size - 1).bit_length()}[payload]
-    check(keys_of_width(size, sort.key_capacity(size, payload_bits) + excess, 2))
+    payload_bits = {"none": 0, "value": buckets.CARRIED_BITS, "row": (size - 1).bit_length()}[
+        payload
+    ]
+    check(keys_of_width(size, buckets.key_capacity(size, payload_bits) + excess, 2))
+
+
+@pytest.mark.parametrize("excess", [0, 1])
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.uint32])
+def test_tables_give_the_bits_that_sorting_gives(excess, dtype):
+    size = 4 * threads.MIN_TASK_ROWS
+    bits = (tables.MAX_SLOTS_PER_ROW * size).bit_length() - 1 + excess
+    assert tables.pays(size, bits) != excess
+    coords = keys_of_width(size, bits, 2)
+    values = np.random.default_rng(0).integers(-(2**31), 2**31, size).astype(dtype)
+    values[::3] = -0.0
+    groups = group(coords)
+    rows, sums = coalesce(coords, values)
+    assert (rows.tobytes(), sums.tobytes()) == (
+        groups.coords.tobytes(),
+        groups.reduce(values).tobytes(),
+    )
 
 
 @pytest.mark.parametrize("bits", [8, 9, 15, 16, 31, 32, 62, 63, 64, 65, 127, 128])
@@ -119,6 +138,8 @@ SHAPES = {
     "sorted-with-repeats": lambda rows: rows[np.arange(len(rows)) // 3],
     "one-swap-between-tasks": lambda rows: _swap(rows, threads.spans(len(rows))[1][0]),
     "last-row-repeated": lambda rows: _set(rows, -1, rows[-2]),
+    "reversed-with-repeats": lambda rows: rows[np.arange(len(rows))[::-1] // 3],
+    "sorted-with-a-long-run": lambda rows: _set(rows, slice(9, -9), rows[9]),
     "all-equal": lambda rows: rows * 0 - 5,
     "half-on-one-key": lambda rows: _set(rows, slice(None, None, 2), (3, 3)),
     "high-outlier": lambda rows: _set(rows, 12_345, (2**40, 2**41)),
@@ -130,5 +151,5 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_awkward_shapes(shape):
-    keys = 3 * np.arange(2 * threads.MIN_TASK_ROWS + 77)
+    keys = 3 * np.arange(3 * threads.MIN_TASK_ROWS + 77)
     check(SHAPES[shape](np.stack(np.divmod(keys, 500), axis=1)))

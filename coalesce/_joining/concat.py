@@ -31,6 +31,7 @@ class _Job(NamedTuple):
     dtype: torch.dtype
     steps: Tensor | None
     fill: Any
+    """`None` without padding."""
     shared: bool
     numbered: bool
 
@@ -88,7 +89,9 @@ def concat(
     if numbered:
         _check_numbering(shape, dim, len(tensors) - (pad_to is None), dtype)
         shape[1] += 1
-    job = _Job(dim, lengths, shape, dtype, steps, fill, shared, numbered)
+    job = _Job(
+        dim, lengths, shape, dtype, steps, None if pad_to is None else fill, shared, numbered
+    )
 
     if not _arrays.is_eager():
         if shared:
@@ -124,7 +127,9 @@ def _holds_exactly(dtype: torch.dtype, number: Any) -> bool:
 
 
 def _check_padding(pad_to: int, length: int, dim: int, fill: Any, dtype: torch.dtype) -> None:
-    if (pad_to if is_compiling() else index(pad_to)) < length:
+    if is_compiling():
+        torch._check(pad_to >= length)
+    elif index(pad_to) < length:
         raise ValueError(f"pad_to is {pad_to}, but the inputs take up {length} along dim {dim}")
     if not isinstance(fill, Number) or not _holds_exactly(dtype, fill):
         raise ValueError(f"fill must be a number that {dtype} can hold; got {fill!r}")
@@ -152,7 +157,7 @@ def _compose(tensors: Sequence[Tensor], job: _Job) -> Tensor:
         out = shifting.add_checked(out, job.steps, job.lengths, job.dim)
     missing = list(out.shape)
     missing[job.dim] = job.shape[job.dim] - out.shape[job.dim]
-    if missing[job.dim]:
+    if job.fill is not None:
         out = torch.cat([out, out.new_full(missing, job.fill)], job.dim)
     if job.numbered:
         out = torch.cat([_numbers(job, out.device).to(job.dtype)[:, None], out], 1)
@@ -169,7 +174,13 @@ def _write(tensors: Sequence[Tensor], job: _Job) -> Tensor:
         body.narrow(job.dim, length, missing).fill_(job.fill)
         body = body.narrow(job.dim, 0, length)
 
-    if job.numbered and job.steps is None and out.is_cpu and job.dtype in _NUMPY_DTYPES:
+    if (
+        job.numbered
+        and job.steps is None
+        and out.is_cpu
+        and job.dtype in _NUMPY_DTYPES
+        and body.numel()
+    ):
         _write_numbered(tensors, out)
         return out
     if job.numbered:
@@ -186,14 +197,14 @@ def _write(tensors: Sequence[Tensor], job: _Job) -> Tensor:
 def _write_numbered(tensors: Sequence[Tensor], out: Tensor) -> None:
     """Write whole rows with a kernel; torch and NumPy are slow on rows of a few columns."""
     # Imported here, so that other concatenations never load Numba.
-    from coalesce._kernels.rows import write_numbered
+    from coalesce._kernels import keys, rows
 
     target, start = out.numpy(), 0
+    flat, columns = target.ravel(), keys.per_column([0] * (target.shape[1] - 1))
     for number, tensor in enumerate(tensors):
         source = _arrays.to_numpy(tensor if tensor.dtype == out.dtype else tensor.to(out.dtype))
-        if len(source):
-            write_numbered(source, number, target, start)
-            start += len(source)
+        rows.write_numbered(source.ravel(), number, flat, start, columns)
+        start += len(source)
     target[start:, 0] = len(tensors)
 
 

@@ -40,17 +40,27 @@ def as_steps(
     return steps.reshape(count, *each).transpose(0, dim + 1)[0]
 
 
-def _stack(increments: Increments) -> Tensor:
+def _stack(increments: Any) -> Tensor:
     if isinstance(increments, (Tensor, np.ndarray)):
-        return _arrays.to_tensor(increments)
+        steps = _arrays.to_tensor(increments)
+        if steps.dtype == torch.uint64 and not _arrays.is_traced() and (steps.long() < 0).any():
+            raise ValueError("increments overflow int64")
+        return steps
+    if any([isinstance(step, (Tensor, np.ndarray, list, tuple)) for step in increments]):
+        parts = [
+            _stack(step)
+            if isinstance(step, (Tensor, np.ndarray, list, tuple))
+            else _stack([step])[0]
+            for step in increments
+        ]
+        return torch.stack(torch.broadcast_tensors(*parts))
     if any([isinstance(step, int) and not -(2**63) <= step < 2**63 for step in increments]):
         raise ValueError("increments overflow int64")
-    if any([isinstance(step, (Tensor, np.ndarray, list, tuple)) for step in increments]):
-        return torch.stack(torch.broadcast_tensors(*map(torch.as_tensor, increments)))
-    # Left to itself, torch would round Python floats to float32.
-    has_floats = any([isinstance(step, float) for step in increments])
-    is_real = not any([isinstance(step, complex) for step in increments])
-    return torch.tensor(increments, dtype=torch.float64 if has_floats and is_real else None)
+    # Left to itself, torch would round Python's numbers to single precision.
+    for kind, dtype in ((complex, torch.complex128), (float, torch.float64)):
+        if any([isinstance(step, kind) for step in increments]):
+            return torch.tensor(increments, dtype=dtype)
+    return torch.tensor(increments)
 
 
 def spread(steps: Tensor, lengths: list[int], dim: int) -> Tensor:
@@ -87,19 +97,13 @@ def add_checked(joined: Tensor, steps: Tensor, lengths: list[int], dim: int) -> 
     if _arrays.is_traced():
         torch._assert_async(~overflows.any(), "increments overflow the dtype")
         return out
-    overflows = _unbatched(overflows)
+    # Under `vmap`, only the whole batch can be branched on.
+    overflows = _arrays.unwrapped(overflows)
     if overflows.any():
         raise ValueError(
             f"increments overflow {joined.dtype}{_culprit(overflows, out, lengths, dim)}"
         )
     return out
-
-
-def _unbatched(flags: Tensor) -> Tensor:
-    """Under `vmap`, the flags of the whole batch: only those can be branched on."""
-    while torch._C._functorch.is_functorch_wrapped_tensor(flags):
-        flags = torch._C._functorch.get_unwrapped(flags)
-    return flags
 
 
 def _culprit(overflows: Tensor, out: Tensor, lengths: list[int], dim: int) -> str:

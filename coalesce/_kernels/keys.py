@@ -20,6 +20,9 @@ from coalesce._types import Array
 # Tuples make the column count a compile-time constant. Beyond this many, one kernel serves all.
 _MAX_UNROLLED_COLUMNS = 4
 
+# The hardware's own prefetching stops at every page, so kernels ask this many rows ahead.
+READ_AHEAD = 256
+
 PerColumn = tuple[int, ...] | Array
 
 
@@ -50,19 +53,24 @@ def find_layout(coords: Array) -> Layout:
 def _layout(lows: list[int], highs: list[int]) -> Layout:
     widths = [(high - low).bit_length() for low, high in zip(lows, highs, strict=True)]
     wrapped = [low - (1 << 64) if low >= 1 << 63 else low for low in lows]
-    if len(lows) > _MAX_UNROLLED_COLUMNS:
-        return Layout(np.array(wrapped, int64), np.array(widths, int64), sum(widths))
-    return Layout(tuple(wrapped), tuple(widths), sum(widths))
+    return Layout(per_column(wrapped), per_column(widths), sum(widths))
+
+
+def per_column(numbers: list[int]) -> PerColumn:
+    """Return a number for each column in the form that kernels loop over quickest."""
+    return np.array(numbers, int64) if len(numbers) > _MAX_UNROLLED_COLUMNS else tuple(numbers)
 
 
 @kernel
 def _find_bounds(coords: Array, start: int, stop: int, bounds: Array) -> None:
     # A column at a time keeps its bounds in registers; blocks keep the rows in cache meanwhile.
-    block = 256
+    block = 64
     for column in range(coords.shape[1]):
         bounds[0, column] = bounds[1, column] = coords[start, column]
     while start < stop:
         end = start + block if start + block < stop else stop
+        for row in range(start, end, 2):
+            prefetch(coords, (row + READ_AHEAD) * coords.strides[0])
         for column in range(coords.shape[1]):
             low, high = bounds[0, column], bounds[1, column]
             for row in range(start, end):
@@ -73,22 +81,9 @@ def _find_bounds(coords: Array, start: int, stop: int, bounds: Array) -> None:
         start = end
 
 
-@kernel
-def ascends_strictly(coords: Array, start: int, stop: int) -> bool:
-    """Return whether each row in the span is greater than the one before it."""
-    for row in range(start + (start == 0), stop):
-        greater = False
-        for back in range(coords.shape[1]):
-            column = uint64(coords.shape[1] - 1 - back)
-            before, value = coords[uint64(row - 1), column], coords[uint64(row), column]
-            greater = (value > before) | ((value == before) & greater)
-        if not greater:
-            return False
-    return True
-
-
 @helper
 def _pack(coords: Array, row: int, lows: PerColumn, widths: PerColumn) -> Any:
+    prefetch(coords, (row + READ_AHEAD) * coords.strides[0])
     key = uint64(0)
     for column in range(len(lows)):
         offset = uint64(coords[uint64(row), column]) - uint64(lows[column])
@@ -195,6 +190,7 @@ def _pack_prefixes(
     out: Array,
 ) -> None:
     for row in range(start, stop):
+        prefetch(coords, (row + READ_AHEAD) * coords.strides[0])
         key = uint64(0)
         for part in range(len(columns)):
             offset = uint64(coords[uint64(row), uint64(columns[part])]) - uint64(lows[part])

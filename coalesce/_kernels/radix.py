@@ -3,11 +3,9 @@
 import numpy as np
 from numpy import uint64
 
-from coalesce._kernels.jit import kernel
+from coalesce._kernels.jit import kernel, prefetch
+from coalesce._kernels.runs import HEAD
 from coalesce._types import Array
-
-HEAD = -(1 << 63)
-"""The sign bit, set on the first word of each run."""
 
 _MAX_DIGIT_BITS = 11
 # Below this many words, clearing and summing a histogram costs more than insertion does.
@@ -21,7 +19,7 @@ def sort_buckets(
 ) -> int:
     """Stably sort buckets `first` to `stop` by `bits` bits from `low_bit`; count the runs."""
     scratch = np.empty(largest, np.int64)
-    counts = np.empty(2 << _MAX_DIGIT_BITS, np.uint32)
+    counts = np.empty(1 << _MAX_DIGIT_BITS, np.uint32)
     return int(_sort_buckets(words, edges, first, stop, low_bit, bits, scratch, counts))
 
 
@@ -40,7 +38,7 @@ def _sort_buckets(
     for bucket in range(first, stop):
         home = words[edges[bucket] : edges[bucket + 1]]
         size = len(home)
-        source, target = home, scratch
+        source, target, in_scratch = home, scratch, False
         if size <= MAX_INSERTION_WORDS:
             for end in range(size):
                 word = home[end]
@@ -54,33 +52,33 @@ def _sort_buckets(
             passes = (bits + widest - 1) // widest
             digit_bits = (bits + passes - 1) // passes
             mask = (1 << digit_bits) - 1
-            cursors, tally = counts[: mask + 1], counts[mask + 1 :]
-            shift = low_bit
-            for digit in range(mask + 1):
-                tally[digit] = 0
-            for position in range(size):
-                tally[uint64((home[position] >> shift) & mask)] += 1
-            for _ in range(passes):
+            for shift in range(low_bit, low_bit + bits, digit_bits):
+                for digit in range(mask + 1):
+                    counts[digit] = 0
+                for position in range(size):
+                    prefetch(source, 8 * position + 2048)
+                    counts[uint64((source[position] >> shift) & mask)] += 1
                 total = 0
                 for digit in range(mask + 1):
-                    cursors[digit] = total
-                    total += tally[digit]
-                    tally[digit] = 0
-                # Each pass counts the next digit while the word is in a register.
-                next_shift = (shift + digit_bits) & 63
+                    counts[digit], total = total, total + counts[digit]
                 for position in range(size):
                     word = source[position]
                     slot = uint64((word >> shift) & mask)
-                    target[cursors[slot]] = word
-                    cursors[slot] += 1
-                    tally[uint64((word >> next_shift) & mask)] += 1
+                    cursor = counts[slot]
+                    counts[slot] = cursor + 1
+                    target[cursor] = word
                 source, target = target, source
-                shift = next_shift
-        previous = -1
-        for position in range(size):
-            word = source[position]
-            is_head = word >> low_bit != previous
-            previous = word >> low_bit
-            home[position] = word | (HEAD if is_head else 0)
+                in_scratch = not in_scratch
+        # Flagging from one array into another vectorises; in place it would not.
+        if not in_scratch:
+            for position in range(size):
+                scratch[position] = home[position]
+        if size:
+            home[0] = scratch[0] | HEAD
+            runs += 1
+        for position in range(size - 1):
+            word = scratch[position + 1]
+            is_head = (word ^ scratch[position]) >> low_bit != 0
+            home[position + 1] = word | (HEAD if is_head else 0)
             runs += is_head
     return runs

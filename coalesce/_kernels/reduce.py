@@ -11,9 +11,9 @@ import numpy as np
 from numpy import uint64
 
 from coalesce import _reductions
-from coalesce._kernels import keys, rows, sort, threads
+from coalesce._kernels import buckets, keys, rows, sort, threads
 from coalesce._kernels.jit import Kernel, choose, helper, kernel, prefetch
-from coalesce._kernels.runs import LOOK_AHEAD, Runs, describe, end_rows
+from coalesce._kernels.runs import LOOK_AHEAD, LOW_HALF, Runs, describe, end_rows
 from coalesce._types import Array
 
 _SUM, _MEAN, _PROD, _MIN, _MAX = range(5)
@@ -60,7 +60,7 @@ def can_carry(values: Array, reduce: str) -> bool:
     """Return whether `values` can travel inside the words, which saves a random gather."""
     dtype = values.dtype
     return (
-        8 * dtype.itemsize == sort.CARRIED_BITS
+        8 * dtype.itemsize == buckets.CARRIED_BITS
         and values.size == len(values)
         and reduce in FOLDS
         and (dtype.kind == "f" or reduce != "mean")
@@ -96,7 +96,6 @@ def _extreme(fold: int, total: Any, value: Any) -> Any:
 def _column_folder(fold: int, carried: bool) -> Kernel:
     """Compile a fold of single values, free of branches: runs are too short to predict."""
     is_extreme, is_product, is_mean = fold in (_MIN, _MAX), fold == _PROD, fold == _MEAN
-    low_half = 0 if np.little_endian else 1
 
     def fold_column(
         words: Array,
@@ -114,7 +113,7 @@ def _column_folder(fold: int, carried: bool) -> Kernel:
         for position in range(start, stop):
             word = words[uint64(position)]
             if carried:
-                row = 2 * position + low_half
+                row = 2 * position + LOW_HALF
             else:
                 row = word & row_mask
                 if position + LOOK_AHEAD < stop:

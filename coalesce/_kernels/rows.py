@@ -8,10 +8,12 @@ from numpy import uint64
 
 from coalesce._kernels import threads
 from coalesce._kernels.jit import kernel, prefetch
+from coalesce._kernels.keys import PerColumn
 from coalesce._kernels.runs import LOOK_AHEAD
 from coalesce._types import Array
 
 Order = Literal["C", "F"]
+_FEW_COLUMNS = 4
 
 
 def copy(array: Array, dtype: np.dtype[Any], order: Order = "C") -> Array:
@@ -19,7 +21,13 @@ def copy(array: Array, dtype: np.dtype[Any], order: Order = "C") -> Array:
     out = np.empty(array.shape, dtype, order)
 
     def copy_span(span: tuple[int, int]) -> None:
-        out[slice(*span)] = array[slice(*span)]
+        part = slice(*span)
+        if array.ndim == 2 and array.shape[1] <= _FEW_COLUMNS and not array.flags.forc:
+            # NumPy would start a new inner loop for every short row.
+            for column in range(array.shape[1]):
+                out[part, column] = array[part, column]
+        else:
+            out[part] = array[part]
 
     threads.run(copy_span, threads.spans(len(array)))
     return out
@@ -64,14 +72,11 @@ def _take(source: Array, rows: Array, start: int, stop: int, target: Array) -> b
 
 
 @kernel
-def write_numbered(source: Array, number: int, target: Array, start: int) -> None:
-    """Copy `source` into `target` from row `start` on, behind a column that holds `number`."""
-    # Blocks stay in cache while their columns are written one by one.
-    block = 256
-    for begin in range(0, len(source), block):
-        end = begin + block if begin + block < len(source) else len(source)
-        for row in range(begin, end):
-            target[uint64(start + row), 0] = number
-        for column in range(source.shape[1]):
-            for row in range(begin, end):
-                target[uint64(start + row), column + 1] = source[uint64(row), column]
+def write_numbered(flat: Array, number: int, target: Array, start: int, columns: PerColumn) -> None:
+    """Copy rows into the flat `target` from row `start` on, each behind its `number`."""
+    width = len(columns)
+    for row in range(len(flat) // width):
+        base = (start + row) * (width + 1)
+        target[uint64(base)] = number
+        for column in range(width):
+            target[uint64(base + 1 + column)] = flat[uint64(row * width + column)]

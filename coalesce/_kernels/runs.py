@@ -1,5 +1,6 @@
 """Rows in sorted order, and the indices that can be read off that order."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,10 @@ from coalesce._kernels import threads
 from coalesce._kernels.jit import kernel, prefetch
 from coalesce._types import Array
 
+HEAD = -(1 << 63)
+"""The sign bit, set on the first word of each run."""
+LOW_HALF = 0 if np.little_endian else 1
+"""Which of a word's two halves in memory holds a carried value."""
 # How many words ahead a kernel asks for the row that it will need.
 LOOK_AHEAD = 24
 
@@ -23,6 +28,15 @@ class Runs(NamedTuple):
     """`(start, stop, number of the first run)`. No run spans two tasks."""
     size: int
     """The number of runs."""
+
+
+def number_runs(
+    words: Array, row_mask: int, spans: list[tuple[int, int]], lengths: list[int]
+) -> Runs:
+    """Return the runs of `words`, given how many start in each span."""
+    *firsts, total = accumulate(lengths, initial=0)
+    tasks = [(*span, first) for span, first in zip(spans, firsts, strict=True)]
+    return Runs(words, row_mask, tasks, total)
 
 
 def describe(runs: Runs) -> tuple[Array, Array, Array]:

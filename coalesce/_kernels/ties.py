@@ -4,8 +4,7 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._kernels.jit import helper, kernel, prefetch
-from coalesce._kernels.radix import HEAD
-from coalesce._kernels.runs import LOOK_AHEAD
+from coalesce._kernels.runs import HEAD, LOOK_AHEAD
 from coalesce._types import Array
 
 # A longer tie is worth a radix sort of its own, Python's overhead included.

@@ -47,7 +47,9 @@ def to_simple(
         features = _reduce(name, edges, reduces, segments)
         node_ids = {key: target for key, target in edges.node_ids.items() if key in features}
         if counts is not None:
-            features[counts] = segments.counts
+            # The backward pass keeps the counts, and users may edit their features in place.
+            is_kept = any([_arrays.needs_derivative(value) for value in features.values()])
+            features[counts] = segments.counts.clone() if is_kept else segments.counts
         merged[name] = EdgeSet(sizes, index, edges.endpoints, features, node_ids)
         mapping[name] = segments.inverse
     return _with_edges(graph, merged), mapping

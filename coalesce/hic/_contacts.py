@@ -93,11 +93,16 @@ class Contacts:
 
     def block(self, rows: range, columns: range) -> tuple[Array, Array]:
         """Return the coordinates and counts of the stored pixels within these bin ids."""
-        firsts = np.arange(rows.start, rows.stop) * len(self.bins)
-        starts, stops = np.searchsorted(self._keys, [firsts + columns.start, firsts + columns.stop])
+        width = len(self.bins)
+        firsts = np.arange(rows.start * width + columns.start, rows.stop * width, width)
+        starts, stops = (
+            self._keys.searchsorted(firsts),
+            self._keys.searchsorted(firsts + len(columns)),
+        )
         lengths = stops - starts
-        chosen = np.repeat(stops - lengths.cumsum(), lengths) + np.arange(lengths.sum())
-        return self.coords.take(chosen, axis=0), self.counts[chosen]
+        chosen = (stops - lengths.cumsum()).repeat(lengths)
+        chosen += np.arange(len(chosen))
+        return self.coords.take(chosen, axis=0), self.counts.take(chosen)
 
     @cached_property
     def _keys(self) -> Array:

@@ -120,7 +120,9 @@ def _agree(
 ) -> list[int]:
     """Return the numbers of the graphs to join a set from: all but empty ones that differ."""
     numbers = range(len(features))
-    model = next((i for i in numbers if size(i)), 0)
+    model = next((i for i in numbers if size(i)), None)
+    if model is None:
+        model = max(numbers, key=lambda i: len(features[i]))
     names, declared = features[model].keys(), node_ids[model]
     odd = {i for i in numbers if features[i].keys() != names or node_ids[i] != declared}
     for number in sorted(odd):

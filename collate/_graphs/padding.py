@@ -120,8 +120,9 @@ def _pad_features(
             missing = range(total - len(value))
             padded[name] = value + [_blank(value) if fill is None else fill for _ in missing]
             continue
+        if fill is None and name in node_ids and not value.dtype.is_signed and total > len(value):
+            raise ValueError(f"{what} is needed: these node ids are unsigned, and 0 is a real node")
         if fill is None:
-            # Zero would be a real node.
             fill = -1 if name in node_ids and value.dtype.is_signed else 0
         try:
             padded[name] = concat(

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+DEVICE ?= cpu
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint bench scatter check-install
+
+demo: .venv/demo
+	mkdir -p demo
+	$(BIN)/python examples/simulate_pairs.py demo/simulated.pairs.gz
+	$(BIN)/coalesce contacts demo/simulated.pairs.gz --bin-size 100kb -o demo/simulated.cool \
+		--plot demo/contacts.png --force
+	$(BIN)/python examples/enhance_hic.py demo/simulated.cool --picture demo/enhanced.png
+	@echo "Pictures of the simulated sample: demo/contacts.png, demo/enhanced.png"
+
+test: .venv/dev
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/dev
+	$(BIN)/python benchmarks/run.py --device $(DEVICE) $(SECTIONS)
+
+# Compiles for several minutes the first time; pip caches the result.
+scatter: .venv/torch
+	$(PIP) --no-build-isolation torch-scatter
+
+check-install: .venv/dev
+	bash .ci/check-install
+
+# Torch comes first and alone, so that no other package chooses its version.
+.venv/torch: constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --upgrade pip setuptools wheel
+	$(PIP) torch
+	touch $@
+
+.venv/demo: .venv/torch pyproject.toml
+	$(PIP) --editable '.[plot]'
+	touch $@
+
+.venv/dev: .venv/torch pyproject.toml
+	$(PIP) --editable '.[dev]'
+	touch $@
