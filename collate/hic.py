@@ -72,13 +72,16 @@ class ContactWindows(Dataset[dict[str, Any]]):
             raise ValueError(f"coords must be 'target' or 'input'; got {coords!r}")
         if isinstance(contacts_or_path, (str, os.PathLike)):
             contacts_or_path = open_contacts(contacts_or_path, bin_size=bin_size)
+        elif not isinstance(contacts_or_path, (Contacts, ContactFile)):
+            raise TypeError(
+                "contacts_or_path must be Contacts or one path; read_contacts merges several"
+            )
         elif bin_size is not None:
             raise ValueError(
                 "bin_size applies to a file; use Contacts.coarsen for contacts in memory"
             )
 
         self._matrix, self._window = contacts_or_path, window
-        self._row_dtype = np.min_scalar_type(window)
         self._names = list(self._matrix.bins.chromsizes)
         self._corners = self._find_corners(chroms, stride, reach)
         self._factors = None
@@ -87,8 +90,6 @@ class ContactWindows(Dataset[dict[str, Any]]):
         self._downsample, self._seed, self._only_input = downsample, seed % 2**64, coords == "input"
         # In shared memory, which persistent workers see change.
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
-        # Any index is built now, so that workers share it.
-        self._matrix.block(range(0), range(0))
 
     def _find_corners(self, chroms: Any, stride: int, reach: int) -> NDArray[np.int64]:
         """Return, per window: its chromosome, then its rows and columns in bins and in bases."""
@@ -125,35 +126,27 @@ class ContactWindows(Dataset[dict[str, Any]]):
         chrom, top, bottom, start, end, left, right, start2, end2 = self._corners[
             as_index(index)
         ].tolist()
-        pixels, counts = self._matrix.block(range(top, bottom), range(left, right))
-        values = np.empty((2, len(counts)))
-        # Thinning comes before mirroring, so that the input stays symmetric.
-        values[0], values[1] = self._thin(counts, index % len(self)), counts
-        if self._only_input:
-            values[:, values[0] == 0] = np.nan
-        if self._factors is not None:
-            values *= self._factors[pixels[:, 0]] * self._factors[pixels[:, 1]]
+        coords, sources, counts = self._matrix.block(range(top, bottom), range(left, right))
+        target = counts.astype(np.float32).take(sources)
+        if self._downsample is None:
+            features = target.copy()
+        else:
+            # A pixel is thinned once for both triangles, so the input stays symmetric.
+            features = self._thin(counts, self._downsample, index).astype(np.float32).take(sources)
         if self._only_input or self._factors is not None:
-            kept = ~np.isnan(values[1])
-            pixels, values = pixels.compress(kept, axis=0), values.compress(kept, axis=1)
-
-        if left < bottom:
-            one, other = pixels.T
-            has_twin = (
-                one != other if left == top else (one != other) & (one >= left) & (other < bottom)
-            )
-            pixels = np.concatenate([pixels.compress(has_twin, axis=0)[:, ::-1], pixels])
-            values = np.concatenate([values.compress(has_twin, axis=1), values], axis=1)
-        pixels[:, 0] -= top
-        pixels[:, 1] -= left
-        # Within a row, mirrored pixels precede stored ones and both ascend, so sorting by row
-        # is enough. NumPy sorts narrow integers by radix.
-        order = pixels[:, 0].astype(self._row_dtype).argsort(kind="stable")
-        features, target = values.take(order, axis=1)
+            keep = features > 0 if self._only_input else np.ones(len(target), bool)
+            if self._factors is not None:
+                scale = self._factors[top:].take(coords[:, 0]) * self._factors[left:].take(
+                    coords[:, 1]
+                )
+                features *= scale
+                target *= scale
+                keep &= ~np.isnan(scale)
+            coords, features, target = coords.compress(keep, axis=0), features[keep], target[keep]
         return {
-            "coords": torch.from_numpy(pixels.take(order, axis=0)),
-            "features": torch.from_numpy(features[:, None].astype(np.float32)),
-            "target": torch.from_numpy(target.astype(np.float32)),
+            "coords": torch.from_numpy(coords),
+            "features": torch.from_numpy(features[:, None]),
+            "target": torch.from_numpy(target),
             "info": {
                 "chrom": self._names[chrom],
                 "start": start,
@@ -163,10 +156,8 @@ class ContactWindows(Dataset[dict[str, Any]]):
             },
         }
 
-    def _thin(self, counts: NDArray[Any], index: int) -> NDArray[Any]:
-        if self._downsample is None:
-            return counts
+    def _thin(self, counts: NDArray[Any], share: float, index: int) -> NDArray[Any]:
         if counts.dtype.kind == "f" and (counts % 1).any():
             raise ValueError("downsample needs whole counts, but this matrix has fractions")
-        rng = np.random.default_rng([self._seed, int(self._epoch), index])
-        return rng.binomial(counts.astype(np.int64, copy=False), self._downsample)
+        rng = np.random.default_rng([self._seed, int(self._epoch), index % len(self)])
+        return rng.binomial(counts.astype(np.int64, copy=False), share)

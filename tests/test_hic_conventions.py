@@ -74,6 +74,8 @@ def test_counts_never_saturate():
     path = write_cool("in.cool", [(0, 1, 2_000_000_000)])
     read_contacts([path, path]).save("out.cool")
     assert pixels_of("out.cool") == [(0, 1, 4_000_000_000)]
+    unsigned = write_cool("big.cool", [(0, 1, 3 * 10**9)], dtypes={"count": "uint64"})
+    assert pixels_of(read_contacts([unsigned, path])) == [(0, 1, 5 * 10**9)]
     with pytest.raises(ValueError, match="more than 64 bits"):
         read(f"0 1 {2**62}; 0 1 {2**62}")
 

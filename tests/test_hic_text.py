@@ -99,7 +99,9 @@ def test_read_names_are_any_text(name, header):
 
 
 @pytest.mark.parametrize("names", [("1", "01"), ("NA", "nan"), ("=1+1", "$x$"), ("é", "null")])
-@pytest.mark.parametrize("format", ["pairs", "juicer short", "bg2"])
+@pytest.mark.parametrize(
+    "format", ["pairs", "hicpro", "juicer short", "juicer medium", "bedpe", "bg2"]
+)
 def test_chromosome_names_stay_text(names, format):
     text = f" {FORMATS[format]}".replace(" a ", f" {names[0]} ").replace(" b ", f" {names[1]} ")
     contacts = read(
@@ -156,6 +158,20 @@ def test_a_pipe():
     os.close(reader)
 
 
+def test_named_columns_may_come_in_any_order():
+    Path("in.txt").write_text("\tcount\tbin1_id\tbin2_id\n0\t2\t0\t1\n")
+    assert pixels_of(read("in.txt")) == [(0, 1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("header", "options"),
+    [("", {"columns": "2,3,4,5"}), ("#columns: id chr1 pos1 chr2 pos2\n", {})],
+)
+def test_an_unnamed_pair_type_still_marks_duplicates(header, options):
+    path = write("in.txt", "r a 1 a 1 + + DD; r a 1 a 1 + + UU", header)
+    assert read(path, **options).report["rows_dropped"] == {"pcr_duplicate": 1}
+
+
 def test_any_layout_by_columns():
     path = write("in.txt", "2.5 9 a 0 b; 1 10 a 19 a")
     assert pixels_of(read(path, columns="3,2,5,4,1", zero_based=True)) == [(0, 2, 2.5), (1, 1, 1)]
@@ -188,6 +204,10 @@ def test_joined_files_may_differ_in_header():
         ("0 0 1", "0 1 -2", "count is -2"),
         ("0 0 1", "0 1 nan", "count.* is '?nan"),
         ("0 0 1", "0 1 1,5", "count in column 3 is '1,5'"),
+        ("0 0 1", "#REF! 1 1", "bin1 in column 1 is '#REF!'"),
+        ("0 0 1", "0 1 21 1 3", "more fields than the others"),
+        ("a 0 10 a 0 10 1", "a 0 10 a 0 10 NA", "count in column 7 is 'NA'"),
+        ("0 a 1 0 0 a 2 1 1", "0 a 1 0 0 a 2 1", "short, with 8 of 9"),
         ("0 0 1", "0 5 1", "none of the 5 bins has the id 5"),
     ],
 )
@@ -208,6 +228,7 @@ def test_faults_give_file_line_and_remedy(good, bad, message):
         (b"#chromsize: a twenty\n", "line 1: write this as"),
         (b"#chromsize: a 21\n", "a has length 21, but 20 in --chromsizes"),
         (b"a 0 10 a 0 10 5 7\n", "bedpe and bg2 both fit; choose with --format, or give --columns"),
+        (b"a 0 4 b 2 6 101\n", "bedpe and bg2 both fit"),
         (b"a 0 20 a 0 20 5\n", "line 1: the bin a:0-20 straddles"),
         ("0 0 1\n".encode("utf-16"), "not UTF-8 text"),
         (gzip.compress(b"0 0 1\n"), "if it is compressed"),

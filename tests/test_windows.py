@@ -102,6 +102,11 @@ def test_epochs_reach_persistent_workers(cool, context):
     assert not torch.equal(*epochs)
 
 
+def test_a_square_cool_is_not_doubled(here):
+    path = write_cool("in.cool", [(0, 1, 3), (1, 0, 3)], symmetric_upper=False, triucheck=False)
+    check_against_cooler(ContactWindows(path, 2), path, None)
+
+
 def test_a_cool_is_read_only_where_needed(here):
     path = write_cool("in.cool", [(0, 1, 2), (0, 1, 3), (2, 3, -1)])
     assert isinstance(open_contacts(path), ContactFile)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import h5py
@@ -14,10 +13,9 @@ from coalesce._types import Array
 from coalesce.hic import _files, _matrices, _output
 from coalesce.hic._binning import Rules
 from coalesce.hic._bins import Bins
+from coalesce.hic._block import cut_block
 from coalesce.hic._job import DEFAULT_MEMORY, Job, Path
 from coalesce.hic._tally import exact_sum
-
-_MAX_INDEXED_BINS = 3_000_000_000
 
 
 def _multipliers(weights: Mapping[str, Array], name: str) -> Array:
@@ -91,25 +89,15 @@ class Contacts:
         """Return each bin's factor under the weights `name`, or NaN where it is masked."""
         return _multipliers(self.weights, name)
 
-    def block(self, rows: range, columns: range) -> tuple[Array, Array]:
-        """Return the coordinates and counts of the stored pixels within these bin ids."""
-        width = len(self.bins)
-        firsts = np.arange(rows.start * width + columns.start, rows.stop * width, width)
-        starts, stops = (
-            self._keys.searchsorted(firsts),
-            self._keys.searchsorted(firsts + len(columns)),
-        )
-        lengths = stops - starts
-        chosen = (stops - lengths.cumsum()).repeat(lengths)
-        chosen += np.arange(len(chosen))
-        return self.coords.take(chosen, axis=0), self.counts.take(chosen)
+    def block(self, rows: range, columns: range) -> tuple[Array, Array, Array]:
+        """Return a block of the symmetric matrix, on or above the diagonal.
 
-    @cached_property
-    def _keys(self) -> Array:
-        if len(self.bins) > _MAX_INDEXED_BINS:
-            raise ValueError(f"blocks can be read from at most {_MAX_INDEXED_BINS:,} bins")
-        keys: Array = self.coords[:, 0] * len(self.bins) + self.coords[:, 1]
-        return keys
+        Returns:
+            `(coords, sources, counts)`: ascending coordinates within the block, in both
+            triangles, whose values are `counts[sources]`. A pixel and its mirror image share one
+            entry of `counts`.
+        """
+        return cut_block(self.coords, self.counts, rows, columns)
 
 
 class ContactFile:
@@ -130,8 +118,8 @@ class ContactFile:
         """Return each bin's factor under the weights `name`, or NaN where it is masked."""
         return _multipliers(self._matrix.weights(), name)
 
-    def block(self, rows: range, columns: range) -> tuple[Array, Array]:
-        """Return the coordinates and counts of the stored pixels within these bin ids."""
+    def block(self, rows: range, columns: range) -> tuple[Array, Array, Array]:
+        """Read the rows of a block, and return what `Contacts.block` does."""
         if self._opened is None or self._opened[0] != os.getpid():
             self._opened = os.getpid(), h5py.File(self._matrix.path, "r")[self._matrix.group]
         root = self._opened[1]
@@ -146,7 +134,7 @@ class ContactFile:
         coords, counts = np.stack([one[inside], other[inside]], axis=1), counts[inside]
         # Some published files store a pixel more than once.
         coords, (counts,) = _kernels.coalesce_rows(coords, [counts], ["sum"])
-        return coords, counts
+        return cut_block(coords, counts, rows, columns)
 
 
 def open_contacts(path: Path, *, bin_size: int | str | None = None) -> Contacts | ContactFile:
@@ -155,7 +143,10 @@ def open_contacts(path: Path, *, bin_size: int | str | None = None) -> Contacts 
     size = None if bin_size is None else _units.parse_bases(bin_size)
     if os.path.exists(_matrices.split_uri(uri)[0]) and _matrices.is_cool(uri):
         matrix, *other_cells = _matrices.open_cool(uri, size)
-        if not other_cells and not matrix.is_square and size in (None, matrix.bins.bin_size):
+        if matrix.is_square:
+            # Adding the triangles of a full matrix would double it.
+            return read_contacts(uri, bin_size=size, mirrored=True)
+        if not other_cells and size in (None, matrix.bins.bin_size):
             return ContactFile(matrix)
     return read_contacts(uri, bin_size=size)
 

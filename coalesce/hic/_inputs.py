@@ -128,7 +128,7 @@ def _bin_piece(
     if isinstance(piece, LineError):
         raise piece
     layout = piece.section.layout
-    parsed = table.parse(piece.rows, layout.columns, layout.width)
+    parsed = table.parse(piece.rows, layout.columns, layout.width, exact=numbering is not None)
     faults = []
     if parsed.first_fault and not rules.skip_invalid:
         message, line = parsed.first_fault

@@ -106,6 +106,8 @@ def read_pixels(root: Any, rows: slice) -> Pixels:
     one, other, counts = (root[f"pixels/{name}"][rows] for name in ("bin1_id", "bin2_id", "count"))
     if counts.dtype.kind == "f":
         counts = whole_if_possible(counts)
+    elif counts.dtype.kind != "i":
+        counts = counts.astype(np.int64)
     return [one.astype(np.int64, copy=False), other.astype(np.int64, copy=False)], counts
 
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from math import gcd
 from typing import NamedTuple
 
 from coalesce.hic._text.lines import LineError
@@ -22,8 +23,9 @@ _PIXELS = ("bin1", "bin2", "count")
 _SYNONYMS = {"chr1": "chrom1", "chr2": "chrom2", "bin1_id": "bin1", "bin2_id": "bin2"}
 # A row of column names calls at least one numeric column something like this.
 _NUMERIC_NAME = re.compile(
-    r"(?i).*(pos|start|end|bin|count|coord|loc|size|len|val|score).*|[vx]\d+|[ijxy]"
+    r"(?i).*(pos|start|end|bin|count|coord|loc|size|len|val|score).*|[pvx]\d+|[ijxy]|row|col"
 )
+_SPREADSHEET_ERRORS = ("#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
 _IS_NUMBER = re.compile(NUMBER).fullmatch
 
 
@@ -49,7 +51,7 @@ _SHAPES = [
     (_layout("juicer", (*_POINTS, "count"), (2, 3, 6, 7, 9)), "J T N N J T N N T"),
     (_layout("juicer", _POINTS, (3, 4, 7, 8)), "T J T N N J T N N N N"),
     (_layout("bedpe", _INTERVALS, range(1, 7)), "T N N T N N( T)*"),
-    (_layout("bg2", (*_INTERVALS, "count"), range(1, 8)), "T N N T N N (N|(?i:-?nan|-?inf))( T)?"),
+    (_layout("bg2", (*_INTERVALS, "count"), range(1, 8)), "T N N T N N (N|(?i:-?nan|-?inf))( T)*"),
     (_layout("coo", _PIXELS, (1, 2, 3)), "N N T"),
     (_layout("hicpro-matrix", _PIXELS, (1, 2, 3)), "N N T"),
 ]
@@ -92,13 +94,22 @@ def _splits(line: str) -> list[list[str]]:
     ]
 
 
+def count_fields(line: str, least: int) -> int:
+    """Count by tabs where that gives `least` fields, since those may contain spaces."""
+    return min(map(len, _splits(line)), key=lambda count: (count < least, count))
+
+
 def _fitting(line: str) -> list[tuple[int, int]]:
     """Return `(shape, width)` for each shape that the line fits."""
     for fields in _splits(line):
         joined = "\t".join(fields)
         shapes = [shape for shape, pattern in enumerate(_PATTERNS) if pattern.fullmatch(joined)]
         if shapes := [shape for shape in shapes if _ascends(_SHAPES[shape][0], fields)]:
-            return [(shape, len(fields)) for shape in shapes]
+            # With numbers for chromosomes, rows that have strands also look like intervals.
+            stranded = [
+                shape for shape in shapes if _SHAPES[shape][0].format in ("hicpro", "juicer")
+            ]
+            return [(shape, len(fields)) for shape in stranded or shapes]
     return []
 
 
@@ -111,6 +122,8 @@ def _ascends(layout: Layout, fields: list[str]) -> bool:
 def is_comment(line: str, choice: Choice) -> bool:
     """Tell a line that starts with `#` from a row whose read name does."""
     first, *_ = fields = line.split()
+    if first in _SPREADSHEET_ERRORS:
+        return False
     if first.endswith(":") or not first.strip("#"):
         return True
     if choice.columns:
@@ -137,10 +150,19 @@ def _from_names(names: Sequence[str], choice: Choice) -> Layout | None:
             key: n for key, n in numbers.items() if key == "pair_type" and n not in choice.columns
         }
         numbers |= zip((*_POINTS, "count"), choice.columns, strict=False)
+    if (
+        [numbers.get(name) for name in _POINTS] == [2, 3, 4, 5]
+        and len(names) < 8
+        and 8 not in numbers.values()
+    ):
+        # As in pairs without a header, an unnamed column 8 is the pair type.
+        numbers.setdefault("pair_type", 8)
+    pixels = "hicpro-matrix" if choice.format == "hicpro-matrix" else "coo"
     intervals = "bedpe" if choice.format == "bedpe" or "count" not in numbers else "bg2"
     for format, needed, optional in (
         ("pairs", _POINTS, ("pair_type", "count")),
         (intervals, _INTERVALS, ("count",)),
+        (pixels, _PIXELS, ()),
     ):
         if set(needed) <= set(numbers) and (choice.columns or choice.format in (None, format)):
             used = [name for name in (*needed, *optional) if name in numbers]
@@ -153,7 +175,7 @@ def recognise(
 ) -> Layout:
     """Return the layout of a file, given its column names, if any, and its first rows."""
     fits = Counter(fit for line in sample for fit in _fitting(line))
-    width = min(map(len, _splits(sample[0])), key=lambda n: (n < 3, n)) if sample else 0
+    width = count_fields(sample[0], 3) if sample else 0
     if named := _from_names(names, choice):
         # A known shape says more than the names do, such as that a `score` is the count.
         agreeing = {
@@ -183,25 +205,42 @@ def recognise(
     best = [
         _SHAPES[shape][0]._replace(width=next(w for (s, w), _ in fits.most_common() if s == shape))
         for shape in sorted(votes)
+        # A few faulty counts must be reported, not make the file pass for one without counts.
         if votes[shape] == most
+        or ("count" in _SHAPES[shape][0].columns and 2 * votes[shape] >= most)
     ]
-    return best[0] if stated else _break_tie(path, choice, best)
+    by_format = {layout.format: layout for layout in sorted(best, key=lambda one: len(one.columns))}
+    return by_format[stated or _break_tie(path, choice, by_format, sample)]
 
 
-def _break_tie(path: str, choice: Choice, layouts: list[Layout]) -> Layout:
-    by_format = {layout.format: layout for layout in reversed(layouts)}
+def _is_binned(sample: Sequence[str]) -> bool:
+    """Return whether the intervals of the sample lie on one grid."""
+    rows = [fields for line in sample if len(fields := _splits(line)[0]) > 5]
+    spans = [
+        (float(row[start]), float(row[start + 1]))
+        for row in rows
+        for start in (1, 4)
+        if _IS_NUMBER(row[start]) and _IS_NUMBER(row[start + 1])
+    ]
+    # A chromosome's last bin is short, so the grid is read from the starts.
+    grid = gcd(*(int(min(start, 2**62)) for start, _ in spans))
+    return all(end - start <= grid for start, end in spans) or not grid
+
+
+def _break_tie(path: str, choice: Choice, fitting: dict[str, Layout], sample: Sequence[str]) -> str:
+    if len(fitting) == 1:
+        return next(iter(fitting))
     endings = os.path.basename(path).lower().split(".")[1:]
     endings = ["hicpro-matrix" if ending == "matrix" else ending for ending in endings]
-    hinted = [ending for ending in endings if ending in by_format]
-    if len(by_format) == 1:
-        return layouts[0]
+    hinted = [ending for ending in endings if ending in fitting]
     if hinted and (hinted[-1] != "hicpro-matrix" or choice.bed_ids is not None):
-        return by_format[hinted[-1]]
-    if "coo" in by_format and not choice.bed_ids and not path.endswith((".matrix", ".matrix.gz")):
-        return by_format["coo"]
-    if set(by_format) == {"bedpe", "bg2"} and by_format["bg2"].width == 7:
-        return by_format["bg2"]
+        return hinted[-1]
+    if "coo" in fitting and not choice.bed_ids and not path.endswith((".matrix", ".matrix.gz")):
+        return "coo"
+    is_seven_wide = set(fitting) == {"bedpe", "bg2"} and fitting["bg2"].width == 7
+    if is_seven_wide and (choice.bed_ids is not None or _is_binned(sample)):
+        return "bg2"
     raise LineError(
-        f"the formats {' and '.join(sorted(by_format))} both fit; "
+        f"the formats {' and '.join(sorted(fitting))} both fit; "
         "choose with --format, or give --columns"
     )

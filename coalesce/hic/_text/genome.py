@@ -45,15 +45,21 @@ def _load(path: str) -> bytes:
 
 
 def _parse(path: str, text: bytes, columns: Mapping[str, Column], form: str) -> table.Table:
-    parsed = table.parse(text.rstrip() + b"\n", columns, len(_first_row(text)))
+    parsed = _table(text, columns)
     if parsed.first_fault:
         message, line = parsed.first_fault
         raise lines.LineError(f"{message}; each line must be {form}", line).within(path, 0)
     return parsed
 
 
-def _first_row(text: bytes) -> list[bytes]:
-    return text.lstrip().partition(b"\n")[0].split()
+def _first_line(text: bytes) -> str:
+    return text.lstrip().partition(b"\n")[0].decode(errors="replace")
+
+
+def _table(text: bytes, columns: Mapping[str, Column]) -> table.Table:
+    least = 1 + max(column.position for column in columns.values())
+    width = formats.count_fields(_first_line(text), least)
+    return table.parse(text.rstrip() + b"\n", columns, width)
 
 
 def _refuse(path: str, parsed: table.Table, row: Any, message: str) -> ValueError:
@@ -64,7 +70,7 @@ def _refuse(path: str, parsed: table.Table, row: Any, message: str) -> ValueErro
 def read_chromsizes(path: str) -> dict[str, int]:
     """Read `name length` lines, such as a `.fai` has, or a BED with a line per chromosome."""
     text = _load(path)
-    is_bed = len(first := _first_row(text)) > 2 and first[1] == b"0"
+    is_bed = len(first := _first_line(text).split()) > 2 and first[1] == "0"
     columns = {"name": Column(0, "name"), "length": Column(2 if is_bed else 1, "integer")}
     parsed = _parse(path, text, columns, "a name and a length")
     codes, distinct = parsed.columns["name"]
@@ -99,7 +105,7 @@ def read_bed(path: str) -> Bed:
     if (clashes := after[(chrom[before] == chrom[after]) & (start[after] < end[before])]).size:
         raise _refuse(path, parsed, clashes[0], "this bin overlaps another; bins must be disjoint")
 
-    fourth = table.parse(text.rstrip() + b"\n", {"id": Column(3, "integer")}, len(_first_row(text)))
+    fourth = _table(text, {"id": Column(3, "integer")})
     ids = fourth.columns["id"]
     is_numbered = not fourth.malformed and bool(np.diff(np.sort(ids)).all())
     return Bed(path, names, chrom.astype(np.int64), start, end, ids if is_numbered else None)

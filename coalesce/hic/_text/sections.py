@@ -102,7 +102,7 @@ def split_sections(
 def _read_header_line(raw: bytes, header: _Header, section: Section | None, choice: Choice) -> bool:
     """Take in a line if it is blank, a comment or a row of column names."""
     line = raw.decode(errors="replace")
-    if not line.strip():
+    if not line.strip() or (section is None and line.startswith(("track name=", "track type="))):
         return True
     if line.startswith("#"):
         if is_comment := formats.is_comment(line, choice):

@@ -51,13 +51,14 @@ class Table(NamedTuple):
     first_fault: tuple[str, int] | None = None
 
 
-def parse(block: bytes, columns: Mapping[str, Column], width: int) -> Table:
-    """Parse `columns`. `width` is the number of fields that the file's rows usually have."""
+def parse(block: bytes, columns: Mapping[str, Column], width: int, *, exact: bool = False) -> Table:
+    """Parse `columns`. The file's rows usually have `width` fields, and if `exact`, never more."""
+    most = width if exact and width else len(block)
     try:
-        table = _parse_tidy(block, columns, width)
+        table = _parse_tidy(block, columns, width, most)
     except pa.ArrowInvalid:
         table = None
-    return table or _parse_any(block, columns, width)
+    return table or _parse_any(block, columns, width, most)
 
 
 def whole_if_possible(numbers: Array) -> Array:
@@ -76,10 +77,10 @@ def _names(encoded: Any) -> Names:
     return Names(encoded.indices.to_numpy(), distinct)
 
 
-def _parse_tidy(block: bytes, columns: Mapping[str, Column], width: int) -> Table | None:
+def _parse_tidy(block: bytes, columns: Mapping[str, Column], width: int, most: int) -> Table | None:
     delimiter = b"\t" if b"\t" in block else b" "
     fields = io.BytesIO(block).readline().rstrip(b"\n").split(delimiter)
-    if len(fields) < _needed(columns) or not block.endswith(b"\n"):
+    if not _needed(columns) <= len(fields) <= most or not block.endswith(b"\n"):
         return None
     # The reader holds all rows to the first one's field count, so only that row can shift unseen.
     if not all(fields[:-1]) or (len(fields) != width and any(b" " in field for field in fields)):
@@ -167,7 +168,7 @@ def _split(fields: Any, columns: Mapping[str, Column]) -> _Split:
     return _Split(widths, text, valid)
 
 
-def _parse_any(block: bytes, columns: Mapping[str, Column], width: int) -> Table:
+def _parse_any(block: bytes, columns: Mapping[str, Column], width: int, most: int) -> Table:
     # Viewed as text unchecked, since read names need not be UTF-8.
     whole = pa.array([block.removesuffix(b"\n")], pa.binary()).view(pa.string())
     lines = pc.split_pattern(whole, "\n").values
@@ -187,7 +188,7 @@ def _parse_any(block: bytes, columns: Mapping[str, Column], width: int) -> Table
         {key: pc.if_else(use_tabs, by_tab.text[key], by_space.text[key]) for key in columns},
         {key: np.where(use_tabs, by_tab.valid[key], by_space.valid[key]) for key in by_tab.valid},
     )
-    sound, expected = split.is_sound(), np.full(len(numbers), needed)
+    sound, expected = split.is_sound() & (by_space.widths <= most), np.full(len(numbers), needed)
     if not block.endswith(b"\n") and len(numbers) and split.widths[-1] == needed < width:
         # The file stops in the middle of a row, perhaps in the middle of a number that we use.
         sound[-1], expected[-1] = False, width
@@ -209,7 +210,9 @@ def _parse_any(block: bytes, columns: Mapping[str, Column], width: int) -> Table
 def _explain(split: _Split, columns: Mapping[str, Column], row: int, expected: int) -> str:
     if split.widths[row] < expected:
         return f"the row is short, with {split.widths[row]} of {expected} fields"
-    key = next(key for key, valid in split.valid.items() if not valid[row])
+    key = next((key for key, valid in split.valid.items() if not valid[row]), None)
+    if key is None:
+        return "the row has more fields than the others, as when a line break is lost"
     found = split.text[key].view(pa.binary())[row].as_py().decode(errors="replace")
     wanted = {"name": "a name", "integer": "a whole number", "number": "a number"}
     position, kind = columns[key]

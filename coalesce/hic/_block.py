@@ -1,0 +1,101 @@
+"""Cuts a block of the symmetric matrix out of its upper triangle."""
+
+import numpy as np
+from numpy import uint64
+
+from coalesce._kernels.jit import helper, kernel
+from coalesce._types import Array
+
+
+def cut_block(
+    coords: Array, counts: Array, rows: range, columns: range
+) -> tuple[Array, Array, Array]:
+    """Return what `Contacts.block` does, from sorted upper-triangle pixels."""
+    if not (
+        rows.step == columns.step == 1
+        and 0 <= rows.start <= columns.start
+        and rows.start <= rows.stop <= columns.stop
+    ):
+        raise ValueError(f"the columns {columns} must not start or stop before the rows {rows}")
+    window = (rows.start, rows.stop, columns.start, columns.stop)
+    spans, cursors = np.empty((len(rows), 2), np.int64), np.zeros(len(rows), np.int64)
+    stored, size = _measure(coords, *window, spans, cursors)
+    local, sources = np.empty((size, 2), np.int64), np.empty(size, np.int64)
+    positions = np.empty(stored, np.int64)
+    _fill(coords, *window[:3], spans, cursors, local, sources, positions)
+    return local, sources, counts.take(positions)
+
+
+@helper
+def _seek(coords: Array, low: int, row: int, column: int) -> int:
+    """Return the first position from `low` on that is not before `(row, column)`."""
+    # Galloping, since the answer is usually near, and far probes miss the cache.
+    step, high = 1, low
+    while high < len(coords) and _is_before(coords, high, row, column):
+        low, high, step = high + 1, high + step, 2 * step
+    high = high if high < len(coords) else len(coords)
+    while low < high:
+        middle = (low + high) >> 1
+        if _is_before(coords, middle, row, column):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@helper
+def _is_before(coords: Array, position: int, row: int, column: int) -> bool:
+    one, other = coords[uint64(position), 0], coords[uint64(position), 1]
+    return bool(one < row or (one == row and other < column))
+
+
+@helper
+def _has_twin(row: int, column: int, bottom: int, left: int) -> bool:
+    return left <= row < column < bottom
+
+
+@kernel
+def _measure(
+    coords: Array, top: int, bottom: int, left: int, right: int, spans: Array, cursors: Array
+) -> tuple[int, int]:
+    """Find each row's stored pixels and its first place in the output; return both totals."""
+    stop = stored = size = 0
+    for row in range(top, bottom):
+        start = _seek(coords, stop, row, left)
+        stop = _seek(coords, start, row, right)
+        spans[row - top, 0], spans[row - top, 1] = start, stop
+        for position in range(start, stop):
+            column = coords[uint64(position), 1]
+            if _has_twin(row, column, bottom, left):
+                cursors[uint64(column - top)] += 1
+        stored += stop - start
+        cursors[row - top], size = size, size + cursors[row - top] + stop - start
+    return stored, size
+
+
+@kernel
+def _fill(
+    coords: Array,
+    top: int,
+    bottom: int,
+    left: int,
+    spans: Array,
+    cursors: Array,
+    local: Array,
+    sources: Array,
+    positions: Array,
+) -> None:
+    """A row's twins come from earlier rows and lie left of its own pixels, so no sort is needed."""
+    source = 0
+    for row in range(top, bottom):
+        place = uint64(cursors[row - top])
+        for position in range(spans[row - top, 0], spans[row - top, 1]):
+            column = coords[uint64(position), 1]
+            local[place, 0], local[place, 1], sources[place] = row - top, column - left, source
+            place += uint64(1)
+            if _has_twin(row, column, bottom, left):
+                twin = uint64(cursors[uint64(column - top)])
+                cursors[uint64(column - top)] += 1
+                local[twin, 0], local[twin, 1], sources[twin] = column - top, row - left, source
+            positions[uint64(source)] = position
+            source += 1
