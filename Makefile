@@ -23,7 +23,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 bench: .venv/dev
-	$(BIN)/python benchmarks/run.py --device $(DEVICE) $(SECTIONS)
+	$(BIN)/python benchmarks/run.py --device $(DEVICE) $(ARGS)
 
 # Compiles for several minutes the first time; pip caches the result.
 scatter: .venv/torch

@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 
+import chart
 import cluster
 import graph_batches
 import hic_jobs
@@ -27,6 +28,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of: {', '.join(sections)}")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--chart", metavar="PNG", help="where to draw the section `merge`")
     options = parser.parse_args()
     offered = sections if options.device == "cpu" else ANY_DEVICE
     if unknown := set(options.sections) - set(offered):
@@ -39,7 +41,9 @@ def main():
         f"{options.device}, THP_MEM_ALLOC_ENABLE={os.environ.get('THP_MEM_ALLOC_ENABLE', 'unset')}"
     )
     for name in options.sections or offered:
-        sections[name](options.device)
+        results = sections[name](options.device)
+        if name == "merge" and options.chart:
+            chart.draw(results, options.chart)
 
 
 if __name__ == "__main__":

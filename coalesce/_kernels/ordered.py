@@ -45,7 +45,10 @@ class Order:
         runs = number_runs(words, ~HEAD, self._spans, [self._rises[0] + 1, *self._rises[1:]])
         out = np.empty((runs.size, coords.shape[1]), coords.dtype, order)
         heads = threads.run(
-            lambda task: _flag(coords, *task, self._columns, words, out), runs.tasks
+            lambda task: _flag(
+                coords, *runs.tasks[task], self._rises[task], self._columns, words, out
+            ),
+            range(len(runs.tasks)),
         )
         # A run that crosses into the next span belongs to the task where it starts.
         starts = [
@@ -89,12 +92,19 @@ def _count_steps(coords: Array, start: int, stop: int, columns: PerColumn) -> tu
 
 @kernel
 def _flag(
-    coords: Array, start: int, stop: int, group: int, columns: PerColumn, words: Array, out: Array
+    coords: Array,
+    start: int,
+    stop: int,
+    group: int,
+    rises: int,
+    columns: PerColumn,
+    words: Array,
+    out: Array,
 ) -> int:
     """Write the span's words and distinct rows; return its first head, or -1."""
     first_head = -1
     for row in range(start, stop):
-        is_head = row == 0 or _step(coords, row, columns) != 0
+        is_head = row == 0 or (rises > 0 and _step(coords, row, columns) != 0)
         words[uint64(row)] = row | (HEAD if is_head else 0)
         group += is_head
         first_head = row if is_head & (first_head < 0) else first_head

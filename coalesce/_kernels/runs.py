@@ -15,7 +15,7 @@ HEAD = -(1 << 63)
 LOW_HALF = 0 if np.little_endian else 1
 """Which of a word's two halves in memory holds a carried value."""
 # How many words ahead a kernel asks for the row that it will need.
-LOOK_AHEAD = 24
+LOOK_AHEAD = 64
 
 
 class Runs(NamedTuple):

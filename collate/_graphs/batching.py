@@ -101,11 +101,13 @@ def narrow_ids(ids: Tensor, dtype: torch.dtype, name: str) -> Tensor:
 def _check_sets(graphs: Sequence[Graph]) -> None:
     if not graphs:
         raise ValueError("graphs is empty; it must hold at least one graph")
-    first = graphs[0]
     for number, graph in enumerate(graphs):
         if not isinstance(graph, Graph):
             raise TypeError(f"graphs[{number}] must be a Graph; got {type(graph).__name__}")
-        if graph.nodes.keys() != first.nodes.keys() or graph.edges.keys() != first.edges.keys():
+    first = graphs[0]
+    nodes, edges = set(first.nodes), set(first.edges)
+    for number, graph in enumerate(graphs):
+        if graph.nodes.keys() != nodes or graph.edges.keys() != edges:
             raise ValueError(
                 f"graphs[{number}] has the node sets {list(graph.nodes)} and the edge sets "
                 f"{list(graph.edges)}; graphs[0] has {list(first.nodes)} and {list(first.edges)}"
