@@ -1,5 +1,6 @@
 """`coalesce_frame` against Dask's own group-by and sort, on one local cluster."""
 
+import hashlib
 import logging
 import tempfile
 import time
@@ -33,6 +34,13 @@ def _time(merge, folder):
     return time.perf_counter() - start, result
 
 
+def _digest(result):
+    digest = hashlib.sha256()
+    for partition in result.to_delayed():
+        digest.update(np.ascontiguousarray(partition.compute(), np.float64))
+    return digest.hexdigest()
+
+
 def main(_device):
     versus_table("Dask, two worker processes")
     options = {
@@ -48,13 +56,12 @@ def main(_device):
         for number in range(PARTITIONS):
             edges = pd.DataFrame(workloads.contacts(ROWS, 300_000, seed=number), columns=BY)
             edges.assign(weight=1.0).to_parquet(f"{folder}/{number:02}.parquet")
-        best, tables = {}, []
-        for _ in range(2):
-            for name, merge in (("ours", _ours), ("`groupby().sum()`, sort", _theirs)):
-                seconds, result = _time(merge, folder)
-                best[name] = min(seconds, best.get(name, seconds))
-                if len(tables) < 2:
-                    tables.append(result.compute())
-                del result
-        assert all(np.array_equal(*(table[name] for table in tables)) for name in tables[0])
+        best, digests = {}, set()
+        # The peer takes minutes, so it runs once, between our two runs.
+        for name, merge in (("ours", _ours), ("`groupby().sum()`, sort", _theirs), ("ours", _ours)):
+            seconds, result = _time(merge, folder)
+            best[name] = min(seconds, best.get(name, seconds))
+            digests.add(_digest(result))
+            del result
+        assert len(digests) == 1
     versus(f"{PARTITIONS * ROWS // 10**6} M edges from Parquet", best, list(best)[1:])

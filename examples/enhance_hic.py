@@ -93,9 +93,7 @@ def main(path, picture="enhanced.png", bin_size=None, window=32, steps=200):
     with torch.no_grad():
         predicted = model(shallow)
     errors = [nn.functional.mse_loss(guess, deep).item() for guess in (shallow, predicted)]
-    print(
-        f"error in log counts on {', '.join(held_out)}: rescaling {errors[0]:.3f}, model {errors[1]:.3f}"
-    )
+    print(f"error on {', '.join(held_out)}: rescaling {errors[0]:.3f}, model {errors[1]:.3f}")
     best = int(deep.sum((1, 2, 3)).argmax())
     panels = {"input, rescaled": shallow[best], "prediction": predicted[best], "target": deep[best]}
     draw(picture, panels, batch["infos"][best])

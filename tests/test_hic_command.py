@@ -114,7 +114,8 @@ def test_standard_input_summary_and_plot():
     done = run("-", "--bin-size", 10, "-o", "-", "--plot", "map.png", input=text)
     assert done.stdout == "0\t1\t1\n"
     assert done.stderr.endswith(
-        "2 rows read, 1 kept, 1 dropped (1 unmapped)\n1 pixels, 1 contacts, 0.0% of kept rows merged\n"
+        "2 rows read, 1 kept, 1 dropped (1 unmapped)\n"
+        "1 pixels, 1 contacts, 0.0% of kept rows merged\n"
     )
     assert Path("map.png").read_bytes().startswith(b"\x89PNG")
 
