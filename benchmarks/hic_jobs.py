@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import cooler
 import h5py
 import hictkpy
 import numpy as np
@@ -44,9 +45,21 @@ def _versus_cooler(case, ours, theirs, outputs):
     row(case, *cells, times(their_seconds / seconds), f"{peak / their_peak:.0%}")
 
 
-def _windows(path):
-    """Windows in shuffled order, as training asks for them."""
+def windows(_device):
+    """Windows in shuffled order, as training asks for them, of a file that cooler wrote."""
     versus_table(f"{WINDOWS} random 64-bin windows at 10 kb")
+    with tempfile.TemporaryDirectory() as name:
+        pairs, ours, theirs = (
+            f"{name}/{file}" for file in ("in.pairs", "ours.cool", "theirs.cool")
+        )
+        simulate(pairs, 10**7, GENOME)
+        read_contacts(pairs, bin_size="10kb").save(ours)
+        source = cooler.Cooler(ours)
+        cooler.create_cooler(theirs, source.bins()[:], source.pixels()[:], ordered=True)
+        _race_windows(theirs)
+
+
+def _race_windows(path):
     in_memory, on_disk = ContactWindows(read_contacts(path), 64), ContactWindows(path, 64)
     chosen = np.random.default_rng(0).permutation(len(in_memory))[:WINDOWS].tolist()
     regions = ["{chrom}:{start}-{end}".format(**in_memory[index]["info"]) for index in chosen]
@@ -91,7 +104,6 @@ def against_cooler(_device):
             ["merge", merged[1], ours, second],
             merged,
         )
-        _windows(theirs)
 
 
 def beyond_memory(_device):

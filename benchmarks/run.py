@@ -18,6 +18,7 @@ CPU_ONLY = {
     "join": joining.main,
     "graphs": graph_batches.main,
     "hic": hic_jobs.against_cooler,
+    "windows": hic_jobs.windows,
     "spill": hic_jobs.beyond_memory,
     "dask": cluster.main,
 }

@@ -1,7 +1,14 @@
 """Imports optional dependencies."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
+
+
+def _missing(module: str | None, extra: str) -> ModuleNotFoundError:
+    flag = " --no-build-isolation" if extra == "scatter" else ""
+    message = f"{module} is not installed; run: pip install{flag} 'torch-coalesce[{extra}]'"
+    return ModuleNotFoundError(message, name=module)
 
 
 def require(module: str, extra: str) -> Any:
@@ -9,8 +16,10 @@ def require(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        flag = " --no-build-isolation" if extra == "scatter" else ""
-        raise ModuleNotFoundError(
-            f"{error.name} is not installed; run: pip install{flag} 'torch-coalesce[{extra}]'",
-            name=error.name,
-        ) from None
+        raise _missing(error.name, extra) from None
+
+
+def check_installed(package: str, extra: str) -> None:
+    """Fail as `require` would, without importing `package`."""
+    if find_spec(package) is None:
+        raise _missing(package, extra)

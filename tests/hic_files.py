@@ -1,5 +1,6 @@
 """Small Hi-C files, and the command run as users run it."""
 
+import pickle
 import subprocess
 import sys
 
@@ -55,3 +56,9 @@ def error_line(*arguments, **options):
     assert done.returncode == 1, done.stderr
     (line,) = done.stderr.splitlines()
     return line
+
+
+def ask_hictkpy(expression):
+    """Evaluate in another process: once hictkpy is loaded, forked workers can deadlock."""
+    script = f"import hictkpy, pickle, sys; sys.stdout.buffer.write(pickle.dumps({expression}))"
+    return pickle.loads(subprocess.check_output([sys.executable, "-c", script]))

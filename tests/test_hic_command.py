@@ -13,10 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import cooler
-import hictkpy
 import numpy as np
 import pytest
-from hic_files import COMMAND, HEADER, error_line, pixels_of, run, write
+from hic_files import COMMAND, HEADER, ask_hictkpy, error_line, pixels_of, run, write
 from pyarrow import parquet
 
 from coalesce.hic import read_contacts
@@ -25,9 +24,8 @@ pytestmark = pytest.mark.usefixtures("here")
 
 
 def by_hictk(uri):
-    return list(
-        hictkpy.File(uri).fetch(count_type="float64").to_df().itertuples(index=False, name=None)
-    )
+    table = ask_hictkpy(f"hictkpy.File({uri!r}).fetch(count_type='float64').to_df()")
+    return list(table.itertuples(index=False, name=None))
 
 
 def cooler_command(*arguments):
@@ -63,7 +61,7 @@ def test_mcool(simulated, sizes):
     assert (
         run(simulated, "--bin-size", listed, "--memory", "2MB", "-o", "out.mcool").returncode == 0
     )
-    assert tuple(hictkpy.MultiResFile("out.mcool").resolutions()) == sizes
+    assert tuple(ask_hictkpy("hictkpy.MultiResFile('out.mcool').resolutions()")) == sizes
     for size in sizes:
         uri = f"out.mcool::/resolutions/{size}"
         assert pixels_of(uri) == by_hictk(uri) == pixels_of(read_contacts(simulated, bin_size=size))

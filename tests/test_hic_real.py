@@ -2,12 +2,12 @@
 
 import hashlib
 import shutil
+import sys
 
 import cooler
-import hictkpy
 import numpy as np
 import pytest
-from hic_files import pixels_of, run, same_contacts
+from hic_files import ask_hictkpy, pixels_of, run, same_contacts
 from support import data_file, json_cases
 
 from coalesce.hic import read_contacts
@@ -81,7 +81,10 @@ def test_weights_of_a_hic_file(here, monkeypatch):
     contacts = read_contacts(path)
     assert same_contacts(contacts, read_contacts(data_file("hic/dm6.mcool"), bin_size="100kb"))
     contacts.save("out.cool")
-    expected = hictkpy.File(path, 100_000).fetch("chr2L", normalization="ICE").to_numpy()
+    # Loading it would put every later fork at risk of a deadlock.
+    assert "hictkpy" not in sys.modules
+    query = "fetch('chr2L', normalization='ICE').to_numpy()"
+    expected = ask_hictkpy(f"hictkpy.File({str(path)!r}, 100_000).{query}")
     found = cooler.Cooler("out.cool").matrix(balance="ICE").fetch("chr2L")
     np.testing.assert_allclose(np.nan_to_num(found), np.nan_to_num(expected), rtol=1e-5)
 

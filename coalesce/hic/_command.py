@@ -9,6 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from coalesce import _units
+from coalesce._extras import check_installed
 from coalesce._types import Array
 from coalesce.hic import _files, _output, _plot
 from coalesce.hic._binning import Rules
@@ -39,7 +40,7 @@ def convert(
     if "-" in (plot, report):
         raise ValueError("--plot and --report need the name of a file, not -")
     if plot:
-        _plot.require_matplotlib()
+        check_installed("matplotlib", "plot")
     files = [path for path in (output, plot, report) if path and path != "-"]
     with _files.drafts(files, force=force) as drafts:
         job = Job(inputs, gcd(*sizes) or None, chromsizes, bins, format, columns, Rules(**rules))

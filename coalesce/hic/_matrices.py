@@ -1,15 +1,18 @@
 """Reads binned matrices: `.cool`, `.mcool`, `.scool` and `.hic`."""
 
 import os
+import pickle
 import re
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
 
 import h5py
 import numpy as np
 
-from coalesce._extras import require
+from coalesce._extras import check_installed
 from coalesce._types import Array
 from coalesce.hic._bins import Bins
 from coalesce.hic._text.table import whole_if_possible
@@ -167,25 +170,37 @@ class Hic:
 
     def __init__(self, path: str, bin_size: int | None) -> None:
         self.name, self.path = path, os.path.abspath(path)
-        hictkpy = require("hictkpy", "hic")
-        with _explaining(path, ".hic"):
-            stored = [int(size) for size in hictkpy.MultiResFile(self.path).resolutions()]
+        check_installed("hictkpy", "hic")
+        self._resolution = 0
+        ((stored, chromsizes),) = self._ask("contents")
         self._resolution = choose_resolution(path, stored, bin_size)
-        with self._open() as file:
-            self.bins = Bins(file.chromosomes(), self._resolution)
+        self.bins = Bins(chromsizes, self._resolution)
 
-    @contextmanager
-    def _open(self) -> Iterator[Any]:
-        opener: Callable[..., Any] = require("hictkpy", "hic").File
-        with _explaining(self.name, ".hic", IndexError):
-            yield opener(self.path, self._resolution)
+    def _ask(self, question: str, items: Sequence[Any] = ()) -> Iterator[Any]:
+        """Yield the answers of `_hictk_script.py`, which says why it is another process."""
+        script = os.path.join(os.path.dirname(__file__), "_hictk_script.py")
+        pipes: dict[str, Any] = {"stdin": PIPE, "stdout": PIPE, "stderr": DEVNULL}
+        with (
+            _explaining(self.name, ".hic", EOFError, pickle.UnpicklingError),
+            Popen([sys.executable, script], **pipes) as process,
+        ):
+            ends: Any = process
+            try:
+                pickle.dump((question, self.path, self._resolution, list(items)), ends.stdin)
+                ends.stdin.close()
+                while (answer := pickle.load(ends.stdout)) is not None:
+                    if isinstance(answer, OSError):
+                        raise answer
+                    yield answer
+            finally:
+                process.kill()
 
     def weights(self) -> dict[str, Array]:
         """Return the balancing weights, each to be applied as `is_divisive` says of its name."""
-        with self._open() as file:
-            names = file.avail_normalizations()
+        with np.errstate(divide="ignore"):
             return {
-                name: np.array(file.weights(name, divisive=is_divisive(name))) for name in names
+                name: column if is_divisive(name) else 1 / column
+                for name, column in self._ask("divisors")
             }
 
     def tasks(self) -> list[Any]:
@@ -199,19 +214,8 @@ class Hic:
 
     def read(self, tasks: Sequence[Any]) -> Iterator[Pixels]:
         """Yield the pixels of each band, a chromosome at a time."""
-        chromosomes = list(self.bins.chromsizes.items())
-        with self._open() as file:
-            for number, start, end in tasks:
-                rows = f"{chromosomes[number][0]}\t{start}\t{end}"
-                for later, (name, length) in enumerate(chromosomes[number:]):
-                    columns = f"{name}\t{0 if later else start}\t{length}"
-                    found = file.fetch(rows, columns, count_type="float64", query_type="BED")
-                    for batch in found.to_arrow().to_batches(CHUNK_PIXELS):
-                        one, other, counts = (column.to_numpy() for column in batch.columns)
-                        yield (
-                            [one.astype(np.int64), other.astype(np.int64)],
-                            whole_if_possible(counts),
-                        )
+        for one, other, counts in self._ask("pixels", tasks):
+            yield [one.astype(np.int64), other.astype(np.int64)], whole_if_possible(counts)
 
 
 Matrix = Cool | Hic

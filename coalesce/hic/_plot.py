@@ -11,11 +11,6 @@ _MAX_SIDE = 800
 _MIN_NAMED_SHARE = 0.014
 
 
-def require_matplotlib() -> None:
-    """Fail before the work if plotting would fail after it."""
-    require("matplotlib", "plot")
-
-
 class ContactMap:
     """A picture's worth of cells, each the sum of a square of bins."""
 

@@ -1,0 +1,50 @@
+"""Answers one question about a `.hic` file, as a process of its own.
+
+Once hictkpy is loaded, a forked child can deadlock in its logger, and users fork DataLoader
+workers. So only this script loads it. The request comes pickled on standard input, and the answers
+leave pickled on standard output, with `None` after the last.
+"""
+
+import pickle
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+_BATCH_PIXELS = 1 << 19
+
+
+def _answers(question: str, path: str, resolution: int, items: list[Any]) -> Iterator[Any]:
+    hictkpy = import_module("hictkpy")
+    if question == "contents":
+        sizes = [int(size) for size in hictkpy.MultiResFile(path).resolutions()]
+        yield sizes, hictkpy.File(path, max(sizes)).chromosomes()
+        return
+    file = hictkpy.File(path, resolution)
+    if question == "divisors":
+        yield from (
+            (name, file.weights(name, divisive=True)) for name in file.avail_normalizations()
+        )
+        return
+    chromosomes = list(file.chromosomes().items())
+    for number, start, end in items:
+        rows = f"{chromosomes[number][0]}\t{start}\t{end}"
+        for later, (name, length) in enumerate(chromosomes[number:]):
+            columns = f"{name}\t{0 if later else start}\t{length}"
+            found = file.fetch(rows, columns, count_type="float64", query_type="BED")
+            for batch in found.to_arrow().to_batches(_BATCH_PIXELS):
+                yield [column.to_numpy() for column in batch.columns]
+
+
+def _main() -> None:
+    with open(sys.stdout.fileno(), "wb", closefd=False) as out:
+        try:
+            for answer in _answers(*pickle.load(sys.stdin.buffer)):
+                pickle.dump(answer, out)
+        except Exception as error:
+            pickle.dump(OSError(str(error) or type(error).__name__), out)
+        pickle.dump(None, out)
+
+
+if __name__ == "__main__":
+    _main()
