@@ -12,13 +12,19 @@ ROUNDS = 5
 ROUND_SECONDS = 0.05
 # A peer this many times slower than the best one cannot matter, and is timed only once.
 HOPELESS = 3
+# A warm-up this long is not dominated by start-up, and counts as the first timing.
+WARM_SECONDS = 1
+
+
+def _wait_for_device():
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
 
 
 def _seconds(function):
     start = time.perf_counter()
     result = function()
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+    _wait_for_device()
     elapsed = time.perf_counter() - start
     del result
     return elapsed
@@ -29,12 +35,18 @@ def race(ours, peers, check, extras=None):
 
     Every contender is warmed up, and `check(ours(), peer())` must pass for each peer.
     """
-    expected = ours()
-    for peer in peers.values():
-        check(expected, peer())
-    del expected
+    expected, best = ours(), {}
+    for name, peer in peers.items():
+        start = time.perf_counter()
+        result = peer()
+        _wait_for_device()
+        best[name] = time.perf_counter() - start
+        check(expected, result)
+    del expected, result
     contenders = {"ours": ours, **peers, **(extras or {})}
-    best = {name: _seconds(function) for name, function in contenders.items()}
+    for name, function in contenders.items():
+        if best.get(name, 0) < WARM_SECONDS:
+            best[name] = _seconds(function)
     for _ in range(ROUNDS):
         for name, function in contenders.items():
             if name in peers and best[name] > max(HOPELESS * min(map(best.get, peers)), 0.1):
