@@ -57,10 +57,41 @@ def _half_on_one_key():
     return coords
 
 
-def _outlier():
-    coords = _uniform(1000)
+def _outlier(cluster):
+    coords = _uniform(cluster)
     coords[AWKWARD_ROWS // 3] = 2_000_000_011
     return coords
+
+
+def _two_clusters():
+    return _uniform(3000) + _uniform(2, columns=1) * 1_000_000_000
+
+
+def _sorted_then_appended():
+    coords = _ascending()
+    appended = AWKWARD_ROWS // 100
+    coords[-appended:] = np.random.default_rng(2).choice(coords, appended)
+    return coords
+
+
+def _two_sorted_halves():
+    coords = _ascending()
+    return np.concatenate([coords[::2], coords[1::2]])
+
+
+def _sorted_by_source():
+    coords = _uniform(300_000)
+    coords[:, 0].sort()
+    return coords
+
+
+def _zipf():
+    return np.random.default_rng(0).zipf(1.5, (AWKWARD_ROWS, 2)) % 300_000
+
+
+def _few_wide_keys():
+    rng = np.random.default_rng(0)
+    return rng.choice(rng.integers(-(2**63), 2**63, (1000, 2)), AWKWARD_ROWS)
 
 
 def _hashed_graph():
@@ -81,10 +112,18 @@ AWKWARD = {
     "reversed": lambda: _with_values(_ascending()[::-1]),
     "all-equal": lambda: _with_values(np.full((AWKWARD_ROWS, 2), 7)),
     "half-on-one-key": lambda: _with_values(_half_on_one_key()),
-    "outlier": lambda: _with_values(_outlier()),
+    "outlier": lambda: _with_values(_outlier(1000)),
     "random-64-bit": lambda: _with_values(_uniform(2**63, low=-(2**63))),
     "eight-columns": lambda: _with_values(_uniform(1000, columns=8)),
     "sorted-with-repeats": lambda: _with_values(_ascending()[np.arange(AWKWARD_ROWS) // 3]),
     "hashed-graph": lambda: _with_values(_hashed_graph()),
     "few-keys": lambda: _with_values(_uniform(10)),
+    "few-wide-keys": lambda: _with_values(_few_wide_keys()),
+    "outlier-beside-few-keys": lambda: _with_values(_outlier(100)),
+    "two-clusters": lambda: _with_values(_two_clusters()),
+    "zipf": lambda: _with_values(_zipf()),
+    "sorted-then-appended": lambda: _with_values(_sorted_then_appended()),
+    "two-sorted-halves": lambda: _with_values(_two_sorted_halves()),
+    "sorted-by-source": lambda: _with_values(_sorted_by_source()),
+    "reversed-with-repeats": lambda: _with_values(_ascending()[np.arange(AWKWARD_ROWS)[::-1] // 3]),
 }
