@@ -11,7 +11,7 @@ from torch.utils import _pytree
 
 from coalesce import _arrays, _backends, _checks, _derivatives, _reductions, _segments, _values
 from coalesce._kernels import rows
-from coalesce._kernels.reduce import reduce_runs
+from coalesce._kernels.reduce import reduce_groups
 from coalesce._reductions import Reduce
 from coalesce._segments import PlanCache, Segments
 from coalesce._types import Array
@@ -172,7 +172,7 @@ def _suits_kernels(array: Tensor | Array, segments: Segments) -> bool:
 def reduce_leaf(leaf: _values.Leaf, segments: Segments) -> Any:
     """Reduce one checked array."""
     if _suits_kernels(leaf.array, segments):
-        return reduce_runs(segments.plan()[1], leaf.array, leaf.reduce)
+        return reduce_groups(segments.plan()[1], leaf.array, leaf.reduce)
     reduced = _derivatives.reduce(_arrays.to_tensor(leaf.array), segments, leaf.reduce)
     return _arrays.like(reduced, leaf.array)
 

@@ -9,7 +9,21 @@ from support import members, reference
 
 from coalesce import coalesce, coalesce_edges, group
 from coalesce._backends.torch_backend import MAX_SEGMENT_ROWS
-from coalesce._kernels import buckets, radix, tables, threads, ties
+from coalesce._kernels import (
+    _choose_strategy,
+    buckets,
+    carried,
+    hashing,
+    ordered,
+    radix,
+    ranks,
+    sampling,
+    sort,
+    tables,
+    threads,
+    ties,
+)
+from coalesce._kernels.reduce import MAX_LABELLED_ROW_BYTES, reduce_groups
 
 SIZES = [
     size + step
@@ -146,6 +160,11 @@ SHAPES = {
     "low-outlier": lambda rows: _set(rows, 12_345, (5, -(2**63))),
     "near-outlier": lambda rows: _set(rows, 12_345, (5, 5000)),
     "few-keys": lambda rows: rows % 3,
+    "two-sorted-halves": lambda rows: np.concatenate([rows[::2], rows[::3]]),
+    "sorted-then-shuffled": lambda rows: np.concatenate([rows, rows[::-7], rows[::50]]),
+    "sorted-then-reversed": lambda rows: np.concatenate([rows, rows[::-1], rows[:5]]),
+    "two-clusters": lambda rows: rows + rows[:, 1:] % 2 * 2**50,
+    "outlier-beside-many-values": lambda rows: _set(rows * 999 + rows[::-1, ::-1], 777, 2**60),
 }
 
 
@@ -153,3 +172,135 @@ SHAPES = {
 def test_awkward_shapes(shape):
     keys = 3 * np.arange(3 * threads.MIN_TASK_ROWS + 77)
     check(SHAPES[shape](np.stack(np.divmod(keys, 500), axis=1)))
+
+
+ROWS = 2 * hashing.MIN_ROWS
+
+
+def _drawn(ids, columns=2, size=ROWS):
+    return np.random.default_rng(0).choice(ids, (size, columns))
+
+
+def _wide_ids(count, dtype=np.int64):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng(1).integers(limits.min, limits.max, count, dtype)
+
+
+def _sorted_rows(coords):
+    return coords[np.lexsort(coords.T[::-1])]
+
+
+STRATEGIES = {
+    "ordered": (ordered.Order, lambda: _sorted_rows(_drawn(200))),
+    "hashed": (hashing.Hashed, lambda: _drawn(_wide_ids(50))),
+    "hashed-six-columns": (hashing.Hashed, lambda: _drawn(_wide_ids(3, np.int8), 6)),
+    "hashed-by-column": (hashing.Hashed, lambda: np.asfortranarray(_drawn(50))),
+    "ranked": (ranks.Ranked, lambda: _drawn(_wide_ids(300))),
+    "ranked-unsigned": (ranks.Ranked, lambda: _drawn(_wide_ids(300, np.uint64))),
+    "ranked-five-columns": (ranks.Ranked, lambda: _drawn(_wide_ids(10, np.int32), 5)),
+    "ranked-beside-wide": (ranks.Ranked, lambda: np.c_[_drawn(_wide_ids(9), 1), _wide_ids(ROWS)]),
+    "bucketed": (buckets.Census, lambda: _drawn(300)),
+}
+
+
+@pytest.mark.parametrize("name", STRATEGIES)
+def test_each_strategy_is_chosen_and_right(name):
+    strategy, make = STRATEGIES[name]
+    coords = make()
+    assert isinstance(_choose_strategy(coords, "C"), strategy)
+    rows, first, inverse, counts = np.unique(coords, True, True, True, axis=0)
+    groups = group(coords)
+    for ours, theirs in zip(
+        (groups.coords, groups.first, groups.inverse, groups.counts, coalesce(coords)[0]),
+        (rows, first, inverse.ravel(), counts, rows),
+        strict=True,
+    ):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def _odd_values(dtype, shape):
+    rng = np.random.default_rng(2)
+    if np.dtype(dtype).kind not in "fc":
+        return rng.integers(-3, 4, shape).astype(dtype)
+    values = (rng.normal(1, 0.1, shape) * rng.choice([1, 2**-9], shape)).astype(np.float32)
+    values.flat[rng.integers(values.size, size=40)] = [np.nan, np.inf, -0.0, 0.0] * 10
+    return values.astype(dtype)
+
+
+def assert_bits_of_a_plain_sort(coords, values, reduce):
+    with np.errstate(over="ignore"):
+        rows, runs = sort.sort_rows(coords)
+        expected = reduce_groups(runs, values, reduce)
+        merged, out = coalesce(coords, values, reduce=reduce)
+    np.testing.assert_array_equal(merged, rows, strict=True)
+    np.testing.assert_array_equal(out, expected, strict=True)
+    if out.dtype.kind == "f":
+        assert (np.signbit(out) == np.signbit(expected))[~np.isnan(out)].all()
+
+
+@pytest.mark.parametrize("name", ["ordered", "hashed", "ranked"])
+@pytest.mark.parametrize(
+    ("dtype", "width", "reduces"),
+    [
+        (np.float32, 1, "sum mean prod min max first last"),
+        (np.float32, MAX_LABELLED_ROW_BYTES // 4, "sum max"),
+        (np.float32, MAX_LABELLED_ROW_BYTES // 4 + 1, "sum max"),
+        (np.complex64, 1, "mean"),
+        (np.int64, 1, "sum mean min mode"),
+        (np.bool_, 2, "sum max"),
+    ],
+)
+def test_strategies_give_the_same_bits(name, dtype, width, reduces):
+    coords, values = STRATEGIES[name][1](), _odd_values(dtype, (ROWS, width))
+    for reduce in reduces.split():
+        assert_bits_of_a_plain_sort(coords, values, reduce)
+
+
+@pytest.mark.parametrize("bins", [500, 50_000], ids=["table", "sort"])
+@pytest.mark.parametrize(
+    ("dtype", "too_wide"),
+    [
+        (np.bool_, None),
+        (np.int8, None),
+        (np.uint16, None),
+        (np.float16, None),
+        (np.int64, 2**31),
+        (np.uint64, 2**64 - 1),
+        (np.float64, 0.1),
+    ],
+)
+def test_values_converted_to_be_carried(bins, dtype, too_wide):
+    coords = _drawn(bins, size=carried.MIN_CONVERTED_ROWS)
+    values = np.random.default_rng(2).integers(0, 2**31, len(coords))
+    values = (values if np.dtype(dtype).kind != "f" else values % 999 / 8).astype(dtype)
+    for reduce in ("sum", "max", "last"):
+        assert carried._as_payload(values, reduce) is not None
+        assert_bits_of_a_plain_sort(coords, values, reduce)
+    if too_wide is not None:
+        values[-5] = too_wide
+        assert_bits_of_a_plain_sort(coords, values, "sum")
+
+
+@pytest.mark.parametrize("width", [1, 2], ids=["whole-rows", "one-column"])
+def test_a_sample_that_hides_most_values(width):
+    coords = np.c_[_wide_ids(ROWS), np.arange(ROWS)][:, :width].copy()
+    coords[sampling.positions(ROWS), 0] = _drawn(_wide_ids(3), 1)[
+        : len(sampling.positions(ROWS)), 0
+    ]
+    assert (
+        hashing.label(coords[:, :1], sampling.estimate_distinct(sampling.draw(coords)[:1])) is None
+    )
+    check(coords)
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int64, np.uint64])
+@pytest.mark.parametrize("end", ["min", "max"])
+@pytest.mark.parametrize("column", [0, 1])
+def test_an_unsampled_row_at_the_other_end_of_the_range(dtype, end, column):
+    limits = np.iinfo(dtype)
+    near, far = (limits.min + 1, limits.max) if end == "min" else (limits.max - 300, limits.min)
+    coords = _drawn(300).astype(dtype) + dtype(near)
+    coords[np.setdiff1d(np.arange(ROWS), sampling.positions(ROWS))[-1], column] = far
+    rows, counts = np.unique(coords, return_counts=True, axis=0)
+    merged, sums = coalesce(coords, np.ones(ROWS, np.float32))
+    assert (merged.tolist(), sums.tolist()) == (rows.tolist(), counts.tolist())

@@ -5,21 +5,29 @@ from collections.abc import Sequence
 import numpy as np
 
 from coalesce import _reductions
-from coalesce._kernels import buckets, keys, ordered, rows, sort, tables
-from coalesce._kernels.reduce import can_carry, reduce_carried, reduce_runs
-from coalesce._kernels.runs import Runs
+from coalesce._kernels import buckets, carried, hashing, keys, ordered, ranks, rows, sampling, sort
+from coalesce._kernels.buckets import Census
+from coalesce._kernels.reduce import Grouping, reduce_groups
+from coalesce._kernels.runs import IN_PLACE, Runs
 from coalesce._types import Array
 
+_Reductions = list[tuple[Array, str]]
 
-def group_rows(coords: Array, order: rows.Order = "C") -> tuple[Array, Runs]:
-    """Return the distinct rows of `(N, D)` integers, ascending, and the runs of equal rows."""
-    found = ordered.Order(coords)
-    if found.step:
-        distinct = rows.copy(coords[:: found.step], coords.dtype, order)
-        return distinct, ordered.single_runs(len(coords), found.step)
-    if found.never_descends:
-        return found.find_runs(order)
-    return sort.sort_rows(coords, keys.find_layout(coords), order)
+
+def group_rows(coords: Array, order: rows.Order = "C") -> tuple[Array, Grouping]:
+    """Return the distinct rows of `(N, D)` integers, ascending, and their grouping."""
+    if not len(coords):
+        return coords.copy(order), Runs(np.empty(0, np.int8), IN_PLACE, [(0, 0, 0)], 0)
+    match _choose_strategy(coords, order):
+        case ordered.Order() as found:
+            return ordered.group(coords, found, order)
+        case hashing.Hashed(distinct, labels):
+            return distinct, labels
+        case ranks.Ranked() as ranked:
+            distinct, runs = sort.sort_rows(ranked.coords, order, Census(ranked.layout))
+            return ranked.restore(distinct), runs
+        case census:
+            return sort.sort_rows(coords, order, census)
 
 
 def coalesce_rows(
@@ -27,32 +35,58 @@ def coalesce_rows(
 ) -> tuple[Array, list[Array]]:
     """Return the distinct rows of `coords`, and each of `values` reduced over them."""
     pairs = list(zip(values, reduces, strict=True))
-    found = ordered.Order(coords)
-    if step := found.step:
-        return rows.copy(coords[::step], coords.dtype, order), [
-            rows.copy(array[::step], _reductions.result_dtype(array.dtype, name))
-            for array, name in pairs
-        ]
-    if found.never_descends:
-        distinct, runs = found.find_runs(order)
-    else:
-        size, layout = len(coords), keys.find_layout(coords)
-        if not pairs and layout.bits <= buckets.key_capacity(size, 0):
-            return sort.sort_packed(buckets.partition(coords, layout, 0), coords, order)[0], []
-        has_room = layout.bits <= buckets.key_capacity(size, buckets.CARRIED_BITS)
-        if has_room and len(pairs) == 1 and can_carry(*pairs[0]):
-            distinct, reduced = _coalesce_carried(coords, layout, *pairs[0], order)
-            return distinct, [reduced]
-        distinct, runs = sort.sort_rows(coords, layout, order)
-    return distinct, [reduce_runs(runs, array, name) for array, name in pairs]
+    if len(coords) <= 1:
+        return _copy(coords, pairs, 1, order)
+    match _choose_strategy(coords, order):
+        case Census() as census:
+            return _sort_and_reduce(coords, census, pairs, order)
+        case ordered.Order(step=step) if step:
+            return _copy(coords, pairs, step, order)
+        case ordered.Order() as found:
+            return _reduce(*ordered.group(coords, found, order), pairs)
+        case hashing.Hashed(distinct, labels):
+            return _reduce(distinct, labels, pairs)
+        case ranked:
+            distinct, reduced = _sort_and_reduce(ranked.coords, Census(ranked.layout), pairs, order)
+            return ranked.restore(distinct), reduced
 
 
-def _coalesce_carried(
-    coords: Array, layout: keys.Layout, values: Array, reduce: str, order: rows.Order
-) -> tuple[Array, Array]:
-    carried = np.require(values.ravel(), requirements="A").view(np.uint32)
-    packed = buckets.partition(coords, layout, buckets.CARRIED_BITS, carried)
-    if reduce == "sum" and tables.pays(len(coords), layout.bits):
-        return tables.sum_carried(packed, coords, values, order)
-    distinct, runs = sort.sort_packed(packed, coords, order)
-    return distinct, reduce_carried(runs, values, reduce)
+def _choose_strategy(
+    coords: Array, order: rows.Order
+) -> ordered.Order | hashing.Hashed | ranks.Ranked | Census:
+    """Try the strategies, cheapest first, and return the work done by the one that applies."""
+    size = len(coords)
+    if size <= buckets.MAX_UNBUCKETED_ROWS:
+        return Census(keys.find_layout(coords))
+    sample = sampling.draw(coords)
+    if found := ordered.find_order(coords, sample):
+        return found
+    if size < hashing.MIN_ROWS:
+        return Census(keys.find_layout(coords))
+    if hashed := hashing.label(coords, sampling.estimate_distinct(sample), order):
+        return hashed
+    census = buckets.survey(coords, sample)
+    return ranks.narrow(coords, census.layout, sample) or census
+
+
+def _copy(
+    coords: Array, pairs: _Reductions, step: int, order: rows.Order
+) -> tuple[Array, list[Array]]:
+    return rows.copy(coords[::step], coords.dtype, order), [
+        rows.copy(array[::step], _reductions.result_dtype(array.dtype, name))
+        for array, name in pairs
+    ]
+
+
+def _reduce(distinct: Array, groups: Grouping, pairs: _Reductions) -> tuple[Array, list[Array]]:
+    return distinct, [reduce_groups(groups, array, name) for array, name in pairs]
+
+
+def _sort_and_reduce(
+    coords: Array, census: Census, pairs: _Reductions, order: rows.Order
+) -> tuple[Array, list[Array]]:
+    if not pairs and census.layout.bits <= buckets.key_capacity(len(coords), 0):
+        return sort.sort_packed(buckets.partition(coords, census, 0), coords, order)[0], []
+    if len(pairs) == 1 and (merged := carried.coalesce(coords, census, *pairs[0], order)):
+        return merged[0], [merged[1]]
+    return _reduce(*sort.sort_rows(coords, order, census), pairs)

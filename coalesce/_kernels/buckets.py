@@ -17,6 +17,15 @@ _BUCKET_SIZE_BITS = 13
 # With more buckets, the lines being written no longer fit the cache.
 _MAX_BUCKET_BITS = 12
 _MAX_KEY_BITS = 62
+# Unused counts that keep two tasks' counts off one cache line.
+_SLACK = 8
+
+
+class Census(NamedTuple):
+    """A layout that holds every row, and if they were counted, each task's rows per bucket."""
+
+    layout: keys.Layout
+    counts: Array | None = None
 
 
 class Buckets(NamedTuple):
@@ -51,12 +60,45 @@ def key_capacity(size: int, payload_bits: int) -> int:
     return min(_MAX_KEY_BITS, 63 - payload_bits + bucket_bits(size))
 
 
+def survey(coords: Array, sample: Array) -> Census:
+    """Count rows in the sample's layout, which saves a pass unless a row lies outside it."""
+    guess = keys.guess_bounds(sample)
+    layout = keys.enclose([guess])
+    if layout.bits > _MAX_KEY_BITS:
+        return Census(keys.find_layout(coords))
+    counts, uncounted = _count(coords, layout)
+    if not uncounted:
+        return Census(layout, counts)
+    found = threads.run(lambda span: keys.find_bounds(coords, *span), uncounted)
+    return Census(keys.enclose([guess, *found]))
+
+
+def _count(coords: Array, layout: keys.Layout) -> tuple[Array, list[tuple[int, int]]]:
+    """Return each task's counts, and the spans left when a row lay outside the layout."""
+    rest_bits = _rest_bits(len(coords), layout)
+    spans = threads.spans(len(coords))
+    counts = np.zeros((len(spans), (1 << (layout.bits - rest_bits)) + _SLACK), np.int64)
+    reached = threads.run(
+        lambda task: keys.count_buckets(
+            coords, *spans[task], layout.lows, layout.widths, rest_bits, counts[task, :-_SLACK]
+        ),
+        range(len(spans)),
+    )
+    return counts, [
+        (row, stop) for row, (_, stop) in zip(reached, spans, strict=True) if row < stop
+    ]
+
+
+def _rest_bits(size: int, layout: keys.Layout) -> int:
+    return max(layout.bits - bucket_bits(size), 0)
+
+
 def partition(
-    coords: Array, layout: keys.Layout, payload_bits: int, carried: Array = NO_VALUES
+    coords: Array, census: Census, payload_bits: int, carried: Array = NO_VALUES
 ) -> Buckets:
     """Bucket keys within `key_capacity`. The payload is `carried`, or else the row's number."""
-    size = len(coords)
-    rest_bits = max(layout.bits - bucket_bits(size), 0)
+    size, (layout, counts) = len(coords), census
+    rest_bits = _rest_bits(size, layout)
     packing = (layout.lows, layout.widths, rest_bits)
     words = np.empty(size, np.int64)
     if size <= MAX_UNBUCKETED_ROWS:
@@ -64,13 +106,11 @@ def partition(
         keys.fill_buckets(coords, 0, size, *packing, payload_bits, carried, cursor, words)
         return Buckets(words, np.array((0, size)), [(0, 1)], layout, rest_bits, payload_bits)
 
-    row_spans = threads.spans(size)
-    tasks = range(len(row_spans))
-    # The slack keeps two tasks' counts off one cache line.
-    counts = np.zeros((len(tasks), (1 << (layout.bits - rest_bits)) + 8), np.int64)
-    threads.run(
-        lambda task: keys.count_buckets(coords, *row_spans[task], *packing, counts[task]), tasks
-    )
+    if counts is None:
+        counts, uncounted = _count(coords, layout)
+        if uncounted:
+            raise RuntimeError("the coordinates changed while they were being merged")
+    row_spans = threads.even_spans(size, len(counts))
     sizes = counts.sum(axis=0)
     starts = sizes.cumsum() - sizes
     # Earlier tasks write first within each bucket, which keeps the order stable.
@@ -79,9 +119,9 @@ def partition(
         lambda task: keys.fill_buckets(
             coords, *row_spans[task], *packing, payload_bits, carried, cursors[task], words
         ),
-        tasks,
+        range(len(counts)),
     )
-    edges = starts[:-7]
+    edges = starts[: 1 - _SLACK]
     cuts = np.searchsorted(edges, [start for start, _ in row_spans]).tolist()
     spans = list(pairwise(sorted({*cuts, len(edges) - 1})))
     return Buckets(words, edges, spans, layout, rest_bits, payload_bits)

@@ -14,14 +14,12 @@ import numpy as np
 from numpy import int64, uint64
 
 from coalesce._kernels import threads
-from coalesce._kernels.jit import helper, kernel, prefetch
+from coalesce._kernels.jit import BLOCK, assume, helper, kernel, new_block, prefetch, read_ahead
+from coalesce._kernels.runs import STREAM_AHEAD
 from coalesce._types import Array
 
 # Tuples make the column count a compile-time constant. Beyond this many, one kernel serves all.
 _MAX_UNROLLED_COLUMNS = 4
-
-# The hardware's own prefetching stops at every page, so kernels ask this many rows ahead.
-READ_AHEAD = 256
 
 PerColumn = tuple[int, ...] | Array
 
@@ -36,24 +34,38 @@ class Layout(NamedTuple):
 
 def find_layout(coords: Array) -> Layout:
     """Return the narrowest layout that holds every row of non-empty `coords`."""
+    return enclose(threads.run(lambda span: find_bounds(coords, *span), threads.spans(len(coords))))
 
-    def scan(span: tuple[int, int]) -> Array:
-        bounds = np.empty((2, coords.shape[1]), coords.dtype)
-        _find_bounds(coords, *span, bounds)
-        return bounds
 
-    found = threads.run(scan, threads.spans(len(coords)))
-    if len(found) == 1:
-        lows, highs = found[0].tolist()
+def find_bounds(coords: Array, start: int, stop: int) -> Array:
+    """Return each column's minimum and maximum within a span, as `(2, D)`."""
+    bounds = np.empty((2, coords.shape[1]), coords.dtype)
+    _find_bounds(coords, start, stop, bounds)
+    return bounds
+
+
+def enclose(bounds: list[Array]) -> Layout:
+    """Return the narrowest layout that holds all of these bounds."""
+    if len(bounds) == 1:
+        lows, highs = bounds[0].tolist()
     else:
-        lows, highs = np.min(found, axis=0)[0].tolist(), np.max(found, axis=0)[1].tolist()
-    return _layout(lows, highs)
-
-
-def _layout(lows: list[int], highs: list[int]) -> Layout:
+        lows, highs = np.min(bounds, axis=0)[0].tolist(), np.max(bounds, axis=0)[1].tolist()
     widths = [(high - low).bit_length() for low, high in zip(lows, highs, strict=True)]
     wrapped = [low - (1 << 64) if low >= 1 << 63 else low for low in lows]
     return Layout(per_column(wrapped), per_column(widths), sum(widths))
+
+
+def guess_bounds(sample: Array) -> Array:
+    """Widen a `(D, S)` sample's bounds as far as takes no more bits, to hold the other rows too."""
+    limits = np.iinfo(sample.dtype)
+    lows, highs = [], []
+    for low, high in zip(sample.min(1).tolist(), sample.max(1).tolist(), strict=True):
+        extent = (1 << (high - low).bit_length()) - 1
+        # Ids mostly start at 0. Anything else gets the same margin on both sides.
+        start = 0 if low >= 0 and high <= extent else (low + high - extent + 1) // 2
+        lows.append(min(max(start, limits.min), limits.max - extent))
+        highs.append(lows[-1] + extent)
+    return np.array([lows, highs], sample.dtype)
 
 
 def per_column(numbers: list[int]) -> PerColumn:
@@ -70,7 +82,7 @@ def _find_bounds(coords: Array, start: int, stop: int, bounds: Array) -> None:
     while start < stop:
         end = start + block if start + block < stop else stop
         for row in range(start, end, 2):
-            prefetch(coords, (row + READ_AHEAD) * coords.strides[0])
+            read_ahead(coords, row)
         for column in range(coords.shape[1]):
             low, high = bounds[0, column], bounds[1, column]
             for row in range(start, end):
@@ -82,13 +94,21 @@ def _find_bounds(coords: Array, start: int, stop: int, bounds: Array) -> None:
 
 
 @helper
-def _pack(coords: Array, row: int, lows: PerColumn, widths: PerColumn) -> Any:
-    prefetch(coords, (row + READ_AHEAD) * coords.strides[0])
+def _pack(coords: Array, row: int, widths: PerColumn) -> Any:
+    """Return the row's key plus `_origin`; subtracting each low would take more registers."""
+    read_ahead(coords, row)
     key = uint64(0)
-    for column in range(len(lows)):
-        offset = uint64(coords[uint64(row), column]) - uint64(lows[column])
-        key = (key << uint64(widths[column])) | offset
+    for column in range(len(widths)):
+        key = (key << uint64(widths[column])) + uint64(coords[uint64(row), column])
     return key
+
+
+@helper
+def _origin(lows: PerColumn, widths: PerColumn) -> Any:
+    origin = uint64(0)
+    for column in range(len(widths)):
+        origin = (origin << uint64(widths[column])) + uint64(lows[column])
+    return origin
 
 
 @kernel
@@ -100,10 +120,23 @@ def count_buckets(
     widths: PerColumn,
     rest_bits: int,
     counts: Array,
-) -> None:
-    """Add each row of the span to its bucket's count."""
-    for row in range(start, stop):
-        counts[_pack(coords, row, lows, widths) >> uint64(rest_bits)] += 1
+) -> int:
+    """Add each row to its bucket's count; stop before a block that leaves the layout."""
+    assume(coords.shape[1] == len(lows))
+    last = uint64(len(counts) - 1)
+    for block in range(start, stop, BLOCK):
+        excess = uint64(0)
+        for row in range(block, block + BLOCK if block + BLOCK < stop else stop):
+            read_ahead(coords, row)
+            key = uint64(0)
+            for column in range(len(widths)):
+                offset = uint64(coords[uint64(row), column]) - uint64(lows[column])
+                excess |= offset >> uint64(widths[column])
+                key = (key << uint64(widths[column])) | offset
+            counts[(key >> uint64(rest_bits)) & last] += 1
+        if excess:
+            return block
+    return stop
 
 
 @kernel
@@ -120,10 +153,13 @@ def fill_buckets(
     words: Array,
 ) -> None:
     """Write each row's word at its bucket's cursor. An empty `carried` means row numbers."""
+    assume(coords.shape[1] == len(lows))
     rest_mask = uint64((1 << rest_bits) - 1)
     payload_mask = (1 << payload_bits) - 1
+    assume(coords.shape[1] == len(lows))
+    origin = _origin(lows, widths)
     for row in range(start, stop):
-        key = _pack(coords, row, lows, widths)
+        key = _pack(coords, row, widths) - origin
         payload = int64(carried[uint64(row)]) if len(carried) else row & payload_mask
         bucket = key >> uint64(rest_bits)
         position = cursors[bucket]
@@ -147,19 +183,25 @@ def unpack_buckets(
     out: Array,
 ) -> None:
     """Write the distinct rows of sorted buckets to `out`, from row `group` on."""
-    rest_mask = (1 << rest_bits) - 1
-    group -= 1
+    assume(out.shape[1] == len(lows))
+    rest_mask, heads = (1 << rest_bits) - 1, new_block()
     for bucket in range(first_bucket, stop_bucket):
-        for position in range(edges[bucket], edges[bucket + 1]):
-            word = words[uint64(position)]
-            # Writing a repeated row again is cheaper than a mispredicted branch.
-            group += word < 0
-            key = (bucket << rest_bits) | ((word >> payload_bits) & rest_mask)
-            for back in range(len(lows)):
-                column = len(lows) - 1 - back
-                offset = key & ((1 << widths[column]) - 1)
-                out[uint64(group), uint64(column)] = uint64(offset) + uint64(lows[column])
-                key >>= widths[column]
+        stop = edges[uint64(bucket + 1)]
+        for block in range(edges[uint64(bucket)], stop, BLOCK):
+            count = 0
+            for position in range(block, block + BLOCK if block + BLOCK < stop else stop):
+                prefetch(words, 8 * position + STREAM_AHEAD)
+                # Writing a repeated word too is cheaper than a mispredicted branch.
+                heads[count] = word = words[uint64(position)]
+                count += word < 0
+            for lane in range(count):
+                key = (bucket << rest_bits) | ((heads[lane] >> payload_bits) & rest_mask)
+                for back in range(len(lows)):
+                    column = uint64(len(lows) - 1 - back)
+                    offset = key & ((1 << widths[column]) - 1)
+                    out[uint64(group + lane), column] = uint64(offset) + uint64(lows[column])
+                    key >>= widths[column]
+            group += count
 
 
 def key_prefixes(coords: Array, layout: Layout, bits: int) -> Array:
@@ -190,7 +232,7 @@ def _pack_prefixes(
     out: Array,
 ) -> None:
     for row in range(start, stop):
-        prefetch(coords, (row + READ_AHEAD) * coords.strides[0])
+        read_ahead(coords, row)
         key = uint64(0)
         for part in range(len(columns)):
             offset = uint64(coords[uint64(row), uint64(columns[part])]) - uint64(lows[part])

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import uint64
 
-from coalesce._kernels.jit import kernel, prefetch
-from coalesce._kernels.runs import HEAD
+from coalesce._kernels.jit import helper, kernel, prefetch
+from coalesce._kernels.runs import HEAD, STREAM_AHEAD
 from coalesce._types import Array
 
 _MAX_DIGIT_BITS = 11
@@ -19,7 +19,7 @@ def sort_buckets(
 ) -> int:
     """Stably sort buckets `first` to `stop` by `bits` bits from `low_bit`; count the runs."""
     scratch = np.empty(largest, np.int64)
-    counts = np.empty(1 << _MAX_DIGIT_BITS, np.uint32)
+    counts = np.empty(2 << _MAX_DIGIT_BITS, np.uint32)
     return int(_sort_buckets(words, edges, first, stop, low_bit, bits, scratch, counts))
 
 
@@ -38,47 +38,106 @@ def _sort_buckets(
     for bucket in range(first, stop):
         home = words[edges[bucket] : edges[bucket + 1]]
         size = len(home)
-        source, target, in_scratch = home, scratch, False
-        if size <= MAX_INSERTION_WORDS:
-            for end in range(size):
-                word = home[end]
-                hole = end
-                while hole > 0 and home[uint64(hole - 1)] >> low_bit > word >> low_bit:
-                    home[uint64(hole)] = home[uint64(hole - 1)]
-                    hole -= 1
-                home[uint64(hole)] = word
-        elif bits:
-            widest = _MAX_DIGIT_BITS if size > MAX_NARROW_DIGIT_WORDS else 8
-            passes = (bits + widest - 1) // widest
-            digit_bits = (bits + passes - 1) // passes
-            mask = (1 << digit_bits) - 1
-            for shift in range(low_bit, low_bit + bits, digit_bits):
-                for digit in range(mask + 1):
-                    counts[digit] = 0
-                for position in range(size):
-                    prefetch(source, 8 * position + 2048)
-                    counts[uint64((source[position] >> shift) & mask)] += 1
-                total = 0
-                for digit in range(mask + 1):
-                    counts[digit], total = total, total + counts[digit]
-                for position in range(size):
-                    word = source[position]
-                    slot = uint64((word >> shift) & mask)
-                    cursor = counts[slot]
-                    counts[slot] = cursor + 1
-                    target[cursor] = word
-                source, target = target, source
-                in_scratch = not in_scratch
+        if not size:
+            continue
+        # Rows appended to sorted ones are sorted alone, and merged in.
+        kept = _monotonic_length(home, low_bit, 1)
+        kept = kept if 4 * kept >= size else 0
+        rest, spare = home[kept:], scratch[kept:]
+        if not _sort(rest, spare, low_bit, bits, counts):
+            for position in range(size - kept):
+                spare[position] = rest[position]
+        _merge(home, kept, scratch, low_bit)
+
         # Flagging from one array into another vectorises; in place it would not.
-        if not in_scratch:
-            for position in range(size):
-                scratch[position] = home[position]
-        if size:
-            home[0] = scratch[0] | HEAD
-            runs += 1
+        home[0] = scratch[0] | HEAD
+        runs += 1
         for position in range(size - 1):
             word = scratch[position + 1]
             is_head = (word ^ scratch[position]) >> low_bit != 0
             home[position + 1] = word | (HEAD if is_head else 0)
             runs += is_head
     return runs
+
+
+@helper
+def _monotonic_length(words: Array, low_bit: int, direction: int) -> int:
+    """Return how many leading keys never fall, or with a `direction` of -1, never rise."""
+    for position in range(len(words) - 1):
+        if direction * ((words[position + 1] >> low_bit) - (words[position] >> low_bit)) < 0:
+            return position + 1
+    return len(words)
+
+
+@helper
+def _sort(words: Array, spare: Array, low_bit: int, bits: int, counts: Array) -> bool:
+    """Sort `words`; return whether the result is in `spare` instead."""
+    size = len(words)
+    if _monotonic_length(words, low_bit, 1) == size:
+        return False
+    if size <= MAX_INSERTION_WORDS:
+        for end in range(size):
+            word, hole = words[end], end
+            while hole > 0 and spare[uint64(hole - 1)] >> low_bit > word >> low_bit:
+                spare[uint64(hole)] = spare[uint64(hole - 1)]
+                hole -= 1
+            spare[uint64(hole)] = word
+        return True
+    if _monotonic_length(words, low_bit, -1) == size:
+        # Runs go to the other end, but each keeps its own order.
+        start = 0
+        for end in range(1, size + 1):
+            if end == size or (words[uint64(end)] ^ words[uint64(start)]) >> low_bit:
+                for position in range(start, end):
+                    spare[uint64(size - end + position - start)] = words[uint64(position)]
+                start = end
+        return True
+    return bool(_sort_by_digits(words, spare, size, low_bit, bits, counts) & 1)
+
+
+@helper
+def _sort_by_digits(
+    source: Array, target: Array, size: int, low_bit: int, bits: int, counts: Array
+) -> int:
+    """Move words to and fro once for each digit, lowest first; return how often."""
+    widest = _MAX_DIGIT_BITS if size > MAX_NARROW_DIGIT_WORDS else 8
+    passes = (bits + widest - 1) // widest
+    digit_bits = (bits + passes - 1) // passes
+    mask = (1 << digit_bits) - 1
+    # The first half of `counts` holds cursors, while the second counts the next digit.
+    upcoming = uint64(mask + 1)
+    for digit in range(mask + 1):
+        counts[upcoming + uint64(digit)] = 0
+    for position in range(size):
+        prefetch(source, 8 * position + STREAM_AHEAD)
+        counts[upcoming + uint64((source[position] >> low_bit) & mask)] += 1
+    for done in range(passes):
+        shift, total = low_bit + done * digit_bits, 0
+        for digit in range(mask + 1):
+            counts[digit] = total
+            total += counts[upcoming + uint64(digit)]
+            counts[upcoming + uint64(digit)] = 0
+        for position in range(size):
+            word = source[position]
+            slot = uint64((word >> shift) & mask)
+            cursor = counts[slot]
+            counts[slot] = cursor + 1
+            if done + 1 < passes:
+                counts[upcoming + uint64((word >> shift >> digit_bits) & mask)] += 1
+            target[cursor] = word
+        source, target = target, source
+    return passes
+
+
+@helper
+def _merge(home: Array, kept: int, scratch: Array, low_bit: int) -> None:
+    """Merge `home[:kept]` with `scratch[kept:len(home)]` into `scratch`."""
+    left, right = 0, kept
+    while left < kept and right < len(home):
+        earlier, later = home[uint64(left)], scratch[uint64(right)]
+        is_later = later >> low_bit < earlier >> low_bit
+        scratch[uint64(left + right - kept)] = later if is_later else earlier
+        right += is_later
+        left += 1 - is_later
+    for position in range(left, kept):
+        scratch[uint64(position + right - kept)] = home[uint64(position)]

@@ -4,12 +4,12 @@ from math import prod
 from typing import Any, Literal
 
 import numpy as np
-from numpy import uint64
+from numpy import int64, uint64
 
 from coalesce._kernels import threads
-from coalesce._kernels.jit import kernel, prefetch
+from coalesce._kernels.jit import copy_bytes, kernel, prefetch
 from coalesce._kernels.keys import PerColumn
-from coalesce._kernels.runs import LOOK_AHEAD
+from coalesce._kernels.runs import LOOK_AHEAD, STREAM_AHEAD
 from coalesce._types import Array
 
 Order = Literal["C", "F"]
@@ -66,8 +66,11 @@ def _take(source: Array, rows: Array, start: int, stop: int, target: Array) -> b
         row = uint64(rows[uint64(position)])
         if row >= uint64(len(source)):
             return False
-        for column in range(source.shape[1]):
-            target[uint64(position), column] = source[row, column]
+        if source.shape[1] == 1:
+            target[uint64(position), 0] = source[row, 0]
+        else:
+            prefetch(target, position * row_bytes + STREAM_AHEAD)
+            copy_bytes(target, position * row_bytes, source, int64(row) * row_bytes, row_bytes)
     return True
 
 

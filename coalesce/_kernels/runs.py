@@ -7,7 +7,7 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._kernels import threads
-from coalesce._kernels.jit import kernel, prefetch
+from coalesce._kernels.jit import choose, kernel, prefetch
 from coalesce._types import Array
 
 HEAD = -(1 << 63)
@@ -16,6 +16,10 @@ LOW_HALF = 0 if np.little_endian else 1
 """Which of a word's two halves in memory holds a carried value."""
 # How many words ahead a kernel asks for the row that it will need.
 LOOK_AHEAD = 64
+# How many bytes ahead it asks for memory that it reads or writes in order.
+STREAM_AHEAD = 2048
+IN_PLACE = 0
+"""The row mask of rows that were sorted as they came. Their words are one-byte flags."""
 
 
 class Runs(NamedTuple):
@@ -23,7 +27,7 @@ class Runs(NamedTuple):
 
     words: Array
     row_mask: int
-    """The bits of a word that hold its row's number."""
+    """The bits of a word that hold its row's number, or `IN_PLACE`."""
     tasks: list[tuple[int, int, int]]
     """`(start, stop, number of the first run)`. No run spans two tasks."""
     size: int
@@ -61,16 +65,21 @@ def _describe(
     first: Array,
 ) -> None:
     group -= 1
-    head = start
+    head = head_row = start
     for position in range(start, stop):
-        if position + LOOK_AHEAD < stop:
+        if row_mask and position + LOOK_AHEAD < stop:
             prefetch(inverse, 8 * (words[uint64(position + LOOK_AHEAD)] & row_mask))
         word = words[uint64(position)]
+        row = word & row_mask if row_mask else position
         group += word < 0
-        head = position if word < 0 else head
-        inverse[uint64(word & row_mask)] = group
+        prefetch(words, words.itemsize * position + STREAM_AHEAD)
+        prefetch(counts, 8 * group + STREAM_AHEAD)
+        prefetch(first, 8 * group + STREAM_AHEAD)
+        head = choose(word < 0, position, head)
+        head_row = choose(word < 0, row, head_row)
+        inverse[uint64(row)] = group
         counts[uint64(group)] = position - head + 1
-        first[uint64(group)] = words[uint64(head)] & row_mask
+        first[uint64(group)] = head_row
 
 
 def end_rows(runs: Runs, *, last: bool = False) -> Array:
@@ -89,5 +98,6 @@ def _end_rows(
     for position in range(start, stop):
         word = words[uint64(position)]
         group += word < 0
-        kept = word if last | (word < 0) else kept
-        rows[uint64(group)] = kept & row_mask
+        row = word & row_mask if row_mask else position
+        kept = choose(last | (word < 0), row, kept)
+        rows[uint64(group)] = kept

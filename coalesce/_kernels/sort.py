@@ -3,19 +3,22 @@
 import numpy as np
 
 from coalesce._kernels import buckets, keys, radix, rows, threads, ties
-from coalesce._kernels.buckets import Buckets
+from coalesce._kernels.buckets import Buckets, Census
 from coalesce._kernels.runs import HEAD, Runs, end_rows, number_runs
 from coalesce._types import Array
 
 _SAMPLED_ROWS = 100
 
 
-def sort_rows(coords: Array, layout: keys.Layout, order: rows.Order) -> tuple[Array, Runs]:
+def sort_rows(
+    coords: Array, order: rows.Order = "C", census: Census | None = None
+) -> tuple[Array, Runs]:
     """Return the distinct rows in memory order `order`, and runs of row numbers."""
+    census = census or Census(keys.find_layout(coords))
     row_bits = (len(coords) - 1).bit_length()
-    if layout.bits <= buckets.key_capacity(len(coords), row_bits):
-        return sort_packed(buckets.partition(coords, layout, row_bits), coords, order)
-    runs = _sort_wide(coords, layout)
+    if census.layout.bits <= buckets.key_capacity(len(coords), row_bits):
+        return sort_packed(buckets.partition(coords, census, row_bits), coords, order)
+    runs = _sort_wide(coords, census.layout)
     return np.asarray(_gather(coords, end_rows(runs)), order=order), runs
 
 
@@ -78,11 +81,12 @@ def _sort_by_prefix(coords: Array, layout: keys.Layout) -> tuple[Runs, list[list
     row_bits = (len(coords) - 1).bit_length()
     bits = buckets.key_capacity(len(coords), row_bits)
     if layout.bits <= bits:
-        return _sort_buckets(buckets.partition(coords, layout, row_bits)), []
+        return _sort_buckets(buckets.partition(coords, Census(layout), row_bits)), []
     if _is_one_cluster(coords, layout):
         bits = buckets.bucket_bits(len(coords))
     prefixes = keys.key_prefixes(coords, layout, bits)
-    runs = _sort_buckets(buckets.partition(prefixes, keys.Layout((0,), (bits,), bits), row_bits))
+    census = Census(keys.Layout((0,), (bits,), bits))
+    runs = _sort_buckets(buckets.partition(prefixes, census, row_bits))
     unsorted = threads.run(
         lambda task: ties.break_ties(coords, runs.words, *task[:2], runs.row_mask), runs.tasks
     )

@@ -1,18 +1,19 @@
 """Sums densely packed keys in a table with a slot per key, which needs no sort."""
 
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from numpy import uint64
 
-from coalesce import _reductions
 from coalesce._kernels import buckets, rows, threads
 from coalesce._kernels.jit import kernel, prefetch
-from coalesce._kernels.runs import HEAD, LOW_HALF
+from coalesce._kernels.runs import HEAD, LOW_HALF, STREAM_AHEAD
 from coalesce._types import Array
 
 # Reading a slot costs about a tenth of sorting a row, so tables pay up to this many per row.
 MAX_SLOTS_PER_ROW = 4
+_FLAGS_PER_WORD = 8
 
 
 def pays(size: int, key_bits: int) -> bool:
@@ -21,40 +22,37 @@ def pays(size: int, key_bits: int) -> bool:
 
 
 def sum_carried(
-    packed: buckets.Buckets, coords: Array, values: Array, order: rows.Order
+    packed: buckets.Buckets,
+    coords: Array,
+    carried: np.dtype[Any],
+    dtype: np.dtype[Any],
+    order: rows.Order,
 ) -> tuple[Array, Array]:
-    """Return the distinct rows, and the sums of the `values` that the words carry."""
-    words, edges, slots = packed.words, packed.edges, 1 << packed.rest_bits
-    lengths = threads.run(
-        lambda span: _count_keys(words, edges, *span, np.full(slots, -1, np.int16)), packed.spans
-    )
-    *firsts, size = accumulate(lengths, initial=0)
-    distinct = np.empty((size, coords.shape[1]), coords.dtype, order)
-    sums = np.empty(size, _reductions.result_dtype(values.dtype, "sum"))
+    """Return the distinct rows, and in `dtype`, the sums of the `carried` numbers."""
+    words, edges = packed.words, packed.edges
+    slots = max(1 << packed.rest_bits, _FLAGS_PER_WORD)
 
-    def sum_span(task: int) -> None:
-        span, new_edges = packed.spans[task], edges.copy()
+    def sum_span(span: tuple[int, int]) -> tuple[Array, Array]:
         # Adding to -0.0 changes no float, so the bits are those that sorting gives.
-        totals = np.full(slots, -0.0, np.float64 if values.dtype.kind == "f" else np.int64)
-        table = (totals, np.zeros(slots, np.uint8), np.empty(slots + 1, np.uint32))
-        halves = words.view(values.dtype)
-        _sum_buckets(words, halves, edges, *span, *table, new_edges, sums[firsts[task] :])
-        packed.unpack(new_edges, span, firsts[task], distinct)
+        totals = np.full(slots, -0.0, np.float64 if carried.kind == "f" else np.int64)
+        is_used, used = np.zeros(slots, np.uint8), np.empty(slots + 1, np.uint32)
+        table = (totals, is_used, is_used.view(np.uint64), used)
+        # Only the part that is written takes up memory.
+        sums, new_edges = np.empty(edges[span[1]] - edges[span[0]], dtype), edges.copy()
+        size = _sum_buckets(words, words.view(carried), edges, *span, *table, new_edges, sums)
+        return sums[:size], new_edges
 
-    threads.run(sum_span, range(len(lengths)))
-    return distinct, sums.reshape(size, *values.shape[1:])
+    parts = threads.run(sum_span, packed.spans)
+    *firsts, size = accumulate((len(sums) for sums, _ in parts), initial=0)
+    distinct, out = np.empty((size, coords.shape[1]), coords.dtype, order), np.empty(size, dtype)
 
+    def write_span(task: int) -> None:
+        (sums, new_edges), first = parts[task], firsts[task]
+        out[first : first + len(sums)] = sums
+        packed.unpack(new_edges, packed.spans[task], first, distinct)
 
-@kernel
-def _count_keys(words: Array, edges: Array, first: int, stop: int, last_seen_in: Array) -> int:
-    found = 0
-    for bucket in range(first, stop):
-        for position in range(edges[bucket], edges[bucket + 1]):
-            prefetch(words, 8 * position + 2048)
-            slot = uint64(words[uint64(position)] >> buckets.CARRIED_BITS)
-            found += last_seen_in[slot] != bucket
-            last_seen_in[slot] = bucket
-    return found
+    threads.run(write_span, range(len(parts)))
+    return distinct, out
 
 
 @kernel
@@ -66,27 +64,30 @@ def _sum_buckets(
     stop: int,
     totals: Array,
     is_used: Array,
+    any_used: Array,
     used: Array,
     new_edges: Array,
     sums: Array,
-) -> None:
-    """Write each bucket's sums, and overwrite the words with one for each distinct key."""
-    empty, group = totals[0], 0
+) -> int:
+    """Write the sums, overwrite the words with one for each distinct key, and count those."""
+    empty, base, group = totals[0], edges[first], 0
     for bucket in range(first, stop):
         for position in range(edges[bucket], edges[bucket + 1]):
-            prefetch(words, 8 * position + 2048)
+            prefetch(words, 8 * position + STREAM_AHEAD)
             slot = uint64(words[uint64(position)] >> buckets.CARRIED_BITS)
             totals[slot] += halves[uint64(2 * position + LOW_HALF)]
             is_used[slot] = 1
         count = 0
-        if edges[bucket] < edges[bucket + 1]:
-            for key in range(len(totals)):
-                used[uint64(count)] = key
-                count += is_used[key]
+        for part in range(len(any_used)):
+            if any_used[part]:
+                for lane in range(_FLAGS_PER_WORD):
+                    used[uint64(count)] = key = _FLAGS_PER_WORD * part + lane
+                    count += is_used[uint64(key)]
+                any_used[part] = 0
         for number in range(count):
-            key = used[number]
-            sums[uint64(group)] = totals[key]
-            words[uint64(edges[first] + group)] = (np.int64(key) << buckets.CARRIED_BITS) | HEAD
-            totals[key], is_used[key] = empty, 0
+            slot = used[number]
+            sums[uint64(group)], totals[slot] = totals[slot], empty
+            words[uint64(base + group)] = (np.int64(slot) << buckets.CARRIED_BITS) | HEAD
             group += 1
-        new_edges[bucket + 1] = edges[first] + group
+        new_edges[bucket + 1] = base + group
+    return group

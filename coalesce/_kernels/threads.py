@@ -64,7 +64,11 @@ def task_count(rows: int) -> int:
 
 def spans(rows: int) -> list[tuple[int, int]]:
     """Cut `range(rows)` into even `(start, stop)` tasks."""
-    tasks = task_count(rows)
+    return even_spans(rows, task_count(rows))
+
+
+def even_spans(rows: int, tasks: int) -> list[tuple[int, int]]:
+    """Cut `range(rows)` into `tasks` spans."""
     if tasks == 1:
         return [(0, rows)]
     return list(pairwise(rows * task // tasks for task in range(tasks + 1)))

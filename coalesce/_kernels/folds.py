@@ -1,0 +1,204 @@
+"""The loops that fold each group's values into one.
+
+One thread folds a group, in input order and in 64 bits, so results have the same bits at any
+thread count and in any strategy, and long sums do not stall.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy import uint64
+
+from coalesce._kernels import threads
+from coalesce._kernels.hashing import Labels
+from coalesce._kernels.jit import Kernel, assume, choose, copy_bytes, helper, kernel, prefetch
+from coalesce._kernels.runs import LOOK_AHEAD, LOW_HALF, STREAM_AHEAD, Runs
+from coalesce._types import Array
+
+_SUM, _MEAN, _PROD, _MIN, _MAX, _FIRST, _LAST = range(7)
+_FOLDS = {
+    "sum": _SUM,
+    "mean": _MEAN,
+    "prod": _PROD,
+    "min": _MIN,
+    "max": _MAX,
+    "first": _FIRST,
+    "last": _LAST,
+}
+# Adding to -0.0 changes no float, not even a zero's sign.
+_IDENTITIES = {"sum": -0.0, "mean": -0.0, "prod": 1}
+_CACHE_LINE = 64
+
+
+def fold_column(runs: Runs, column: Array, reduce: str, out: Array, *, carried: bool) -> None:
+    """Fold one value for each row, or if `carried`, the low half of each word."""
+    fold = _column_folder(_FOLDS[reduce], carried)
+    zero = np.zeros(1, _accumulator(column.dtype, reduce))
+    threads.run(lambda task: fold(runs.words, *task, runs.row_mask, column, zero, out), runs.tasks)
+
+
+def fold_rows(runs: Runs, matrix: Array, reduce: str, out: Array) -> None:
+    """Fold the rows of a contiguous `matrix`."""
+    fold = _row_folder(_FOLDS[reduce])
+    accumulator = _accumulator(matrix.dtype, reduce)
+
+    def fold_task(task: tuple[int, int, int]) -> None:
+        # The slack keeps two threads' totals off one cache line.
+        totals = np.empty(matrix.shape[1] + _CACHE_LINE, accumulator)
+        fold(runs.words, *task, runs.row_mask, matrix, totals, out)
+
+    threads.run(fold_task, runs.tasks)
+
+
+def fold_labelled(groups: Labels, matrix: Array, reduce: str, out: Array) -> None:
+    """Fold the rows of a contiguous `matrix` as they come, into a total for each label."""
+    if reduce in _IDENTITIES:
+        totals = np.full(out.shape, _IDENTITIES[reduce], _accumulator(matrix.dtype, reduce))
+    else:
+        totals = matrix[groups.first]
+    _label_folder(_FOLDS[reduce], matrix.shape[1] == 1)(groups.labels, matrix, totals)
+    with np.errstate(all="ignore"):
+        out[:] = totals / groups.counts()[:, None] if reduce == "mean" else totals
+
+
+def _accumulator(dtype: np.dtype[Any], reduce: str) -> Any:
+    if reduce not in _IDENTITIES:
+        return dtype
+    # Integers add up unsigned, where wrapping around is defined.
+    return np.float64 if dtype.kind == "f" else uint64
+
+
+@helper
+def _pick(fold: int, total: Any, value: Any) -> Any:
+    """Take one step of a fold that keeps one of its values."""
+    if fold >= _FIRST:
+        return value if fold == _LAST else total
+    wins = value < total if fold == _MIN else value > total
+    return value if wins | (value != value) else total
+
+
+@cache
+def _column_folder(fold: int, carried: bool) -> Kernel:
+    """Compile a fold of single values, free of branches: runs are too short to predict."""
+    picks, is_product, is_mean = fold >= _MIN, fold == _PROD, fold == _MEAN
+
+    def fold_column(
+        words: Array,
+        start: int,
+        stop: int,
+        group: int,
+        row_mask: int,
+        values: Array,
+        zero: Array,
+        out: Array,
+    ) -> None:
+        group -= 1
+        total = zero[0]
+        head = start
+        for position in range(start, stop):
+            word = words[uint64(position)]
+            prefetch(words, words.itemsize * position + STREAM_AHEAD)
+            if carried:
+                row = 2 * position + LOW_HALF
+            elif row_mask:
+                row = word & row_mask
+                if position + LOOK_AHEAD < stop:
+                    ahead = words[uint64(position + LOOK_AHEAD)] & row_mask
+                    prefetch(values, ahead * values.itemsize)
+            else:
+                row = position
+            value = zero.dtype.type(values[uint64(row)])
+            if picks:
+                folded = _pick(fold, total, value)
+            elif is_product:
+                folded = total * value
+            else:
+                folded = total + value
+            total = choose(word < 0, value, folded)
+            group += word < 0
+            if is_mean:
+                head = position if word < 0 else head
+                out[uint64(group)] = total / (position - head + 1)
+            else:
+                out[uint64(group)] = total
+
+    return kernel(fold_column)
+
+
+@cache
+def _row_folder(fold: int) -> Kernel:
+    """Compile a fold of rows with several values."""
+    picks, is_product, is_mean = fold >= _MIN, fold == _PROD, fold == _MEAN
+
+    def fold_rows(
+        words: Array,
+        start: int,
+        stop: int,
+        group: int,
+        row_mask: int,
+        values: Array,
+        totals: Array,
+        out: Array,
+    ) -> None:
+        width = values.shape[1]
+        row_bytes = width * values.itemsize
+        head = start
+        for position in range(start, stop):
+            if row_mask and position + LOOK_AHEAD < stop:
+                ahead = (words[uint64(position + LOOK_AHEAD)] & row_mask) * row_bytes
+                prefetch(values, ahead)
+                prefetch(values, ahead + row_bytes - 1)
+            prefetch(out, group * row_bytes + STREAM_AHEAD)
+            word = words[uint64(position)]
+            prefetch(words, words.itemsize * position + STREAM_AHEAD)
+            row = word & row_mask if row_mask else position
+            is_last = position + 1 == stop or words[uint64(position + 1)] < 0
+            if word < 0 and is_last and out.itemsize == values.itemsize:
+                copy_bytes(out, group * row_bytes, values, row * row_bytes, row_bytes)
+                group += 1
+                continue
+            if word < 0:
+                head = position
+                for column in range(width):
+                    totals[column] = values[uint64(row), column]
+            else:
+                for column in range(width):
+                    value = totals.dtype.type(values[uint64(row), column])
+                    if picks:
+                        totals[column] = _pick(fold, totals[column], value)
+                    elif is_product:
+                        totals[column] *= value
+                    else:
+                        totals[column] += value
+            if is_last:
+                for column in range(width):
+                    if is_mean:
+                        out[uint64(group), column] = totals[column] / (position - head + 1)
+                    else:
+                        out[uint64(group), column] = totals[column]
+                group += 1
+
+    return kernel(fold_rows)
+
+
+@cache
+def _label_folder(fold: int, is_column: bool) -> Kernel:
+    """Compile a fold that reads values in input order."""
+    picks, is_product = fold >= _MIN, fold == _PROD
+
+    def fold_labelled(labels: Array, values: Array, totals: Array) -> None:
+        width = 1 if is_column else values.shape[1]
+        assume((values.shape[1] == width) & (totals.shape[1] == width))
+        for row in range(len(labels)):
+            group = labels[row]
+            for column in range(width):
+                value = totals.dtype.type(values[row, column])
+                if picks:
+                    totals[group, column] = _pick(fold, totals[group, column], value)
+                elif is_product:
+                    totals[group, column] *= value
+                else:
+                    totals[group, column] += value
+
+    return kernel(fold_labelled)
