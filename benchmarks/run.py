@@ -10,11 +10,13 @@ import graph_batches
 import hic_jobs
 import joining
 import merging
+import thresholds
 import torch
 
 ANY_DEVICE = {"merge": merging.main, "awkward": merging.awkward, "reuse": merging.reuse}
 CPU_ONLY = {
     "costs": merging.costs,
+    "thresholds": thresholds.main,
     "join": joining.main,
     "graphs": graph_batches.main,
     "hic": hic_jobs.against_cooler,

@@ -15,9 +15,13 @@ from coalesce._kernels import threads
 def merge(seed, backend="auto", device="cpu"):
     """Enough rows for several threads, and sums whose bits depend on their order."""
     generator = torch.Generator().manual_seed(seed)
-    coords = torch.randint(90, (200_000, 2), generator=generator).to(device)
+    coords = torch.randint(300, (200_000, 2), generator=generator).to(device)
     values = (torch.randn(200_000, 2, generator=generator, dtype=torch.float64) ** 9).to(device)
-    return [coalesce(coords, part, backend=backend) for part in (values, values[:, 0].float())]
+    return [
+        coalesce(rows, part, backend=backend)
+        for rows in (coords, coords % 30, coords << 40)
+        for part in (values, values[:, 0].float())
+    ]
 
 
 def merge_on_two_threads(seeds):

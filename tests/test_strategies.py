@@ -13,6 +13,7 @@ from coalesce._kernels import (
     _choose_strategy,
     buckets,
     carried,
+    folds,
     hashing,
     ordered,
     radix,
@@ -23,13 +24,14 @@ from coalesce._kernels import (
     threads,
     ties,
 )
-from coalesce._kernels.reduce import MAX_LABELLED_ROW_BYTES, reduce_groups
+from coalesce._kernels.reduce import reduce_groups
 
 SIZES = [
     size + step
     for size in (
-        radix.MAX_INSERTION_WORDS,
+        32,
         radix.MAX_NARROW_DIGIT_WORDS,
+        ordered.MIN_ROWS - 1,
         buckets.MAX_UNBUCKETED_ROWS,
         2 * threads.MIN_TASK_ROWS - 1,
     )
@@ -92,7 +94,7 @@ def test_keys_that_just_fit_a_word(size, payload, excess):
 @pytest.mark.parametrize("excess", [0, 1])
 @pytest.mark.parametrize("dtype", [np.float32, np.int32, np.uint32])
 def test_tables_give_the_bits_that_sorting_gives(excess, dtype):
-    size = 4 * threads.MIN_TASK_ROWS
+    size = 2 * threads.MIN_TASK_ROWS
     bits = (tables.MAX_SLOTS_PER_ROW * size).bit_length() - 1 + excess
     assert tables.pays(size, bits) != excess
     coords = keys_of_width(size, bits, 2)
@@ -170,11 +172,11 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_awkward_shapes(shape):
-    keys = 3 * np.arange(3 * threads.MIN_TASK_ROWS + 77)
+    keys = 3 * np.arange(2 * threads.MIN_TASK_ROWS + 77)
     check(SHAPES[shape](np.stack(np.divmod(keys, 500), axis=1)))
 
 
-ROWS = 2 * hashing.MIN_ROWS
+ROWS = 2 * buckets.MAX_UNBUCKETED_ROWS
 
 
 def _drawn(ids, columns=2, size=ROWS):
@@ -192,9 +194,9 @@ def _sorted_rows(coords):
 
 STRATEGIES = {
     "ordered": (ordered.Order, lambda: _sorted_rows(_drawn(200))),
-    "hashed": (hashing.Hashed, lambda: _drawn(_wide_ids(50))),
+    "hashed": (hashing.Hashed, lambda: _drawn(_wide_ids(30))),
     "hashed-six-columns": (hashing.Hashed, lambda: _drawn(_wide_ids(3, np.int8), 6)),
-    "hashed-by-column": (hashing.Hashed, lambda: np.asfortranarray(_drawn(50))),
+    "hashed-by-column": (hashing.Hashed, lambda: np.asfortranarray(_drawn(20))),
     "ranked": (ranks.Ranked, lambda: _drawn(_wide_ids(300))),
     "ranked-unsigned": (ranks.Ranked, lambda: _drawn(_wide_ids(300, np.uint64))),
     "ranked-five-columns": (ranks.Ranked, lambda: _drawn(_wide_ids(10, np.int32), 5)),
@@ -243,8 +245,8 @@ def assert_bits_of_a_plain_sort(coords, values, reduce):
     ("dtype", "width", "reduces"),
     [
         (np.float32, 1, "sum mean prod min max first last"),
-        (np.float32, MAX_LABELLED_ROW_BYTES // 4, "sum max"),
-        (np.float32, MAX_LABELLED_ROW_BYTES // 4 + 1, "sum max"),
+        (np.float32, 3, "sum max"),
+        (np.float32, 2 * folds.MIN_TASK_ROW_BYTES // 4 + 1, "mean max"),
         (np.complex64, 1, "mean"),
         (np.int64, 1, "sum mean min mode"),
         (np.bool_, 2, "sum max"),
@@ -287,9 +289,9 @@ def test_a_sample_that_hides_most_values(width):
     coords[sampling.positions(ROWS), 0] = _drawn(_wide_ids(3), 1)[
         : len(sampling.positions(ROWS)), 0
     ]
-    assert (
-        hashing.label(coords[:, :1], sampling.estimate_distinct(sampling.draw(coords)[:1])) is None
-    )
+    estimate = sampling.estimate_distinct(sampling.draw(coords)[:1])
+    assert estimate == 3
+    assert hashing.label(coords[:, :1], estimate, estimate) is None
     check(coords)
 
 
@@ -304,3 +306,14 @@ def test_an_unsampled_row_at_the_other_end_of_the_range(dtype, end, column):
     rows, counts = np.unique(coords, return_counts=True, axis=0)
     merged, sums = coalesce(coords, np.ones(ROWS, np.float32))
     assert (merged.tolist(), sums.tolist()) == (rows.tolist(), counts.tolist())
+
+
+@pytest.mark.parametrize("distinct", [1, 7, 5000])
+def test_few_wide_rows_are_shared_between_threads(distinct):
+    coords, values = _drawn(distinct, 1, 8192), np.arange(8192 * 256).reshape(8192, 256)
+    assert threads.task_count(len(values), values[0].nbytes) > 2
+    groups, expected = group(coords), np.zeros((distinct, 256), np.int64)
+    np.add.at(expected, coords[:, 0], values)
+    sums = groups.reduce(values)
+    np.testing.assert_array_equal(sums, expected[groups.coords[:, 0]])
+    np.testing.assert_array_equal(groups.expand(sums), expected[coords[:, 0]])

@@ -5,7 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from coalesce import _reductions
-from coalesce._kernels import buckets, carried, hashing, keys, ordered, ranks, rows, sampling, sort
+from coalesce._kernels import (
+    buckets,
+    carried,
+    hashing,
+    keys,
+    ordered,
+    ranks,
+    rows,
+    sampling,
+    sort,
+    tables,
+)
 from coalesce._kernels.buckets import Census
 from coalesce._kernels.reduce import Grouping, reduce_groups
 from coalesce._kernels.runs import IN_PLACE, Runs
@@ -37,7 +48,8 @@ def coalesce_rows(
     pairs = list(zip(values, reduces, strict=True))
     if len(coords) <= 1:
         return _copy(coords, pairs, 1, order)
-    match _choose_strategy(coords, order):
+    is_one_sum = len(pairs) == 1 and reduces[0] == "sum" and values[0].size == len(coords)
+    match _choose_strategy(coords, order, is_one_sum=is_one_sum):
         case Census() as census:
             return _sort_and_reduce(coords, census, pairs, order)
         case ordered.Order(step=step) if step:
@@ -52,20 +64,24 @@ def coalesce_rows(
 
 
 def _choose_strategy(
-    coords: Array, order: rows.Order
+    coords: Array, order: rows.Order, *, is_one_sum: bool = False
 ) -> ordered.Order | hashing.Hashed | ranks.Ranked | Census:
     """Try the strategies, cheapest first, and return the work done by the one that applies."""
     size = len(coords)
-    if size <= buckets.MAX_UNBUCKETED_ROWS:
+    if size < ordered.MIN_ROWS:
         return Census(keys.find_layout(coords))
     sample = sampling.draw(coords)
     if found := ordered.find_order(coords, sample):
         return found
-    if size < hashing.MIN_ROWS:
+    if size <= buckets.MAX_UNBUCKETED_ROWS:
         return Census(keys.find_layout(coords))
-    if hashed := hashing.label(coords, sampling.estimate_distinct(sample), order):
+
+    guess = keys.guess_bounds(sample)
+    suits_tables = is_one_sum and tables.pays(size, keys.enclose([guess]).bits)
+    most = hashing.MAX_DISTINCT_DENSE_ROWS if suits_tables else hashing.MAX_DISTINCT_ROWS
+    if hashed := hashing.label(coords, sampling.estimate_distinct(sample), most, order):
         return hashed
-    census = buckets.survey(coords, sample)
+    census = buckets.survey(coords, guess)
     return ranks.narrow(coords, census.layout, sample) or census
 
 

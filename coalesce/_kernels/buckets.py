@@ -11,7 +11,7 @@ from coalesce._types import Array
 CARRIED_BITS = 32
 NO_VALUES = np.empty(0, np.uint32)
 # Up to this many rows fit the cache as they are, and make one bucket.
-MAX_UNBUCKETED_ROWS = 1 << 14
+MAX_UNBUCKETED_ROWS = 1 << 16
 # Buckets aim at 2**13 words: fewer, larger buckets fill quicker, but sort slower beyond this.
 _BUCKET_SIZE_BITS = 13
 # With more buckets, the lines being written no longer fit the cache.
@@ -60,9 +60,8 @@ def key_capacity(size: int, payload_bits: int) -> int:
     return min(_MAX_KEY_BITS, 63 - payload_bits + bucket_bits(size))
 
 
-def survey(coords: Array, sample: Array) -> Census:
-    """Count rows in the sample's layout, which saves a pass unless a row lies outside it."""
-    guess = keys.guess_bounds(sample)
+def survey(coords: Array, guess: Array) -> Census:
+    """Count rows within guessed bounds, which saves a pass unless a row lies outside them."""
     layout = keys.enclose([guess])
     if layout.bits > _MAX_KEY_BITS:
         return Census(keys.find_layout(coords))

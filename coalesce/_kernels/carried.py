@@ -8,7 +8,7 @@ from coalesce._kernels.jit import kernel
 from coalesce._types import Array
 
 # With fewer rows, values are gathered from the cache, and converting them would not pay.
-MIN_CONVERTED_ROWS = 1 << 19
+MIN_CONVERTED_ROWS = 1 << 18
 _PROBED_ROWS = 64
 
 

@@ -13,7 +13,7 @@ from numpy import uint64
 from coalesce._kernels import threads
 from coalesce._kernels.hashing import Labels
 from coalesce._kernels.jit import Kernel, assume, choose, copy_bytes, helper, kernel, prefetch
-from coalesce._kernels.runs import LOOK_AHEAD, LOW_HALF, STREAM_AHEAD, Runs
+from coalesce._kernels.runs import LOOK_AHEAD, LOW_HALF, STREAM_AHEAD, Runs, split_runs
 from coalesce._types import Array
 
 _SUM, _MEAN, _PROD, _MIN, _MAX, _FIRST, _LAST = range(7)
@@ -29,6 +29,8 @@ _FOLDS = {
 # Adding to -0.0 changes no float, not even a zero's sign.
 _IDENTITIES = {"sum": -0.0, "mean": -0.0, "prod": 1}
 _CACHE_LINE = 64
+# Threads that split rows more finely read the same cache lines.
+MIN_TASK_ROW_BYTES = 2 * _CACHE_LINE
 
 
 def fold_column(runs: Runs, column: Array, reduce: str, out: Array, *, carried: bool) -> None:
@@ -42,6 +44,8 @@ def fold_rows(runs: Runs, matrix: Array, reduce: str, out: Array) -> None:
     """Fold the rows of a contiguous `matrix`."""
     fold = _row_folder(_FOLDS[reduce])
     accumulator = _accumulator(matrix.dtype, reduce)
+    if len(spans := threads.spans(len(matrix), matrix[0].nbytes)) >= 2 * len(runs.tasks):
+        runs = split_runs(runs.words, runs.row_mask, spans)
 
     def fold_task(task: tuple[int, int, int]) -> None:
         # The slack keeps two threads' totals off one cache line.
@@ -53,13 +57,23 @@ def fold_rows(runs: Runs, matrix: Array, reduce: str, out: Array) -> None:
 
 def fold_labelled(groups: Labels, matrix: Array, reduce: str, out: Array) -> None:
     """Fold the rows of a contiguous `matrix` as they come, into a total for each label."""
-    if reduce in _IDENTITIES:
-        totals = np.full(out.shape, _IDENTITIES[reduce], _accumulator(matrix.dtype, reduce))
-    else:
-        totals = matrix[groups.first]
-    _label_folder(_FOLDS[reduce], matrix.shape[1] == 1)(groups.labels, matrix, totals)
-    with np.errstate(all="ignore"):
-        out[:] = totals / groups.counts()[:, None] if reduce == "mean" else totals
+    fold, row_bytes = _label_folder(_FOLDS[reduce], matrix.shape[1] == 1), matrix[0].nbytes
+    divisors = groups.counts()[:, None] if reduce == "mean" else None
+
+    def fold_columns(span: tuple[int, int]) -> None:
+        part = out[:, slice(*span)]
+        if reduce in _IDENTITIES:
+            totals = np.full(part.shape, _IDENTITIES[reduce], _accumulator(matrix.dtype, reduce))
+        else:
+            totals = np.ascontiguousarray(matrix[groups.first, slice(*span)])
+        fold(groups.labels, matrix, span[0], totals)
+        with np.errstate(all="ignore"):
+            part[:] = totals if divisors is None else totals / divisors
+
+    # Splitting the rows would change the order of the additions, so threads split the columns.
+    tasks = min(threads.thread_count(), threads.task_count(len(matrix), row_bytes))
+    tasks = max(1, min(tasks, row_bytes // MIN_TASK_ROW_BYTES))
+    threads.run(fold_columns, threads.even_spans(matrix.shape[1], tasks))
 
 
 def _accumulator(dtype: np.dtype[Any], reduce: str) -> Any:
@@ -187,13 +201,13 @@ def _label_folder(fold: int, is_column: bool) -> Kernel:
     """Compile a fold that reads values in input order."""
     picks, is_product = fold >= _MIN, fold == _PROD
 
-    def fold_labelled(labels: Array, values: Array, totals: Array) -> None:
-        width = 1 if is_column else values.shape[1]
-        assume((values.shape[1] == width) & (totals.shape[1] == width))
+    def fold_labelled(labels: Array, values: Array, first_column: int, totals: Array) -> None:
+        if is_column:
+            assume((values.shape[1] == 1) & (totals.shape[1] == 1) & (first_column == 0))
         for row in range(len(labels)):
             group = labels[row]
-            for column in range(width):
-                value = totals.dtype.type(values[row, column])
+            for column in range(totals.shape[1]):
+                value = totals.dtype.type(values[row, uint64(first_column + column)])
                 if picks:
                     totals[group, column] = _pick(fold, totals[group, column], value)
                 elif is_product:

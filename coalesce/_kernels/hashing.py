@@ -9,16 +9,18 @@ from numpy import uint64
 from coalesce._kernels import keys, rows, sort, threads
 from coalesce._kernels.jit import assume, helper, kernel, read_ahead
 from coalesce._kernels.keys import PerColumn
-from coalesce._kernels.runs import Runs, describe
+from coalesce._kernels.runs import describe
 from coalesce._kernels.sampling import GOLDEN
 from coalesce._types import Array
 
-# With fewer rows, estimating the distinct ones costs more than it can save.
-MIN_ROWS = 1 << 16
-MAX_ESTIMATE = 1 << 16
+# With more distinct rows, tables leave the cache and sorting wins.
+MAX_DISTINCT_ROWS = 1 << 15
+# The same where the alternative is a sum in tables, which needs no sort either.
+MAX_DISTINCT_DENSE_ROWS = 1 << 10
+# With fewer rows for each distinct one, filling the tables costs more than it saves.
 MIN_REPEATS = 16
 # Rare rows escape the estimate. They also seldom miss the cache, so tables may grow to this.
-MAX_TABLE_ROWS = 1 << 18
+_MAX_TABLE_ROWS = 1 << 19
 _FIRST_SLOT_BITS = 13
 _SLOTS_PER_ROW = 8
 
@@ -29,7 +31,6 @@ class Labels:
     def __init__(self, labels: Array, first: Array) -> None:
         self.labels, self.first, self.size = labels, first, len(first)
         # Not `cached_property`, whose lock a fork could copy while another thread holds it.
-        self._runs: Runs | None = None
         self._counts: Array | None = None
 
     def counts(self) -> Array:
@@ -38,12 +39,6 @@ class Labels:
             parts = threads.run(self._count_span, _spans(len(self.labels), self.size))
             self._counts = sum(parts[1:], parts[0])
         return self._counts
-
-    def runs(self) -> Runs:
-        """Return the same grouping, sorted."""
-        if self._runs is None:
-            self._runs = sort.sort_rows(self.labels[:, None])[1]
-        return self._runs
 
     def _count_span(self, span: tuple[int, int]) -> Array:
         counts = np.zeros(self.size, np.int64)
@@ -58,10 +53,10 @@ class Hashed(NamedTuple):
     groups: Labels
 
 
-def label(coords: Array, estimate: int, order: rows.Order = "C") -> Hashed | None:
-    """Group rows, unless the `estimate` of the distinct ones, or their true number, is too high."""
+def label(coords: Array, estimate: int, most: int, order: rows.Order = "C") -> Hashed | None:
+    """Group rows, unless their `estimate` of distinct ones exceeds `most` or proves far too low."""
     size = len(coords)
-    if estimate > min(MAX_ESTIMATE, size // MIN_REPEATS):
+    if estimate > min(most, size // MIN_REPEATS):
         return None
     spans = _spans(size, estimate)
     labels = np.empty(size, np.uint32)
@@ -89,7 +84,7 @@ def _spans(size: int, distinct: int) -> list[tuple[int, int]]:
 
 def _label_span(coords: Array, start: int, stop: int, labels: Array) -> tuple[Array, Array] | None:
     """Label rows in order of appearance; return the distinct ones, and where each first is."""
-    limit = min(MAX_TABLE_ROWS, (stop - start) // 2)
+    limit = min(_MAX_TABLE_ROWS, (stop - start) // 2)
     columns = keys.per_column([0] * coords.shape[1])
     seen, first = np.empty((limit, coords.shape[1]), coords.dtype), np.empty(limit, np.int64)
     found, bits = 0, _FIRST_SLOT_BITS

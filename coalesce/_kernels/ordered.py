@@ -8,8 +8,11 @@ from numpy import uint64
 from coalesce._kernels import rows, threads
 from coalesce._kernels.jit import BLOCK, assume, kernel, read_ahead
 from coalesce._kernels.keys import PerColumn, per_column
-from coalesce._kernels.runs import HEAD, IN_PLACE, Runs, number_runs
+from coalesce._kernels.runs import HEAD, IN_PLACE, Runs, number_runs, split_runs
 from coalesce._types import Array
+
+# Sorting fewer rows is so quick that looking first would not pay.
+MIN_ROWS = 1 << 14
 
 
 class Order(NamedTuple):
@@ -46,19 +49,16 @@ def group(coords: Array, found: Order, order: rows.Order) -> tuple[Array, Runs]:
     if step < 0:
         words = np.arange(len(flags), dtype=np.int64)[::-1] | HEAD
         return rows.copy(coords[::-1], coords.dtype, order), number_runs(words, ~HEAD, spans, heads)
-    runs = number_runs(flags, IN_PLACE, spans, heads)
-    # A run that crosses into the next span belongs to the task where it starts.
-    tasks = [
-        (start + int(flags[start:stop].view(np.bool_).argmax()), stop, first)
-        for (start, stop, first), count in zip(runs.tasks, heads, strict=True)
-        if count
-    ]
+    runs = split_runs(flags, IN_PLACE, spans, heads)
     columns = per_column([0] * coords.shape[1])
     out = np.empty((runs.size, coords.shape[1]), coords.dtype, order)
+    # Past the span where a task starts, it has only repeats.
+    stops = [stop for (_, stop), count in zip(spans, heads, strict=True) if count]
+    tasks = [
+        (start, stop, first) for (start, _, first), stop in zip(runs.tasks, stops, strict=True)
+    ]
     threads.run(lambda task: _copy_heads(coords, flags, *task, columns, out), tasks)
-    stops = [start for start, _, _ in tasks[1:]] + [len(flags)]
-    tasks = [(start, stop, first) for (start, _, first), stop in zip(tasks, stops, strict=True)]
-    return out, runs._replace(tasks=tasks)
+    return out, runs
 
 
 @kernel

@@ -8,8 +8,6 @@ from coalesce._kernels.runs import HEAD, STREAM_AHEAD
 from coalesce._types import Array
 
 _MAX_DIGIT_BITS = 11
-# Below this many words, clearing and summing a histogram costs more than insertion does.
-MAX_INSERTION_WORDS = 32
 # Up to this many, a wide digit's histogram is larger than the bucket, so digits have 8 bits.
 MAX_NARROW_DIGIT_WORDS = 1024
 
@@ -75,14 +73,6 @@ def _sort(words: Array, spare: Array, low_bit: int, bits: int, counts: Array) ->
     size = len(words)
     if _monotonic_length(words, low_bit, 1) == size:
         return False
-    if size <= MAX_INSERTION_WORDS:
-        for end in range(size):
-            word, hole = words[end], end
-            while hole > 0 and spare[uint64(hole - 1)] >> low_bit > word >> low_bit:
-                spare[uint64(hole)] = spare[uint64(hole - 1)]
-                hole -= 1
-            spare[uint64(hole)] = word
-        return True
     if _monotonic_length(words, low_bit, -1) == size:
         # Runs go to the other end, but each keeps its own order.
         start = 0

@@ -14,6 +14,8 @@ from coalesce._types import Array
 
 # Ranking a column costs about as much as sorting by this many more bits.
 MIN_SAVED_BITS = 16
+# More than for whole rows, since the alternative is the slow sort of wide keys.
+MAX_VALUES = 1 << 18
 
 
 class Ranked(NamedTuple):
@@ -43,7 +45,7 @@ def narrow(coords: Array, layout: keys.Layout, sample: Array) -> Ranked | None:
         estimate = sampling.estimate_distinct(sample[column, None])
         if widths[column] - estimate.bit_length() < MIN_SAVED_BITS:
             continue
-        if found := hashing.label(coords[:, column, None], estimate):
+        if found := hashing.label(coords[:, column, None], estimate, MAX_VALUES):
             values[column], ranks[column] = found.distinct.ravel(), found.groups.labels
             lows[column], widths[column] = 0, (found.groups.size - 1).bit_length()
     if not ranks:

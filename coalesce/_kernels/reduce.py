@@ -10,9 +10,6 @@ from coalesce._types import Array
 
 Grouping = Runs | Labels
 
-# Labelled rows are folded on one thread. Wider ones are worth sorting, for all threads to gather.
-MAX_LABELLED_ROW_BYTES = 64
-
 
 def describe(groups: Grouping) -> tuple[Array, Array, Array]:
     """Return new arrays of each row's group, each group's size, and each group's first row."""
@@ -44,10 +41,7 @@ def reduce_groups(groups: Grouping, values: Array, reduce: str) -> Array:
         return parts.view(dtype).reshape(shape)
     out = np.empty((groups.size, matrix.shape[1]), dtype)
     if isinstance(groups, Labels):
-        if matrix[0].nbytes <= MAX_LABELLED_ROW_BYTES:
-            folds.fold_labelled(groups, matrix, reduce, out)
-        else:
-            folds.fold_rows(groups.runs(), matrix, reduce, out)
+        folds.fold_labelled(groups, matrix, reduce, out)
     elif matrix.shape[1] == 1:
         folds.fold_column(groups, matrix[:, 0], reduce, out[:, 0], carried=False)
     else:

@@ -29,7 +29,7 @@ def copy(array: Array, dtype: np.dtype[Any], order: Order = "C") -> Array:
         else:
             out[part] = array[part]
 
-    threads.run(copy_span, threads.spans(len(array)))
+    threads.run(copy_span, threads.spans(len(out), out[:1].nbytes))
     return out
 
 
@@ -48,9 +48,8 @@ def take(array: Array, rows: Array) -> Array:
     # As raw bytes, so that a few compiled kernels serve every dtype.
     unit = f"u{min(8, array.dtype.alignment)}"
     source, target = as_matrix(array).view(unit), as_matrix(out).view(unit)
-    if not all(
-        threads.run(lambda span: _take(source, rows, *span, target), threads.spans(len(rows)))
-    ):
+    spans = threads.spans(len(rows), out[:1].nbytes)
+    if not all(threads.run(lambda span: _take(source, rows, *span, target), spans)):
         raise IndexError(f"a row number lies outside 0 to {len(array) - 1}")
     return out
 

@@ -1,6 +1,6 @@
 """Rows in sorted order, and the indices that can be read off that order."""
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +41,27 @@ def number_runs(
     *firsts, total = accumulate(lengths, initial=0)
     tasks = [(*span, first) for span, first in zip(spans, firsts, strict=True)]
     return Runs(words, row_mask, tasks, total)
+
+
+def split_runs(
+    words: Array, row_mask: int, spans: list[tuple[int, int]], lengths: list[int] | None = None
+) -> Runs:
+    """Return the runs of `words` with a task for each span in which a run starts."""
+    if lengths is None:
+        lengths = threads.run(lambda span: int(np.count_nonzero(words[slice(*span)] < 0)), spans)
+    # A run that crosses into the next span belongs to the task where it starts.
+    starts = [
+        _next_head(words, start) for (start, _), count in zip(spans, lengths, strict=True) if count
+    ]
+    aligned = list(pairwise([*starts, len(words)]))
+    return number_runs(words, row_mask, aligned, [count for count in lengths if count])
+
+
+@kernel
+def _next_head(words: Array, position: int) -> int:
+    while words[position] >= 0:
+        position += 1
+    return position
 
 
 def describe(runs: Runs) -> tuple[Array, Array, Array]:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from coalesce._kernels import buckets, keys, radix, rows, threads, ties
+from coalesce._kernels import buckets, keys, radix, rows, sampling, threads, ties
 from coalesce._kernels.buckets import Buckets, Census
-from coalesce._kernels.runs import HEAD, Runs, end_rows, number_runs
+from coalesce._kernels.runs import HEAD, Runs, end_rows, number_runs, split_runs
 from coalesce._types import Array
 
-_SAMPLED_ROWS = 100
+# The share of rows in one bucket from which the others count as outliers.
+MIN_CLUSTER_SHARE = 0.9
 
 
 def sort_rows(
@@ -72,9 +73,7 @@ def _sort_wide(coords: Array, layout: keys.Layout) -> Runs:
         ordered = rows.take(members, inner.words & inner.row_mask)
         np.bitwise_or(ordered, inner.words & HEAD, out=words[start:stop])
         unsorted += [[start + begin, start + end] for begin, end in ties_left]
-    spans = [(start, stop) for start, stop, _ in runs.tasks]
-    lengths = threads.run(lambda span: int(np.count_nonzero(words[slice(*span)] < 0)), spans)
-    return number_runs(words, runs.row_mask, spans, lengths)
+    return split_runs(words, runs.row_mask, threads.spans(len(words)))
 
 
 def _sort_by_prefix(coords: Array, layout: keys.Layout) -> tuple[Runs, list[list[int]]]:
@@ -100,5 +99,5 @@ def _is_one_cluster(coords: Array, layout: keys.Layout) -> bool:
     """
     if not (bits := buckets.bucket_bits(len(coords))):
         return False
-    sample = keys.key_prefixes(coords[:: len(coords) // _SAMPLED_ROWS].copy(), layout, bits)
-    return bool(np.bincount(sample[:, 0]).max() > 0.9 * len(sample))
+    sample = keys.key_prefixes(coords[sampling.positions(len(coords))], layout, bits)
+    return bool(np.bincount(sample[:, 0]).max() > MIN_CLUSTER_SHARE * len(sample))

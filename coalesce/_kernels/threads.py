@@ -14,10 +14,12 @@ from typing import TypeVar
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-# Waking a thread takes about as long as this many rows do.
-MIN_TASK_ROWS = 1 << 15
+# With less than two tasks of this size, waking a thread costs more than it saves.
+MIN_TASK_ROWS = 1 << 16
+# Moving this many bytes of a wide row takes about as long as a pass over a narrow one.
+_ROW_BYTES = 64
 # More tasks than threads, so that a slow core or a heavy task does not hold up the rest.
-_TASKS_PER_THREAD = 4
+_TASKS_PER_THREAD = 8
 # Threads start on demand, so this is only a ceiling.
 _MAX_THREADS = 256
 
@@ -55,16 +57,15 @@ def thread_limit(count: int | None) -> Iterator[None]:
         _limit.reset(token)
 
 
-def task_count(rows: int) -> int:
+def task_count(rows: int, row_bytes: int = 0) -> int:
     """Return how many tasks `rows` rows are worth."""
-    if rows < 2 * MIN_TASK_ROWS:
-        return 1
-    return min(rows // MIN_TASK_ROWS, thread_count() * _TASKS_PER_THREAD)
+    worth = rows * max(1, row_bytes // _ROW_BYTES) // MIN_TASK_ROWS
+    return 1 if worth < 2 else min(worth, rows, thread_count() * _TASKS_PER_THREAD)
 
 
-def spans(rows: int) -> list[tuple[int, int]]:
+def spans(rows: int, row_bytes: int = 0) -> list[tuple[int, int]]:
     """Cut `range(rows)` into even `(start, stop)` tasks."""
-    return even_spans(rows, task_count(rows))
+    return even_spans(rows, task_count(rows, row_bytes))
 
 
 def even_spans(rows: int, tasks: int) -> list[tuple[int, int]]:

@@ -8,7 +8,7 @@ from coalesce._kernels.runs import HEAD, LOOK_AHEAD
 from coalesce._types import Array
 
 # A longer tie is worth a radix sort of its own, Python's overhead included.
-MAX_MERGED_ROWS = 2048
+MAX_MERGED_ROWS = 1024
 
 
 def break_ties(
@@ -70,7 +70,7 @@ def _break_ties(
                 all_equal = _compare(coords, words[start] & row_mask, words[end] & row_mask) == 0
             end += 1
         size = end - start
-        if not all_equal and size > MAX_MERGED_ROWS:
+        if not all_equal and size > len(source):
             unsorted[found, 0], unsorted[found, 1] = start, end
             found += 1
         elif not all_equal:
