@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 def draw(results, path):
     """Give each workload a panel of bars, from `{workload: {contender: seconds}}`."""
-    figure = Figure((12, 2.4), 110, layout="constrained")
+    figure = Figure((12, 2.6), 110, layout="constrained")
     for axes, (workload, seconds) in zip(
         figure.subplots(1, len(results)), results.items(), strict=True
     ):

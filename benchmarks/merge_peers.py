@@ -2,8 +2,10 @@
 
 from math import prod
 
+import duckdb
 import numpy as np
 import polars
+import pyarrow
 import scipy.sparse
 import torch
 from torch_geometric.utils import coalesce as pyg_coalesce
@@ -14,6 +16,8 @@ MAX_CSR_ROWS = 10**8
 
 def as_tensors(result):
     """Bring any contender's result to `(coords, values)` tensors on the CPU."""
+    if isinstance(result, pyarrow.Table):
+        result = polars.from_arrow(result)
     if isinstance(result, polars.DataFrame):
         coords = result.select(polars.selectors.starts_with("c")).to_torch()
         return coords, result.select(polars.selectors.starts_with("v")).to_torch().squeeze(1)
@@ -36,6 +40,15 @@ def pack(columns, extents):
 
 def _sum_by(inverse, size, values):
     return values.new_zeros(size, *values.shape[1:]).index_add_(0, inverse, values)
+
+
+def _duckdb(frame, keys, values):
+    connection = duckdb.connect(config={"threads": torch.get_num_threads()})
+    connection.execute("SET enable_progress_bar = false")
+    connection.from_arrow(frame.to_arrow()).create("given")
+    outputs = ", ".join([*keys, *(f"sum({name}) AS {name}" for name in values)])
+    query = f"SELECT {outputs} FROM given GROUP BY ALL ORDER BY {', '.join(keys)}"
+    return lambda: connection.sql(query).to_arrow_table()
 
 
 def peers(coords, values):
@@ -84,4 +97,5 @@ def peers(coords, values):
         data = {f"v{i}": column.contiguous().numpy() for i, column in enumerate(matrix.T)}
         frame = polars.DataFrame(keys | data)
         found["Polars"] = lambda: frame.group_by(list(keys)).sum().sort(list(keys))
+        found["DuckDB"] = _duckdb(frame, list(keys), list(data))
     return found

@@ -10,7 +10,7 @@ from harness import close, ms, race, row, script_numbers, table, times, versus, 
 
 import coalesce
 
-PEERS = ("torch.sparse", "PyG", "torch.unique", "SciPy", "Polars")
+PEERS = ("torch.sparse", "PyG", "torch.unique", "SciPy", "Polars", "DuckDB")
 
 
 def load(name, device):
@@ -76,7 +76,7 @@ def _backward(device):
         return lambda: torch.autograd.grad(merge()[1], values, upstream)
 
     peers = {name: through(peer) for name, peer in merge_peers.peers(coords, values).items()}
-    peers.pop("Polars", None)
+    peers = {name: peer for name, peer in peers.items() if name not in ("Polars", "DuckDB")}
     ours = through(lambda: coalesce.coalesce(coords, values))
     _report("forward and backward, `graph`", ours, peers, close, coords, values)
 

@@ -3,6 +3,9 @@
 import re
 from fractions import Fraction
 
+DEFAULT_MEMORY = "2GB"
+"""The budget of a Hi-C job."""
+
 _SIZE = re.compile(r"\s*(\d{1,30}(?:\.\d{1,30})?(?:e\+?\d{1,2})?)\s*([a-z]*)\s*")
 _PREFIXES = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _BASES = {p + tail: 1000**n for p, n in _PREFIXES.items() for tail in ("", "b", "bp")}

@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 
 import click
 
+from coalesce._units import DEFAULT_MEMORY
+
 __all__ = ["main"]
 
 
@@ -55,7 +57,7 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 @click.option("--force", is_flag=True, help="Overwrite existing files.")
 @click.option("--threads", type=int, metavar="N", help="By default, all usable CPUs.")
 @click.option(
-    "--memory", default="2GB", show_default=True, metavar="SIZE", help="Spill beyond this."
+    "--memory", default=DEFAULT_MEMORY, show_default=True, metavar="SIZE", help="Spill beyond this."
 )
 @click.option("--tmpdir", metavar="DIR", help="Where to spill; by default, the temporary folder.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, or on 'local'.")

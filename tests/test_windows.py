@@ -1,6 +1,7 @@
 import pickle
 
 import cooler
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -133,3 +134,26 @@ def test_a_cool_is_read_only_where_needed(here):
 def test_errors_name_the_cause(cool, options, message):
     with pytest.raises(ValueError, match=message):
         ContactWindows(cool, 8, **options)
+
+
+def _reverse_pixels(file):
+    for column in file["pixels"].values():
+        column[:] = column[:][::-1]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (_reverse_pixels, "pixels out of order"),
+        (lambda file: file.pop("indexes/bin1_offset"), "index that does not cover"),
+        (lambda file: file["indexes/bin1_offset"].write_direct(np.zeros(6)), "does not cover"),
+    ],
+)
+def test_a_cool_that_disagrees_with_its_index_is_refused_and_repairable(here, damage, message):
+    write_cool("odd.cool", [(0, 1, 5), (2, 3, 7)])
+    with h5py.File("odd.cool", "r+") as file:
+        damage(file)
+    with pytest.raises(ValueError, match=message):
+        ContactWindows("odd.cool", 2)[0]
+    read_contacts("odd.cool").save("repaired.cool")
+    assert ContactWindows("repaired.cool", 2)[0]["target"].tolist() == [5, 5]

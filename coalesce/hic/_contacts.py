@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import h5py
 import numpy as np
 
 from coalesce import _kernels, _units
@@ -14,7 +13,8 @@ from coalesce.hic import _files, _matrices, _output
 from coalesce.hic._binning import Rules
 from coalesce.hic._bins import Bins
 from coalesce.hic._block import cut_block
-from coalesce.hic._job import DEFAULT_MEMORY, Job, Path
+from coalesce.hic._cool_rows import RowReader
+from coalesce.hic._job import Job, Path
 from coalesce.hic._tally import exact_sum
 
 
@@ -109,7 +109,7 @@ class ContactFile:
     def __init__(self, matrix: _matrices.Cool) -> None:
         self.bins = matrix.bins
         self._matrix = matrix
-        self._opened: tuple[int, Any] | None = None
+        self._opened: tuple[int, RowReader] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_opened": None}
@@ -121,20 +121,8 @@ class ContactFile:
     def block(self, rows: range, columns: range) -> tuple[Array, Array, Array]:
         """Read the rows of a block, and return what `Contacts.block` does."""
         if self._opened is None or self._opened[0] != os.getpid():
-            self._opened = os.getpid(), h5py.File(self._matrix.path, "r")[self._matrix.group]
-        root = self._opened[1]
-        offsets = root["indexes/bin1_offset"][rows.start : rows.stop + 1]
-        (one, other), counts = _matrices.read_pixels(root, slice(offsets[0], offsets[-1]))
-        if (other < one).any() or not ((counts >= 0) & (counts < np.inf)).all():
-            raise ValueError(
-                f"{self._matrix.name} has pixels below the diagonal or invalid counts; "
-                "repair it with `coalesce contacts`"
-            )
-        inside = (other >= columns.start) & (other < columns.stop)
-        coords, counts = np.stack([one[inside], other[inside]], axis=1), counts[inside]
-        # Some published files store a pixel more than once.
-        coords, (counts,) = _kernels.coalesce_rows(coords, [counts], ["sum"])
-        return cut_block(coords, counts, rows, columns)
+            self._opened = os.getpid(), RowReader(self._matrix)
+        return cut_block(*self._opened[1].read(rows, columns), rows, columns)
 
 
 def open_contacts(path: Path, *, bin_size: int | str | None = None) -> Contacts | ContactFile:
@@ -164,7 +152,7 @@ def read_contacts(
     keep_pcr_duplicates: bool = False,
     skip_invalid: bool = False,
     threads: int | None = None,
-    memory: int | str = DEFAULT_MEMORY,
+    memory: int | str = _units.DEFAULT_MEMORY,
     tmpdir: Path | None = None,
     scheduler: str | None = None,
 ) -> Contacts:

@@ -23,7 +23,6 @@ from coalesce.hic._text import formats, genome
 from coalesce.hic._text.lines import STDIN, LineError
 from coalesce.stream import coalesce_chunks
 
-DEFAULT_MEMORY = "2GB"
 Path = str | os.PathLike[str]
 
 

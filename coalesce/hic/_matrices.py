@@ -101,12 +101,18 @@ class Cool:
     def read(self, tasks: Sequence[Any]) -> Iterator[Pixels]:
         """Yield the pixels of each task."""
         with self._open() as root:
-            yield from (read_pixels(root, rows) for rows in tasks)
+            columns = pixel_columns(root)
+            yield from (read_pixels(columns, rows) for rows in tasks)
 
 
-def read_pixels(root: Any, rows: slice) -> Pixels:
+def pixel_columns(root: Any) -> list[Any]:
+    """Open the datasets of a pixel table."""
+    return [root[f"pixels/{name}"] for name in ("bin1_id", "bin2_id", "count")]
+
+
+def read_pixels(columns: Sequence[Any], rows: slice) -> Pixels:
     """Return some rows of a pixel table."""
-    one, other, counts = (root[f"pixels/{name}"][rows] for name in ("bin1_id", "bin2_id", "count"))
+    one, other, counts = (column[rows] for column in columns)
     if counts.dtype.kind == "f":
         counts = whole_if_possible(counts)
     elif counts.dtype.kind != "i":
