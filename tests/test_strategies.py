@@ -15,6 +15,7 @@ from coalesce._kernels import (
     carried,
     folds,
     hashing,
+    keys,
     ordered,
     radix,
     ranks,
@@ -172,8 +173,8 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_awkward_shapes(shape):
-    keys = 3 * np.arange(2 * threads.MIN_TASK_ROWS + 77)
-    check(SHAPES[shape](np.stack(np.divmod(keys, 500), axis=1)))
+    packed = 3 * np.arange(2 * threads.MIN_TASK_ROWS + 77)
+    check(SHAPES[shape](np.stack(np.divmod(packed, 500), axis=1)))
 
 
 ROWS = 2 * buckets.MAX_UNBUCKETED_ROWS
@@ -193,7 +194,7 @@ def _sorted_rows(coords):
 
 
 STRATEGIES = {
-    "ordered": (ordered.Order, lambda: _sorted_rows(_drawn(200))),
+    "ordered": (ordered.Ordered, lambda: _sorted_rows(_drawn(200))),
     "hashed": (hashing.Hashed, lambda: _drawn(_wide_ids(30))),
     "hashed-six-columns": (hashing.Hashed, lambda: _drawn(_wide_ids(3, np.int8), 6)),
     "hashed-by-column": (hashing.Hashed, lambda: np.asfortranarray(_drawn(20))),
@@ -230,14 +231,12 @@ def _odd_values(dtype, shape):
 
 
 def assert_bits_of_a_plain_sort(coords, values, reduce):
-    with np.errstate(over="ignore"):
-        rows, runs = sort.sort_rows(coords)
-        expected = reduce_groups(runs, values, reduce)
-        merged, out = coalesce(coords, values, reduce=reduce)
+    rows, runs = sort.sort_rows(coords)
+    expected = reduce_groups(runs, values, reduce)
+    merged, out = coalesce(coords, values, reduce=reduce)
     np.testing.assert_array_equal(merged, rows, strict=True)
     np.testing.assert_array_equal(out, expected, strict=True)
-    if out.dtype.kind == "f":
-        assert (np.signbit(out) == np.signbit(expected))[~np.isnan(out)].all()
+    assert out.tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize("name", ["ordered", "hashed", "ranked"])
@@ -317,3 +316,35 @@ def test_few_wide_rows_are_shared_between_threads(distinct):
     sums = groups.reduce(values)
     np.testing.assert_array_equal(sums, expected[groups.coords[:, 0]])
     np.testing.assert_array_equal(groups.expand(sums), expected[coords[:, 0]])
+
+
+@pytest.mark.parametrize("distinct", [20, 5000], ids=["hashed", "tables"])
+@pytest.mark.parametrize("width", [1, 9])
+@pytest.mark.parametrize("reduce", ["sum", "mean", "prod"])
+def test_mixed_nans_give_the_same_bits(distinct, width, reduce):
+    coords = _drawn(distinct, 1)
+    coords[:50, 0] = distinct + np.arange(50)
+    values = _drawn(np.array([0, 1, np.nan, -np.nan, np.inf, -np.inf], np.float32), width)
+    assert_bits_of_a_plain_sort(coords, values, reduce)
+
+
+def test_ids_that_collide_are_sorted_instead():
+    # Multiples of a large Fibonacci number hash to neighbouring slots.
+    coords = _drawn(2000, 1) * 2_971_215_073
+    assert hashing.label(coords, 2000, 2000) is None
+    check(coords)
+
+
+def test_mostly_zero_rows_are_split_off_a_word_at_a_time(monkeypatch):
+    coords = _drawn([0] * 99 + [999], 20)
+    widths, pack = [], keys.key_prefixes
+    monkeypatch.setattr(keys, "key_prefixes", lambda *args: widths.append(args[2]) or pack(*args))
+    np.testing.assert_array_equal(sort.sort_rows(coords)[0], np.unique(coords, axis=0))
+    assert sum(bits < 10 for bits in widths) == 2, "one look at a sample, and one split"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [10, carried.MIN_CONVERTED_ROWS])
+def test_half_sums_overflow_without_a_warning(size):
+    sums = coalesce(np.arange(size)[:, None] % (size // 2), np.full(size, 60_000, np.float16))[1]
+    assert np.isposinf(sums).all()

@@ -30,7 +30,7 @@ def group_rows(coords: Array, order: rows.Order = "C") -> tuple[Array, Grouping]
     if not len(coords):
         return coords.copy(order), Runs(np.empty(0, np.int8), IN_PLACE, [(0, 0, 0)], 0)
     match _choose_strategy(coords, order):
-        case ordered.Order() as found:
+        case ordered.Ordered() as found:
             return ordered.group(coords, found, order)
         case hashing.Hashed(distinct, labels):
             return distinct, labels
@@ -52,9 +52,9 @@ def coalesce_rows(
     match _choose_strategy(coords, order, is_one_sum=is_one_sum):
         case Census() as census:
             return _sort_and_reduce(coords, census, pairs, order)
-        case ordered.Order(step=step) if step:
+        case ordered.Ordered(step=step) if step:
             return _copy(coords, pairs, step, order)
-        case ordered.Order() as found:
+        case ordered.Ordered() as found:
             return _reduce(*ordered.group(coords, found, order), pairs)
         case hashing.Hashed(distinct, labels):
             return _reduce(distinct, labels, pairs)
@@ -65,7 +65,7 @@ def coalesce_rows(
 
 def _choose_strategy(
     coords: Array, order: rows.Order, *, is_one_sum: bool = False
-) -> ordered.Order | hashing.Hashed | ranks.Ranked | Census:
+) -> ordered.Ordered | hashing.Hashed | ranks.Ranked | Census:
     """Try the strategies, cheapest first, and return the work done by the one that applies."""
     size = len(coords)
     if size < ordered.MIN_ROWS:

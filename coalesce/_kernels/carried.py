@@ -32,7 +32,7 @@ def coalesce(
         distinct, runs = sort.sort_packed(packed, coords, order)
         out = np.empty(runs.size, usable)
         folds.fold_column(runs, runs.words.view(kind), reduce, out, carried=True)
-    return distinct, out.astype(dtype, copy=False).reshape(-1, *values.shape[1:])
+    return distinct, rows.cast(out, dtype).reshape(-1, *values.shape[1:])
 
 
 def _as_payload(values: Array, reduce: str) -> Array | None:
@@ -40,7 +40,7 @@ def _as_payload(values: Array, reduce: str) -> Array | None:
     dtype = values.dtype
     if values.size != len(values) or dtype.kind not in "biuf" or not dtype.isnative:
         return None
-    if reduce == "mode" or (reduce == "mean" and dtype.kind != "f") or dtype.itemsize > 8:
+    if reduce not in folds.FOLDS or (reduce == "mean" and dtype.kind != "f") or dtype.itemsize > 8:
         return None
     if dtype.itemsize == 4:
         return rows.as_matrix(values).ravel()

@@ -1,7 +1,8 @@
 """The loops that fold each group's values into one.
 
 One thread folds a group, in input order and in 64 bits, so results have the same bits at any
-thread count and in any strategy, and long sums do not stall.
+thread count and in any strategy, and long sums do not stall. Which of two NaNs survives an addition
+is up to the compiler, so a NaN total is replaced by NumPy's own.
 """
 
 from functools import cache
@@ -17,7 +18,7 @@ from coalesce._kernels.runs import LOOK_AHEAD, LOW_HALF, STREAM_AHEAD, Runs, spl
 from coalesce._types import Array
 
 _SUM, _MEAN, _PROD, _MIN, _MAX, _FIRST, _LAST = range(7)
-_FOLDS = {
+FOLDS = {
     "sum": _SUM,
     "mean": _MEAN,
     "prod": _PROD,
@@ -35,21 +36,21 @@ MIN_TASK_ROW_BYTES = 2 * _CACHE_LINE
 
 def fold_column(runs: Runs, column: Array, reduce: str, out: Array, *, carried: bool) -> None:
     """Fold one value for each row, or if `carried`, the low half of each word."""
-    fold = _column_folder(_FOLDS[reduce], carried)
-    zero = np.zeros(1, _accumulator(column.dtype, reduce))
-    threads.run(lambda task: fold(runs.words, *task, runs.row_mask, column, zero, out), runs.tasks)
+    fold = _column_folder(FOLDS[reduce], carried)
+    nan = _nans(1, _accumulator(column.dtype, reduce))
+    threads.run(lambda task: fold(runs.words, *task, runs.row_mask, column, nan, out), runs.tasks)
 
 
 def fold_rows(runs: Runs, matrix: Array, reduce: str, out: Array) -> None:
     """Fold the rows of a contiguous `matrix`."""
-    fold = _row_folder(_FOLDS[reduce])
+    fold = _row_folder(FOLDS[reduce])
     accumulator = _accumulator(matrix.dtype, reduce)
     if len(spans := threads.spans(len(matrix), matrix[0].nbytes)) >= 2 * len(runs.tasks):
         runs = split_runs(runs.words, runs.row_mask, spans)
 
     def fold_task(task: tuple[int, int, int]) -> None:
-        # The slack keeps two threads' totals off one cache line.
-        totals = np.empty(matrix.shape[1] + _CACHE_LINE, accumulator)
+        # The slack keeps two threads' totals off one cache line, and supplies the NaN.
+        totals = _nans(matrix.shape[1] + _CACHE_LINE, accumulator)
         fold(runs.words, *task, runs.row_mask, matrix, totals, out)
 
     threads.run(fold_task, runs.tasks)
@@ -57,7 +58,7 @@ def fold_rows(runs: Runs, matrix: Array, reduce: str, out: Array) -> None:
 
 def fold_labelled(groups: Labels, matrix: Array, reduce: str, out: Array) -> None:
     """Fold the rows of a contiguous `matrix` as they come, into a total for each label."""
-    fold, row_bytes = _label_folder(_FOLDS[reduce], matrix.shape[1] == 1), matrix[0].nbytes
+    fold, row_bytes = _label_folder(FOLDS[reduce], matrix.shape[1] == 1), matrix[0].nbytes
     divisors = groups.counts()[:, None] if reduce == "mean" else None
 
     def fold_columns(span: tuple[int, int]) -> None:
@@ -74,6 +75,19 @@ def fold_labelled(groups: Labels, matrix: Array, reduce: str, out: Array) -> Non
     tasks = min(threads.thread_count(), threads.task_count(len(matrix), row_bytes))
     tasks = max(1, min(tasks, row_bytes // MIN_TASK_ROW_BYTES))
     threads.run(fold_columns, threads.even_spans(matrix.shape[1], tasks))
+    if reduce in _IDENTITIES and (is_nan := np.isnan(out)).any():
+        out[is_nan] = np.nan
+        if matrix.shape[1] > 1:
+            # As in `fold_rows`, a row without repeats is copied.
+            alone = groups.counts() == 1
+            out[alone] = matrix[groups.first[alone]]
+
+
+def _nans(size: int, dtype: Any) -> Array:
+    """Return NaNs, or zeros if `dtype` has none."""
+    nans = np.empty(size, dtype)
+    nans.fill(np.nan if nans.dtype.kind == "f" else 0)
+    return nans
 
 
 def _accumulator(dtype: np.dtype[Any], reduce: str) -> Any:
@@ -104,11 +118,11 @@ def _column_folder(fold: int, carried: bool) -> Kernel:
         group: int,
         row_mask: int,
         values: Array,
-        zero: Array,
+        nan: Array,
         out: Array,
     ) -> None:
         group -= 1
-        total = zero[0]
+        total = own_nan = nan[0]
         head = start
         for position in range(start, stop):
             word = words[uint64(position)]
@@ -122,7 +136,7 @@ def _column_folder(fold: int, carried: bool) -> Kernel:
                     prefetch(values, ahead * values.itemsize)
             else:
                 row = position
-            value = zero.dtype.type(values[uint64(row)])
+            value = nan.dtype.type(values[uint64(row)])
             if picks:
                 folded = _pick(fold, total, value)
             elif is_product:
@@ -131,11 +145,12 @@ def _column_folder(fold: int, carried: bool) -> Kernel:
                 folded = total + value
             total = choose(word < 0, value, folded)
             group += word < 0
+            result = total if picks else choose(total == total, total, own_nan)
             if is_mean:
                 head = position if word < 0 else head
-                out[uint64(group)] = total / (position - head + 1)
+                out[uint64(group)] = result / (position - head + 1)
             else:
-                out[uint64(group)] = total
+                out[uint64(group)] = result
 
     return kernel(fold_column)
 
@@ -156,7 +171,7 @@ def _row_folder(fold: int) -> Kernel:
         out: Array,
     ) -> None:
         width = values.shape[1]
-        row_bytes = width * values.itemsize
+        row_bytes, own_nan = width * values.itemsize, totals[width]
         head = start
         for position in range(start, stop):
             if row_mask and position + LOOK_AHEAD < stop:
@@ -187,10 +202,12 @@ def _row_folder(fold: int) -> Kernel:
                         totals[column] += value
             if is_last:
                 for column in range(width):
+                    total = totals[column]
+                    result = total if picks or total == total else own_nan
                     if is_mean:
-                        out[uint64(group), column] = totals[column] / (position - head + 1)
+                        out[uint64(group), column] = result / (position - head + 1)
                     else:
-                        out[uint64(group), column] = totals[column]
+                        out[uint64(group), column] = result
                 group += 1
 
     return kernel(fold_rows)

@@ -19,10 +19,14 @@ MAX_DISTINCT_ROWS = 1 << 15
 MAX_DISTINCT_DENSE_ROWS = 1 << 10
 # With fewer rows for each distinct one, filling the tables costs more than it saves.
 MIN_REPEATS = 16
-# Rare rows escape the estimate. They also seldom miss the cache, so tables may grow to this.
+# Rare rows escape the estimate. They also seldom miss the cache, so a table may grow to this,
+# or to half of its task's rows.
 _MAX_TABLE_ROWS = 1 << 19
+_CROWDED = -1
 _FIRST_SLOT_BITS = 13
 _SLOTS_PER_ROW = 8
+# Some evenly spaced ids crowd together. Past this many collisions a row, they are sorted instead.
+_MAX_COLLISIONS = 2
 
 
 class Labels:
@@ -88,8 +92,9 @@ def _label_span(coords: Array, start: int, stop: int, labels: Array) -> tuple[Ar
     columns = keys.per_column([0] * coords.shape[1])
     seen, first = np.empty((limit, coords.shape[1]), coords.dtype), np.empty(limit, np.int64)
     found, bits = 0, _FIRST_SLOT_BITS
+    # Whenever the kernel runs out of room, it goes on with four times the slots.
     while start < stop:
-        if found == limit:
+        if found == limit or start == _CROWDED:
             return None
         slots = np.full(1 << bits, -1, np.int32)
         room = min(limit, len(slots) // _SLOTS_PER_ROW)
@@ -130,7 +135,7 @@ def _label(
     first: Array,
     labels: Array,
 ) -> tuple[int, int]:
-    """Label rows until `seen` is full; return the next row and how many are in `seen`."""
+    """Label rows until `seen` is full; return the next row or `_CROWDED`, and `seen`'s count."""
     assume((coords.shape[1] == len(columns)) & (seen.shape[1] == len(columns)))
     mask = uint64(len(slots) - 1)
     for known in range(found):
@@ -138,11 +143,15 @@ def _label(
         while slots[slot] >= 0:
             slot = (slot + uint64(1)) & mask
         slots[slot] = known
+    collisions = 0
     for row in range(start, stop):
         read_ahead(coords, row)
         slot = _hash(coords, row, columns) >> uint64(shift)
         known = int(slots[slot])
         while known >= 0 and not _is_same(seen, known, coords, row, columns):
+            collisions += 1
+            if collisions > _MAX_COLLISIONS * (row - start + len(seen)):
+                return _CROWDED, found
             slot = (slot + uint64(1)) & mask
             known = int(slots[slot])
         if known < 0:

@@ -156,7 +156,6 @@ def fill_buckets(
     assume(coords.shape[1] == len(lows))
     rest_mask = uint64((1 << rest_bits) - 1)
     payload_mask = (1 << payload_bits) - 1
-    assume(coords.shape[1] == len(lows))
     origin = _origin(lows, widths)
     for row in range(start, stop):
         key = _pack(coords, row, widths) - origin

@@ -15,7 +15,7 @@ from coalesce._types import Array
 MIN_ROWS = 1 << 14
 
 
-class Order(NamedTuple):
+class Ordered(NamedTuple):
     """Rows that never descend, or that always do."""
 
     flags: Array
@@ -27,7 +27,7 @@ class Order(NamedTuple):
     """1 if rows ascend strictly, -1 if they descend strictly, 0 if some repeat."""
 
 
-def find_order(coords: Array, sample: Array) -> Order | None:
+def find_order(coords: Array, sample: Array) -> Ordered | None:
     """Return the order of `coords`, if they have one that saves the sort."""
     before, after = sample[0, :-1], sample[0, 1:]
     if (before < after).any() and (before > after).any():
@@ -40,10 +40,10 @@ def find_order(coords: Array, sample: Array) -> Order | None:
     if 0 < falls < size - 1:
         return None
     heads = [sum(counts) + (start == 0) for counts, (start, _) in zip(steps, spans, strict=True)]
-    return Order(flags, spans, heads, -1 if falls else int(rises == size - 1))
+    return Ordered(flags, spans, heads, -1 if falls else int(rises == size - 1))
 
 
-def group(coords: Array, found: Order, order: rows.Order) -> tuple[Array, Runs]:
+def group(coords: Array, found: Ordered, order: rows.Order) -> tuple[Array, Runs]:
     """Return the distinct rows of ordered `coords`, and their runs."""
     flags, spans, heads, step = found
     if step < 0:

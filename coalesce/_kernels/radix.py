@@ -10,6 +10,8 @@ from coalesce._types import Array
 _MAX_DIGIT_BITS = 11
 # Up to this many, a wide digit's histogram is larger than the bucket, so digits have 8 bits.
 MAX_NARROW_DIGIT_WORDS = 1024
+# Merging costs each word about a quarter of what sorting does.
+_MIN_KEPT_SHARE = 0.25
 
 
 def sort_buckets(
@@ -40,7 +42,7 @@ def _sort_buckets(
             continue
         # Rows appended to sorted ones are sorted alone, and merged in.
         kept = _monotonic_length(home, low_bit, 1)
-        kept = kept if 4 * kept >= size else 0
+        kept = kept if kept >= _MIN_KEPT_SHARE * size else 0
         rest, spare = home[kept:], scratch[kept:]
         if not _sort(rest, spare, low_bit, bits, counts):
             for position in range(size - kept):
@@ -121,7 +123,7 @@ def _sort_by_digits(
 
 @helper
 def _merge(home: Array, kept: int, scratch: Array, low_bit: int) -> None:
-    """Merge `home[:kept]` with `scratch[kept:len(home)]` into `scratch`."""
+    """Merge `home[:kept]` with `scratch[kept:len(home)]` into `scratch`; writes trail `right`."""
     left, right = 0, kept
     while left < kept and right < len(home):
         earlier, later = home[uint64(left)], scratch[uint64(right)]

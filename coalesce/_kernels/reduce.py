@@ -29,7 +29,7 @@ def reduce_groups(groups: Grouping, values: Array, reduce: str) -> Array:
     if not values.dtype.isnative or values.dtype.char == "e":
         # Numba has neither foreign byte orders nor float16.
         usable = np.float32 if values.dtype.char == "e" else values.dtype.newbyteorder("=")
-        return reduce_groups(groups, values.astype(usable), reduce).astype(dtype)
+        return rows.cast(reduce_groups(groups, values.astype(usable), reduce), dtype)
     if reduce == "mean" and values.dtype.kind in "biu":
         return _integer_mean(groups, values)
 

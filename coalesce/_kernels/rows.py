@@ -33,6 +33,14 @@ def copy(array: Array, dtype: np.dtype[Any], order: Order = "C") -> Array:
     return out
 
 
+def cast(array: Array, dtype: np.dtype[Any]) -> Array:
+    """Return `array` in `dtype`. Floats overflow to infinity without a warning, as in torch."""
+    if array.dtype == dtype:
+        return array
+    with np.errstate(over="ignore"):
+        return array.astype(dtype)
+
+
 def as_matrix(array: Array) -> Array:
     """Return `array` as a contiguous, aligned `(N, W)` matrix, copying only if it must."""
     if not (array.flags.c_contiguous and array.flags.aligned):

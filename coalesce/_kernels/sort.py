@@ -62,7 +62,7 @@ def _gather(coords: Array, chosen: Array) -> Array:
 
 def _sort_wide(coords: Array, layout: keys.Layout) -> Runs:
     """Sort by as much of the key as fits, then sort each long tie by what is left."""
-    runs, unsorted = _sort_by_prefix(coords, layout)
+    runs, unsorted = _sort_by_prefix(coords, layout, splits_cluster=_is_one_cluster(coords, layout))
     words = runs.words
     while unsorted:
         start, stop = unsorted.pop()
@@ -76,12 +76,14 @@ def _sort_wide(coords: Array, layout: keys.Layout) -> Runs:
     return split_runs(words, runs.row_mask, threads.spans(len(words)))
 
 
-def _sort_by_prefix(coords: Array, layout: keys.Layout) -> tuple[Runs, list[list[int]]]:
+def _sort_by_prefix(
+    coords: Array, layout: keys.Layout, *, splits_cluster: bool = False
+) -> tuple[Runs, list[list[int]]]:
     row_bits = (len(coords) - 1).bit_length()
     bits = buckets.key_capacity(len(coords), row_bits)
     if layout.bits <= bits:
         return _sort_buckets(buckets.partition(coords, Census(layout), row_bits)), []
-    if _is_one_cluster(coords, layout):
+    if splits_cluster:
         bits = buckets.bucket_bits(len(coords))
     prefixes = keys.key_prefixes(coords, layout, bits)
     census = Census(keys.Layout((0,), (bits,), bits))
@@ -95,7 +97,8 @@ def _sort_by_prefix(coords: Array, layout: keys.Layout) -> tuple[Runs, list[list
 def _is_one_cluster(coords: Array, layout: keys.Layout) -> bool:
     """Return whether outliers stretch the layout so far that nearly all rows share a bucket.
 
-    Then only the outliers are split off, and the cluster is sorted in a layout of its own.
+    Then only the outliers are split off, and the cluster is sorted in a layout of its own. This is
+    done once: rows of mostly zeros would look like a cluster at every column.
     """
     if not (bits := buckets.bucket_bits(len(coords))):
         return False

@@ -86,7 +86,8 @@ def _sum_buckets(
                 any_used[part] = 0
         for number in range(count):
             slot = used[number]
-            sums[uint64(group)], totals[slot] = totals[slot], empty
+            total, totals[slot] = totals[slot], empty
+            sums[uint64(group)] = total if total == total else totals.dtype.type(np.nan)
             words[uint64(base + group)] = (np.int64(slot) << buckets.CARRIED_BITS) | HEAD
             group += 1
         new_edges[bucket + 1] = base + group
