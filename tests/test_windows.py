@@ -157,3 +157,10 @@ def test_a_cool_that_disagrees_with_its_index_is_refused_and_repairable(here, da
         ContactWindows("odd.cool", 2)[0]
     read_contacts("odd.cool").save("repaired.cool")
     assert ContactWindows("repaired.cool", 2)[0]["target"].tolist() == [5, 5]
+
+
+@pytest.mark.parametrize("opener", [open_contacts, read_contacts])
+@pytest.mark.parametrize("side", [slice(0, 2), (0, 2), "a"])
+def test_a_block_needs_ranges(here, opener, side):
+    with pytest.raises(TypeError, match="must be ranges of bin ids"):
+        opener(write_cool("a.cool", [(0, 1, 5)])).block(side, side)

@@ -7,16 +7,22 @@ from coalesce._kernels.jit import helper, kernel
 from coalesce._types import Array
 
 
-def cut_block(
-    coords: Array, counts: Array, rows: range, columns: range
-) -> tuple[Array, Array, Array]:
-    """Return what `Contacts.block` does, from sorted upper-triangle pixels."""
+def check_block(rows: range, columns: range) -> None:
+    """Require two ranges of bins that make a block on or above the diagonal."""
+    if not (isinstance(rows, range) and isinstance(columns, range)):
+        raise TypeError(f"rows and columns must be ranges of bin ids; got {rows!r} and {columns!r}")
     if not (
         rows.step == columns.step == 1
         and 0 <= rows.start <= columns.start
         and rows.start <= rows.stop <= columns.stop
     ):
         raise ValueError(f"the columns {columns} must not start or stop before the rows {rows}")
+
+
+def cut_block(
+    coords: Array, counts: Array, rows: range, columns: range
+) -> tuple[Array, Array, Array]:
+    """Return what `Contacts.block` does, from sorted upper-triangle pixels."""
     window = (rows.start, rows.stop, columns.start, columns.stop)
     spans, cursors = np.empty((len(rows), 2), np.int64), np.zeros(len(rows), np.int64)
     stored, size = _measure(coords, *window, spans, cursors)

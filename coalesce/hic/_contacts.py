@@ -12,7 +12,7 @@ from coalesce._types import Array
 from coalesce.hic import _files, _matrices, _output
 from coalesce.hic._binning import Rules
 from coalesce.hic._bins import Bins
-from coalesce.hic._block import cut_block
+from coalesce.hic._block import check_block, cut_block
 from coalesce.hic._cool_rows import RowReader
 from coalesce.hic._job import Job, Path
 from coalesce.hic._tally import exact_sum
@@ -90,13 +90,14 @@ class Contacts:
         return _multipliers(self.weights, name)
 
     def block(self, rows: range, columns: range) -> tuple[Array, Array, Array]:
-        """Return a block of the symmetric matrix, on or above the diagonal.
+        """Return a block of the symmetric matrix: two ranges of bin ids, on or above the diagonal.
 
         Returns:
             `(coords, sources, counts)`: ascending coordinates within the block, in both
             triangles, whose values are `counts[sources]`. A pixel and its mirror image share one
             entry of `counts`.
         """
+        check_block(rows, columns)
         return cut_block(self.coords, self.counts, rows, columns)
 
 
@@ -120,6 +121,7 @@ class ContactFile:
 
     def block(self, rows: range, columns: range) -> tuple[Array, Array, Array]:
         """Read the rows of a block, and return what `Contacts.block` does."""
+        check_block(rows, columns)
         if self._opened is None or self._opened[0] != os.getpid():
             self._opened = os.getpid(), RowReader(self._matrix)
         return cut_block(*self._opened[1].read(rows, columns), rows, columns)
@@ -158,8 +160,8 @@ def read_contacts(
 ) -> Contacts:
     """Bin, fold and merge any mix of Hi-C files, as `coalesce contacts` does.
 
-    The options are that command's flags. `chromsizes` may also be a dict, and `columns` a list.
-    `memory` bounds the work but not the result, which is held in memory.
+    The options are that command's input flags. `chromsizes` may also be a dict, and `columns` a
+    list. `memory` bounds the work but not the result, which is held in memory.
     """
     job = Job(
         [paths] if isinstance(paths, (str, os.PathLike)) else list(paths),

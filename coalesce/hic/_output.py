@@ -150,6 +150,7 @@ def _write_mcool(root: Any, stream: PixelStream, bin_sizes: Sequence[int]) -> No
 
 
 def _rebinned(group: Any, source: Bins, target: Target) -> Iterator[tuple[Array, Array]]:
-    for start in range(0, len(group["pixels/count"]), _matrices.CHUNK_PIXELS):
-        pixels = _matrices.read_pixels(group, slice(start, start + _matrices.CHUNK_PIXELS))
+    columns = _matrices.pixel_columns(group)
+    for start in range(0, len(columns[0]), _matrices.CHUNK_PIXELS):
+        pixels = _matrices.read_pixels(columns, slice(start, start + _matrices.CHUNK_PIXELS))
         yield bin_pixels(*pixels, source, target, Rules())[:2]
