@@ -348,3 +348,11 @@ def test_mostly_zero_rows_are_split_off_a_word_at_a_time(monkeypatch):
 def test_half_sums_overflow_without_a_warning(size):
     sums = coalesce(np.arange(size)[:, None] % (size // 2), np.full(size, 60_000, np.float16))[1]
     assert np.isposinf(sums).all()
+
+
+@pytest.mark.parametrize(("outlier", "strategy"), [(0, buckets.Census), (2**40, hashing.Hashed)])
+def test_dense_sums_prefer_tables_unless_an_outlier_rules_them_out(outlier, strategy):
+    coords = _drawn(60)
+    coords[np.setdiff1d(np.arange(ROWS), sampling.positions(ROWS))[0]] = outlier
+    assert isinstance(_choose_strategy(coords, "C", is_one_sum=True), strategy)
+    assert_bits_of_a_plain_sort(coords, _odd_values(np.float32, ROWS), "sum")

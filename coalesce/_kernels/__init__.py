@@ -76,12 +76,16 @@ def _choose_strategy(
     if size <= buckets.MAX_UNBUCKETED_ROWS:
         return Census(keys.find_layout(coords))
 
-    guess = keys.guess_bounds(sample)
-    suits_tables = is_one_sum and tables.pays(size, keys.enclose([guess]).bits)
-    most = hashing.MAX_DISTINCT_DENSE_ROWS if suits_tables else hashing.MAX_DISTINCT_ROWS
-    if hashed := hashing.label(coords, sampling.estimate_distinct(sample), most, order):
+    guess, estimate = keys.guess_bounds(sample), sampling.estimate_distinct(sample)
+    census = None
+    may_prefer_tables = is_one_sum and estimate > hashing.MAX_DISTINCT_DENSE_ROWS
+    if may_prefer_tables and tables.pays(size, keys.enclose([guess]).bits):
+        census = buckets.survey(coords, guess)
+        if tables.pays(size, census.layout.bits):
+            return census
+    if hashed := hashing.label(coords, estimate, hashing.MAX_DISTINCT_ROWS, order):
         return hashed
-    census = buckets.survey(coords, guess)
+    census = census or buckets.survey(coords, guess)
     return ranks.narrow(coords, census.layout, sample) or census
 
 
