@@ -14,7 +14,7 @@ from harness import versus, versus_table
 
 from coalesce.dask import coalesce_frame
 
-PARTITIONS, ROWS = 20, 2_500_000
+PARTITIONS, ROWS = 20, 500_000
 BY = ["source", "target"]
 
 
@@ -57,7 +57,7 @@ def main(_device):
             edges = pd.DataFrame(workloads.contacts(ROWS, 300_000, seed=number), columns=BY)
             edges.assign(weight=1.0).to_parquet(f"{folder}/{number:02}.parquet")
         best, digests = {}, set()
-        # The peer takes minutes, so it runs once, between our two runs.
+        # The peer is slow, so it runs once, between our two runs.
         for name, merge in (("ours", _ours), ("`groupby().sum()`, sort", _theirs), ("ours", _ours)):
             seconds, result = _time(merge, folder)
             best[name] = min(seconds, best.get(name, seconds))

@@ -14,6 +14,7 @@ from coalesce._kernels import (
     folds,
     hashing,
     keys,
+    one_table,
     ordered,
     ranks,
     sort,
@@ -115,6 +116,10 @@ SWITCHES = {
     "Carried, from int64": Switch(
         carried, "MIN_CONVERTED_ROWS", 0, ALWAYS, "rows", _powers(17, 18, 22), _rows(np.int64)
     ),
+    "One table": Switch(
+        one_table, "MAX_KEY_BITS", ALWAYS, 0, "bits", (8, 12, 16, 18, 20),
+        lambda bits: _with(_uniform(1 << bits // 2)),
+    ),
     "Tables": Switch(
         tables, "MAX_SLOTS_PER_ROW", ALWAYS, 0, "keys a row", (1, 4, 16, 64),
         lambda slots: _with(_uniform(int((slots * ROWS) ** 0.5))),
@@ -125,7 +130,7 @@ SWITCHES = {
     ),
     "Hashing, dense keys": Switch(
         hashing, "MAX_DISTINCT_DENSE_ROWS", ALWAYS, 0, "distinct rows", _powers(6, 10, 12, 14),
-        lambda distinct: _with(_uniform(int(distinct**0.5))),
+        lambda distinct: _with(_drawn(distinct, 1000)),
     ),
     "Hashing, 2**17 rows": Switch(
         hashing, "MIN_REPEATS", 1, ALWAYS, "repeats", (4, 8, 16, 64),

@@ -16,6 +16,7 @@ from coalesce._kernels import (
     folds,
     hashing,
     keys,
+    one_table,
     ordered,
     radix,
     ranks,
@@ -195,6 +196,7 @@ def _sorted_rows(coords):
 
 STRATEGIES = {
     "ordered": (ordered.Ordered, lambda: _sorted_rows(_drawn(200))),
+    "descending": (ordered.Ordered, lambda: _sorted_rows(_drawn(200))[::-1].copy()),
     "hashed": (hashing.Hashed, lambda: _drawn(_wide_ids(30))),
     "hashed-six-columns": (hashing.Hashed, lambda: _drawn(_wide_ids(3, np.int8), 6)),
     "hashed-by-column": (hashing.Hashed, lambda: np.asfortranarray(_drawn(20))),
@@ -239,7 +241,7 @@ def assert_bits_of_a_plain_sort(coords, values, reduce):
     assert out.tobytes() == expected.tobytes()
 
 
-@pytest.mark.parametrize("name", ["ordered", "hashed", "ranked"])
+@pytest.mark.parametrize("name", ["ordered", "descending", "hashed", "ranked"])
 @pytest.mark.parametrize(
     ("dtype", "width", "reduces"),
     [
@@ -318,14 +320,16 @@ def test_few_wide_rows_are_shared_between_threads(distinct):
     np.testing.assert_array_equal(groups.expand(sums), expected[coords[:, 0]])
 
 
-@pytest.mark.parametrize("distinct", [20, 5000], ids=["hashed", "tables"])
+@pytest.mark.parametrize(
+    ("distinct", "gap"), [(20, 9999), (20, 1), (5000, 30)], ids=["hashed", "one-table", "tables"]
+)
 @pytest.mark.parametrize("width", [1, 9])
 @pytest.mark.parametrize("reduce", ["sum", "mean", "prod"])
-def test_mixed_nans_give_the_same_bits(distinct, width, reduce):
+def test_mixed_nans_give_the_same_bits(distinct, gap, width, reduce):
     coords = _drawn(distinct, 1)
     coords[:50, 0] = distinct + np.arange(50)
     values = _drawn(np.array([0, 1, np.nan, -np.nan, np.inf, -np.inf], np.float32), width)
-    assert_bits_of_a_plain_sort(coords, values, reduce)
+    assert_bits_of_a_plain_sort(coords * gap, values, reduce)
 
 
 def test_ids_that_collide_are_sorted_instead():
@@ -356,3 +360,9 @@ def test_dense_sums_prefer_tables_unless_an_outlier_rules_them_out(outlier, stra
     coords[np.setdiff1d(np.arange(ROWS), sampling.positions(ROWS))[0]] = outlier
     assert isinstance(_choose_strategy(coords, "C", is_one_sum=True), strategy)
     assert_bits_of_a_plain_sort(coords, _odd_values(np.float32, ROWS), "sum")
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f2", "f4", "f8", ">f4", "c8"])
+def test_one_table_gives_the_bits_that_sorting_gives(dtype):
+    assert one_table.pays(ROWS, 10)
+    assert_bits_of_a_plain_sort(_drawn(30) - 7, _odd_values(dtype, (ROWS, 1)), "sum")

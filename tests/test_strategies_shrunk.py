@@ -5,7 +5,7 @@ import pytest
 from support import members, reference
 
 from coalesce import coalesce, group
-from coalesce._kernels import buckets, carried, hashing, ordered, threads, ties
+from coalesce._kernels import buckets, carried, hashing, one_table, ordered, threads, ties
 
 SHRUNK = [
     (threads, "MIN_TASK_ROWS", 16),
@@ -16,6 +16,7 @@ SHRUNK = [
     (hashing, "MAX_DISTINCT_ROWS", 40),
     (hashing, "MAX_DISTINCT_DENSE_ROWS", 10),
     (hashing, "_FIRST_SLOT_BITS", 4),
+    (one_table, "MAX_KEY_BITS", 5),
     (carried, "MIN_CONVERTED_ROWS", 0),
     (ties, "MAX_MERGED_ROWS", 6),
 ]

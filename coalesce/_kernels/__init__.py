@@ -10,6 +10,7 @@ from coalesce._kernels import (
     carried,
     hashing,
     keys,
+    one_table,
     ordered,
     ranks,
     rows,
@@ -48,11 +49,10 @@ def coalesce_rows(
     pairs = list(zip(values, reduces, strict=True))
     if len(coords) <= 1:
         return _copy(coords, pairs, 1, order)
-    is_one_sum = len(pairs) == 1 and reduces[0] == "sum" and values[0].size == len(coords)
-    match _choose_strategy(coords, order, is_one_sum=is_one_sum):
+    match _choose_strategy(coords, order, is_one_sum=_is_one_sum(pairs)):
         case Census() as census:
             return _sort_and_reduce(coords, census, pairs, order)
-        case ordered.Ordered(step=step) if step:
+        case ordered.Ordered(step=step, has_repeats=False):
             return _copy(coords, pairs, step, order)
         case ordered.Ordered() as found:
             return _reduce(*ordered.group(coords, found, order), pairs)
@@ -78,15 +78,25 @@ def _choose_strategy(
 
     guess, estimate = keys.guess_bounds(sample), sampling.estimate_distinct(sample)
     census = None
-    may_prefer_tables = is_one_sum and estimate > hashing.MAX_DISTINCT_DENSE_ROWS
-    if may_prefer_tables and tables.pays(size, keys.enclose([guess]).bits):
+    if is_one_sum and _prefers_tables(size, keys.enclose([guess]).bits, estimate):
         census = buckets.survey(coords, guess)
-        if tables.pays(size, census.layout.bits):
+        if _prefers_tables(size, census.layout.bits, estimate):
             return census
     if hashed := hashing.label(coords, estimate, hashing.MAX_DISTINCT_ROWS, order):
         return hashed
     census = census or buckets.survey(coords, guess)
     return ranks.narrow(coords, census.layout, sample) or census
+
+
+def _is_one_sum(pairs: _Reductions) -> bool:
+    return len(pairs) == 1 and pairs[0][1] == "sum" and pairs[0][0].size == len(pairs[0][0])
+
+
+def _prefers_tables(size: int, key_bits: int, estimate: int) -> bool:
+    """Return whether a sum is quicker in a slot per key than by hashing."""
+    return one_table.pays(size, key_bits) or (
+        estimate > hashing.MAX_DISTINCT_DENSE_ROWS and tables.pays(size, key_bits)
+    )
 
 
 def _copy(
@@ -105,8 +115,11 @@ def _reduce(distinct: Array, groups: Grouping, pairs: _Reductions) -> tuple[Arra
 def _sort_and_reduce(
     coords: Array, census: Census, pairs: _Reductions, order: rows.Order
 ) -> tuple[Array, list[Array]]:
-    if not pairs and census.layout.bits <= buckets.key_capacity(len(coords), 0):
+    size, layout, merged = len(coords), census.layout, None
+    if not pairs and layout.bits <= buckets.key_capacity(size, 0):
         return sort.sort_packed(buckets.partition(coords, census, 0), coords, order)[0], []
-    if len(pairs) == 1 and (merged := carried.coalesce(coords, census, *pairs[0], order)):
+    if one_table.pays(size, layout.bits) and _is_one_sum(pairs):
+        merged = one_table.sum_column(coords, layout, pairs[0][0], order)
+    if len(pairs) == 1 and (merged := merged or carried.coalesce(coords, census, *pairs[0], order)):
         return merged[0], [merged[1]]
     return _reduce(*sort.sort_rows(coords, order, census), pairs)

@@ -8,7 +8,7 @@ from numpy import uint64
 from coalesce._kernels import rows, threads
 from coalesce._kernels.jit import BLOCK, assume, kernel, read_ahead
 from coalesce._kernels.keys import PerColumn, per_column
-from coalesce._kernels.runs import HEAD, IN_PLACE, Runs, number_runs, split_runs
+from coalesce._kernels.runs import HEAD, IN_PLACE, Runs, split_runs
 from coalesce._types import Array
 
 # Sorting fewer rows is so quick that looking first would not pay.
@@ -16,7 +16,7 @@ MIN_ROWS = 1 << 14
 
 
 class Ordered(NamedTuple):
-    """Rows that never descend, or that always do."""
+    """Rows that never descend, or never ascend."""
 
     flags: Array
     """An int8 for each row, negative where it differs from the one before."""
@@ -24,7 +24,8 @@ class Ordered(NamedTuple):
     heads: list[int]
     """How many flags are negative in each span."""
     step: int
-    """1 if rows ascend strictly, -1 if they descend strictly, 0 if some repeat."""
+    """-1 if rows descend, else 1."""
+    has_repeats: bool
 
 
 def find_order(coords: Array, sample: Array) -> Ordered | None:
@@ -37,18 +38,18 @@ def find_order(coords: Array, sample: Array) -> Ordered | None:
     flags[0] = -1
     steps = threads.run(lambda span: _flag_steps(coords, *span, columns, flags), spans)
     rises, falls = map(sum, zip(*steps, strict=True))
-    if 0 < falls < size - 1:
+    if rises and falls:
         return None
     heads = [sum(counts) + (start == 0) for counts, (start, _) in zip(steps, spans, strict=True)]
-    return Ordered(flags, spans, heads, -1 if falls else int(rises == size - 1))
+    return Ordered(flags, spans, heads, -1 if falls else 1, rises + falls < size - 1)
 
 
 def group(coords: Array, found: Ordered, order: rows.Order) -> tuple[Array, Runs]:
     """Return the distinct rows of ordered `coords`, and their runs."""
-    flags, spans, heads, step = found
+    flags, spans, heads, step, _ = found
     if step < 0:
-        words = np.arange(len(flags), dtype=np.int64)[::-1] | HEAD
-        return rows.copy(coords[::-1], coords.dtype, order), number_runs(words, ~HEAD, spans, heads)
+        coords, flags = coords[::-1], np.concatenate([flags[:1], flags[:0:-1]])
+        heads = [int(np.count_nonzero(flags[slice(*span)])) for span in spans]
     runs = split_runs(flags, IN_PLACE, spans, heads)
     columns = per_column([0] * coords.shape[1])
     out = np.empty((runs.size, coords.shape[1]), coords.dtype, order)
@@ -58,7 +59,11 @@ def group(coords: Array, found: Ordered, order: rows.Order) -> tuple[Array, Runs
         (start, stop, first) for (start, _, first), stop in zip(runs.tasks, stops, strict=True)
     ]
     threads.run(lambda task: _copy_heads(coords, flags, *task, columns, out), tasks)
-    return out, runs
+    if step > 0:
+        return out, runs
+    words = np.empty(len(flags), np.int64)
+    threads.run(lambda task: _number_backwards(flags, *task[:2], words), runs.tasks)
+    return out, runs._replace(words=words, row_mask=~HEAD)
 
 
 @kernel
@@ -98,3 +103,14 @@ def _copy_heads(
         group += flags[uint64(row)] < 0
         for column in range(len(columns)):
             out[uint64(group), column] = coords[uint64(row), column]
+
+
+@kernel
+def _number_backwards(flags: Array, start: int, stop: int, words: Array) -> None:
+    """Give reversed rows their numbers in the input, which ascend within each run."""
+    for end in range(start + 1, stop + 1):
+        if end == stop or flags[uint64(end)] < 0:
+            for position in range(start, end):
+                words[uint64(position)] = len(words) - end + position - start
+            words[uint64(start)] |= HEAD
+            start = end

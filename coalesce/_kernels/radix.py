@@ -41,10 +41,13 @@ def _sort_buckets(
         if not size:
             continue
         # Rows appended to sorted ones are sorted alone, and merged in.
-        kept = _monotonic_length(home, low_bit, 1)
+        kept = _sorted_length(home, low_bit)
         kept = kept if kept >= _MIN_KEPT_SHARE * size else 0
         rest, spare = home[kept:], scratch[kept:]
-        if not _sort(rest, spare, low_bit, bits, counts):
+        passes = 0
+        if _sorted_length(rest, low_bit) < len(rest):
+            passes = _sort_by_digits(rest, spare, len(rest), low_bit, bits, counts)
+        if passes % 2 == 0:
             for position in range(size - kept):
                 spare[position] = rest[position]
         _merge(home, kept, scratch, low_bit)
@@ -61,30 +64,11 @@ def _sort_buckets(
 
 
 @helper
-def _monotonic_length(words: Array, low_bit: int, direction: int) -> int:
-    """Return how many leading keys never fall, or with a `direction` of -1, never rise."""
+def _sorted_length(words: Array, low_bit: int) -> int:
     for position in range(len(words) - 1):
-        if direction * ((words[position + 1] >> low_bit) - (words[position] >> low_bit)) < 0:
+        if words[position + 1] >> low_bit < words[position] >> low_bit:
             return position + 1
     return len(words)
-
-
-@helper
-def _sort(words: Array, spare: Array, low_bit: int, bits: int, counts: Array) -> bool:
-    """Sort `words`; return whether the result is in `spare` instead."""
-    size = len(words)
-    if _monotonic_length(words, low_bit, 1) == size:
-        return False
-    if _monotonic_length(words, low_bit, -1) == size:
-        # Runs go to the other end, but each keeps its own order.
-        start = 0
-        for end in range(1, size + 1):
-            if end == size or (words[uint64(end)] ^ words[uint64(start)]) >> low_bit:
-                for position in range(start, end):
-                    spare[uint64(size - end + position - start)] = words[uint64(position)]
-                start = end
-        return True
-    return bool(_sort_by_digits(words, spare, size, low_bit, bits, counts) & 1)
 
 
 @helper
