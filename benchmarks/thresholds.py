@@ -17,6 +17,7 @@ from coalesce._kernels import (
     one_table,
     ordered,
     ranks,
+    small,
     sort,
     tables,
     threads,
@@ -90,6 +91,10 @@ def _rows(dtype):
 
 # fmt: off
 SWITCHES = {
+    "Direct calls": Switch(
+        small, "MAX_ROWS", ALWAYS, 0, "rows", _powers(7, 11, 13, 15),
+        lambda rows: _with(_uniform(1000, rows)),
+    ),
     "One bucket": Switch(
         buckets, "MAX_UNBUCKETED_ROWS", ALWAYS, 0, "rows", _powers(14, 16, 17, 18),
         _rows(np.float64),
@@ -110,7 +115,7 @@ SWITCHES = {
         _rows(np.float32),
     ),
     "Carried": Switch(
-        carried, "coalesce", carried.coalesce, _nothing, "rows", _powers(11, 17, 22),
+        carried, "coalesce", carried.coalesce, _nothing, "rows", _powers(14, 17, 22),
         lambda rows: _with(_uniform(30_000, rows)),
     ),
     "Carried, from int64": Switch(

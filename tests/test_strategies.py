@@ -21,6 +21,7 @@ from coalesce._kernels import (
     radix,
     ranks,
     sampling,
+    small,
     sort,
     tables,
     threads,
@@ -33,6 +34,7 @@ SIZES = [
     for size in (
         32,
         radix.MAX_NARROW_DIGIT_WORDS,
+        small.MAX_ROWS,
         ordered.MIN_ROWS - 1,
         buckets.MAX_UNBUCKETED_ROWS,
         2 * threads.MIN_TASK_ROWS - 1,
@@ -366,3 +368,12 @@ def test_dense_sums_prefer_tables_unless_an_outlier_rules_them_out(outlier, stra
 def test_one_table_gives_the_bits_that_sorting_gives(dtype):
     assert one_table.pays(ROWS, 10)
     assert_bits_of_a_plain_sort(_drawn(30) - 7, _odd_values(dtype, (ROWS, 1)), "sum")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+@pytest.mark.parametrize("reduce", ["sum", "mean", "prod", "min", "last"])
+def test_few_rows_give_the_bits_that_sorting_gives(dtype, reduce):
+    coords, values = _drawn(20, size=999) - 7, _odd_values(dtype, (1998, 1))[::-2]
+    is_direct = small.coalesce(coords, values, reduce, "C") is not None
+    assert is_direct == ((dtype, reduce) != (np.int32, "mean"))
+    assert_bits_of_a_plain_sort(coords, values, reduce)

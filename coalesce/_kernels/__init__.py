@@ -15,6 +15,7 @@ from coalesce._kernels import (
     ranks,
     rows,
     sampling,
+    small,
     sort,
     tables,
 )
@@ -49,6 +50,8 @@ def coalesce_rows(
     pairs = list(zip(values, reduces, strict=True))
     if len(coords) <= 1:
         return _copy(coords, pairs, 1, order)
+    if len(pairs) == 1 and (merged := small.coalesce(coords, *pairs[0], order)):
+        return merged[0], [merged[1]]
     match _choose_strategy(coords, order, is_one_sum=_is_one_sum(pairs)):
         case Census() as census:
             return _sort_and_reduce(coords, census, pairs, order)

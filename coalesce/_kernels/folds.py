@@ -36,9 +36,14 @@ MIN_TASK_ROW_BYTES = 2 * _CACHE_LINE
 
 def fold_column(runs: Runs, column: Array, reduce: str, out: Array, *, carried: bool) -> None:
     """Fold one value for each row, or if `carried`, the low half of each word."""
-    fold = _column_folder(FOLDS[reduce], carried)
-    nan = _nans(1, _accumulator(column.dtype, reduce))
+    fold, nan = column_folder(column.dtype, reduce, carried=carried)
     threads.run(lambda task: fold(runs.words, *task, runs.row_mask, column, nan, out), runs.tasks)
+
+
+@cache
+def column_folder(dtype: np.dtype[Any], reduce: str, *, carried: bool) -> tuple[Kernel, Array]:
+    """Return the kernel of `fold_column`, and the NaN that it takes."""
+    return _column_folder(FOLDS[reduce], carried), _nans(1, _accumulator(dtype, reduce))
 
 
 def fold_rows(runs: Runs, matrix: Array, reduce: str, out: Array) -> None:
