@@ -10,7 +10,7 @@ from coalesce._types import Array
 _MAX_DIGIT_BITS = 11
 # Up to this many, a wide digit's histogram is larger than the bucket, so digits have 8 bits.
 MAX_NARROW_DIGIT_WORDS = 1024
-# Merging costs each word about a quarter of what sorting does.
+# A merge passes over the whole bucket, so a shorter sorted stretch would not repay it.
 _MIN_KEPT_SHARE = 0.25
 
 
