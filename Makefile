@@ -14,7 +14,7 @@ demo: .venv/demo
 	@echo "Pictures of the simulated sample: demo/contacts.png, demo/enhanced.png"
 
 test: .venv/dev
-	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check

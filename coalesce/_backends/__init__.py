@@ -7,6 +7,8 @@ from typing import Any, Protocol, cast
 import torch
 from torch import Tensor
 
+from coalesce._extras import check_installed
+
 BACKENDS = ("auto", "numba", "torch", "torch_scatter")
 
 
@@ -41,4 +43,6 @@ _CPU = torch.device("cpu")
 @cache
 def load(name: str) -> Backend:
     """Import a resolved back end."""
+    if name == "torch_scatter":
+        check_installed("torch_scatter", "scatter")
     return cast(Backend, import_module(f"{__name__}.{name}_backend"))

@@ -10,8 +10,6 @@ from coalesce._extras import require
 
 __all__ = ["expand", "group", "reduce"]
 
-_scatter = require("torch_scatter", "scatter")
-
 
 def reduce(values: Tensor, plan: Plan, reduce: str) -> Tensor:
     """Return one row per group."""
@@ -19,7 +17,7 @@ def reduce(values: Tensor, plan: Plan, reduce: str) -> Tensor:
 
 
 def _fold(matrix: Tensor, plan: Plan, reduce: str) -> Tensor:
-    is_float = matrix.is_floating_point()
+    scatter, is_float = require("torch_scatter", "scatter"), matrix.is_floating_point()
     if not matrix.numel() or (is_float and reduce == "prod"):
         # torch-scatter multiplies only with atomics, whose order varies on a GPU.
         return torch_backend.fold(matrix, plan, reduce)
@@ -27,15 +25,15 @@ def _fold(matrix: Tensor, plan: Plan, reduce: str) -> Tensor:
         matrix = matrix.to(torch_backend.accumulator(matrix))
     out: Tensor
     if reduce == "prod":
-        out = _scatter.scatter_mul(matrix, plan.inverse, 0, dim_size=len(plan.counts))
+        out = scatter.scatter_mul(matrix, plan.inverse, 0, dim_size=len(plan.counts))
     elif reduce == "sum":
         out = matrix if plan.order is None else matrix.index_select(0, plan.order)
         for offsets in plan.levels:
-            out = _scatter.segment_sum_csr(out, offsets)
+            out = scatter.segment_sum_csr(out, offsets)
     else:
         # Left alone, torch-scatter turns a group of infinities into 0 and skips NaN.
         out = matrix.index_select(0, plan.first)
-        getattr(_scatter, f"scatter_{reduce}")(matrix, plan.inverse, 0, out=out)
+        getattr(scatter, f"scatter_{reduce}")(matrix, plan.inverse, 0, out=out)
         if is_float:
             out.masked_fill_(_fold(matrix.isnan().long(), plan, "sum") > 0, nan)
     return out
