@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coalesce import _checks, _reductions, _values
-from coalesce._external import shuffle, steps
-from coalesce._extras import require
-from coalesce._reductions import Reduce
-from coalesce._types import Array
+from coalesce._common import checks as _checks
+from coalesce._common import reductions as _reductions
+from coalesce._common import values as _values
+from coalesce._common.extras import require
+from coalesce._common.reductions import Reduce
+from coalesce._common.types import Array
+from coalesce._out_of_core import shuffle, steps
 
 __all__ = ["coalesce_frame"]
 

@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from coalesce import _checks, _reductions, _units, _values
-from coalesce._external import steps
-from coalesce._external.spill import SpillFile
-from coalesce._external.steps import Part
-from coalesce._reductions import Reduce
-from coalesce._types import Array
+from coalesce._common import checks as _checks
+from coalesce._common import reductions as _reductions
+from coalesce._common import units as _units
+from coalesce._common import values as _values
+from coalesce._common.reductions import Reduce
+from coalesce._common.types import Array
+from coalesce._out_of_core import steps
+from coalesce._out_of_core.spill import SpillFile
+from coalesce._out_of_core.steps import Part
 
 __all__ = ["coalesce_chunks"]
 

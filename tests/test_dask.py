@@ -15,7 +15,7 @@ from hic_files import HEADER, error_line, run, same_contacts, write
 from support import DIFFERENTIABLE
 
 from coalesce import coalesce
-from coalesce._external import shuffle
+from coalesce._out_of_core import shuffle
 from coalesce.dask import coalesce_frame
 from coalesce.hic import read_contacts
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol, cast
 import torch
 from torch import Tensor
 
-from coalesce._extras import check_installed
+from coalesce._common.extras import check_installed
 
 BACKENDS = ("auto", "numba", "torch", "torch_scatter")
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from coalesce import _kernels
-from coalesce._arrays import like, to_numpy
 from coalesce._kernels import rows
 from coalesce._kernels.reduce import Grouping, describe, reduce_groups
+from coalesce._torch.arrays import like, to_numpy
 
 
 def group(coords: Tensor) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor], Grouping]:

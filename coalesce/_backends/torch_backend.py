@@ -10,7 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from coalesce import _arrays, _reductions
+from coalesce._common import reductions as _reductions
+from coalesce._torch import arrays as _arrays
 
 # A GPU gives each segment one thread per column, so longer ones are reduced in two steps.
 MAX_SEGMENT_ROWS = 1024

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from coalesce._backends import torch_backend
 from coalesce._backends.torch_backend import Plan, expand, group
-from coalesce._extras import require
+from coalesce._common.extras import require
 
 __all__ = ["expand", "group", "reduce"]
 

@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
-from coalesce import _arrays
 from coalesce._joining import increments as shifting
 from coalesce._joining import memory, shapes
+from coalesce._torch import arrays as _arrays
 
 # Inputs that average this many elements are worth a torch call each; smaller ones are first
 # joined, then shifted together while still in cache.

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coalesce import _arrays
+from coalesce._torch import arrays as _arrays
 
 Increments = Tensor | Sequence[Any]
 

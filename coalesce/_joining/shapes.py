@@ -7,7 +7,7 @@ from operator import index
 import torch
 from torch import Tensor
 
-from coalesce._types import Array
+from coalesce._common.types import Array
 
 # As in `torch.cat`, this shape may stand beside tensors of any rank.
 PLACEHOLDER = [0]

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coalesce import _reductions
+from coalesce._common import reductions as _reductions
+from coalesce._common.types import Array
 from coalesce._kernels import (
     buckets,
     carried,
@@ -22,7 +23,6 @@ from coalesce._kernels import (
 from coalesce._kernels.buckets import Census
 from coalesce._kernels.reduce import Grouping, reduce_groups
 from coalesce._kernels.runs import IN_PLACE, Runs
-from coalesce._types import Array
 
 _Reductions = list[tuple[Array, str]]
 

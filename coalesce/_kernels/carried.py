@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from coalesce import _reductions
+from coalesce._common import reductions as _reductions
+from coalesce._common.types import Array
 from coalesce._kernels import buckets, folds, rows, sort, tables, threads
 from coalesce._kernels.jit import kernel
-from coalesce._types import Array
 
 # With fewer rows, values are gathered from the cache, and converting them would not pay.
 MIN_CONVERTED_ROWS = 1 << 18

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from coalesce._common.types import Array
 from coalesce._kernels import keys, rows, sort, threads
 from coalesce._kernels.jit import assume, helper, kernel, read_ahead
 from coalesce._kernels.keys import PerColumn
 from coalesce._kernels.runs import describe
 from coalesce._kernels.sampling import GOLDEN
-from coalesce._types import Array
 
 # With more distinct rows, tables leave the cache and sorting wins.
 MAX_DISTINCT_ROWS = 1 << 15

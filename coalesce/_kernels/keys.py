@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import int64, uint64
 
+from coalesce._common.types import Array
 from coalesce._kernels import threads
 from coalesce._kernels.jit import BLOCK, assume, helper, kernel, new_block, prefetch, read_ahead
 from coalesce._kernels.runs import STREAM_AHEAD
-from coalesce._types import Array
 
 # Tuples make the column count a compile-time constant. Beyond this many, one kernel serves all.
 _MAX_UNROLLED_COLUMNS = 4

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy import uint64
 
-from coalesce import _reductions
+from coalesce._common import reductions as _reductions
+from coalesce._common.types import Array
 from coalesce._kernels import keys, rows, threads
 from coalesce._kernels.jit import assume, kernel, read_ahead
 from coalesce._kernels.keys import PerColumn
 from coalesce._kernels.runs import HEAD
-from coalesce._types import Array
 
 # A larger table leaves the cache.
 MAX_KEY_BITS = 16

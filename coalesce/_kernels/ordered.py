@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
+from coalesce._common.types import Array
 from coalesce._kernels import rows, threads
 from coalesce._kernels.jit import BLOCK, assume, kernel, read_ahead
 from coalesce._kernels.keys import PerColumn, per_column
 from coalesce._kernels.runs import HEAD, IN_PLACE, Runs, split_runs
-from coalesce._types import Array
 
 # Sorting fewer rows is so quick that looking first would not pay.
 MIN_ROWS = 1 << 14

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
+from coalesce._common.types import Array
 from coalesce._kernels import hashing, keys, sampling, threads
 from coalesce._kernels.jit import kernel
-from coalesce._types import Array
 
 # Ranking a column costs about as much as sorting by this many more bits.
 MIN_SAVED_BITS = 16

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from coalesce import _reductions
+from coalesce._common import reductions as _reductions
+from coalesce._common.types import Array
 from coalesce._kernels import folds, rows, runs, sort
 from coalesce._kernels.hashing import Labels
 from coalesce._kernels.runs import Runs
-from coalesce._types import Array
 
 Grouping = Runs | Labels
 

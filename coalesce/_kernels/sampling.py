@@ -7,7 +7,7 @@ from math import isqrt
 
 import numpy as np
 
-from coalesce._types import Array
+from coalesce._common.types import Array
 
 _MAX_SAMPLED_ROWS = 4096
 GOLDEN = 0x9E3779B97F4A7C15

@@ -5,10 +5,10 @@ At this size, choosing a strategy and planning tasks take as long as the kernels
 
 import numpy as np
 
-from coalesce import _reductions
+from coalesce._common import reductions as _reductions
+from coalesce._common.types import Array
 from coalesce._kernels import buckets, folds, keys, radix, rows
 from coalesce._kernels.buckets import CARRIED_BITS
-from coalesce._types import Array
 
 # With more rows, the overhead is slight and other strategies start to pay.
 MAX_ROWS = 1 << 13

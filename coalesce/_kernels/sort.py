@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from coalesce._common.types import Array
 from coalesce._kernels import buckets, keys, radix, rows, sampling, threads, ties
 from coalesce._kernels.buckets import Buckets, Census
 from coalesce._kernels.runs import HEAD, Runs, end_rows, number_runs, split_runs
-from coalesce._types import Array
 
 # The share of rows in one bucket from which the others count as outliers.
 MIN_CLUSTER_SHARE = 0.9

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
+from coalesce._common.types import Array
 from coalesce._kernels import buckets, rows, threads
 from coalesce._kernels.jit import kernel, prefetch
 from coalesce._kernels.runs import HEAD, LOW_HALF, STREAM_AHEAD
-from coalesce._types import Array
 
 # Reading a slot costs about a tenth of sorting a row, so tables pay up to this many per row.
 MAX_SLOTS_PER_ROW = 4

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from coalesce._checks import check_coords, kind_of
+from coalesce._common.checks import check_coords, kind_of
 
 if TYPE_CHECKING:
     from coalesce.graph._graph import EdgeSet, Graph, NodeSet

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from coalesce import _arrays
+from coalesce._torch import arrays as _arrays
 from coalesce.graph import _checks, _flatten
 
 Features = Mapping[str, Any]

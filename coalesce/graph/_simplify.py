@@ -7,9 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coalesce import _arrays, _backends, _groups, _reductions, _segments
+from coalesce import _backends
 from coalesce._backends.torch_backend import expand
-from coalesce._segments import Segments
+from coalesce._common import reductions as _reductions
+from coalesce._merging import groups as _groups
+from coalesce._merging import segments as _segments
+from coalesce._merging.segments import Segments
+from coalesce._torch import arrays as _arrays
 from coalesce.graph._graph import EdgeSet, Graph
 
 EdgeReduce = str | Mapping[str, str | Mapping[str, str]]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coalesce._types import Array
+from coalesce._common.types import Array
 from coalesce.hic._bins import GAP, Bins
 from coalesce.hic._tally import Chunk, Tally, exact_sum
 from coalesce.hic._text.table import Names

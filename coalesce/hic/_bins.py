@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from coalesce._types import Array
+from coalesce._common.types import Array
 
 MAX_BINS = 10**12
 MAX_GENOME_BASES = 10**18

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import uint64
 
+from coalesce._common.types import Array
 from coalesce._kernels.jit import helper, kernel
-from coalesce._types import Array
 
 
 def check_block(rows: range, columns: range) -> None:

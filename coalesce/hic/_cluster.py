@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from coalesce._external import shuffle
-from coalesce._external.steps import Part, concatenate
-from coalesce._extras import require
+from coalesce._common.extras import require
+from coalesce._common.types import Array
 from coalesce._kernels import threads
-from coalesce._types import Array
+from coalesce._out_of_core import shuffle
+from coalesce._out_of_core.steps import Part, concatenate
 from coalesce.hic._binning import Rules
 from coalesce.hic._genome import Genome
 from coalesce.hic._inputs import Advance, Input, MatrixInput, Task

@@ -8,9 +8,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from coalesce import _units
-from coalesce._extras import check_installed
-from coalesce._types import Array
+from coalesce._common import units as _units
+from coalesce._common.extras import check_installed
+from coalesce._common.types import Array
 from coalesce.hic import _files, _output, _plot
 from coalesce.hic._binning import Rules
 from coalesce.hic._job import Job

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from coalesce import _kernels, _units
-from coalesce._types import Array
+from coalesce import _kernels
+from coalesce._common import units as _units
+from coalesce._common.types import Array
 from coalesce.hic import _files, _matrices, _output
 from coalesce.hic._binning import Rules
 from coalesce.hic._bins import Bins

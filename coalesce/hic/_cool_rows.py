@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 
 from coalesce import _kernels
-from coalesce._types import Array
+from coalesce._common.types import Array
 from coalesce.hic import _matrices
 
 # For each pixel column. Decompressing a chunk takes far longer than cutting a window from it.

@@ -9,8 +9,8 @@ from typing import Any
 import h5py
 import numpy as np
 
+from coalesce._common.types import Array
 from coalesce._kernels import threads
-from coalesce._types import Array
 from coalesce.hic._bins import Bins
 from coalesce.hic._matrices import is_divisive
 

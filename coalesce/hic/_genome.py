@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from coalesce._types import Array
+from coalesce._common.types import Array
 from coalesce.hic._binning import Target
 from coalesce.hic._bins import Bins
 from coalesce.hic._text.genome import Bed

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from coalesce import _units
+from coalesce._common import units as _units
+from coalesce._common.types import Array
 from coalesce._kernels import threads as _threads
-from coalesce._types import Array
 from coalesce.hic._binning import Rules
 from coalesce.hic._bins import Bins
 from coalesce.hic._genome import Genome, list_names

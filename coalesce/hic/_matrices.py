@@ -12,8 +12,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from coalesce._extras import check_installed
-from coalesce._types import Array
+from coalesce._common.extras import check_installed
+from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
 from coalesce.hic._text.table import whole_if_possible
 

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from coalesce._common.types import Array
 from coalesce._kernels import threads
-from coalesce._types import Array
 from coalesce.hic import _cool_writer, _matrices
 from coalesce.hic._binning import Rules, Target, bin_pixels
 from coalesce.hic._bins import Bins

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from coalesce._extras import require
-from coalesce._types import Array
+from coalesce._common.extras import require
+from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
 
 _MAX_SIDE = 800

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coalesce._types import Array
+from coalesce._common.types import Array
 
 _MAX_TOTAL = 2**63 - 1
 _NAMES_KEPT = 50

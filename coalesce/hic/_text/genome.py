@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coalesce._types import Array
+from coalesce._common.types import Array
 from coalesce.hic._text import formats, lines, table
 from coalesce.hic._text.table import Column
 

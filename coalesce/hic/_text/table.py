@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from coalesce._types import Array
+from coalesce._common.types import Array
 
 Kind = Literal["name", "tag", "integer", "number"]
 """A tag is a name that a row may lack."""

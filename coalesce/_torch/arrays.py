@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from coalesce._types import Array
+from coalesce._common.types import Array
 
 CPU = torch.device("cpu")
 _SIGN_BIT = -(1 << 63)

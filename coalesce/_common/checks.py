@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from coalesce import _reductions
-from coalesce._values import Leaf
+from coalesce._common import reductions as _reductions
+from coalesce._common.values import Leaf
 
 
 def kind_of(array: Any) -> str:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from coalesce._external import steps
-from coalesce._external.steps import Key, Part
-from coalesce._extras import require
+from coalesce._common.extras import require
+from coalesce._common.types import Array
 from coalesce._kernels.threads import thread_limit
-from coalesce._types import Array
+from coalesce._out_of_core import steps
+from coalesce._out_of_core.steps import Key, Part
 
 dask = require("dask", "dask")
 _sizeof = require("dask.sizeof", "dask").sizeof

@@ -6,10 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coalesce import _arrays, _backends, _groups, _kernels, _segments, _values
+from coalesce import _backends, _kernels
 from coalesce._backends.torch_backend import expand
-from coalesce._reductions import Reduce
-from coalesce._types import Array
+from coalesce._common import values as _values
+from coalesce._common.reductions import Reduce
+from coalesce._common.types import Array
+from coalesce._merging import groups as _groups
+from coalesce._merging import segments as _segments
+from coalesce._torch import arrays as _arrays
 
 Coords = TypeVar("Coords", Tensor, Array)
 

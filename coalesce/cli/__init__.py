@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
-from coalesce._units import DEFAULT_MEMORY
+from coalesce._common.units import DEFAULT_MEMORY
 
 __all__ = ["main"]
 

@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coalesce import _arrays, _checks, _reductions
 from coalesce._backends.torch_backend import accumulator
-from coalesce._groups import Groups, group
-from coalesce._types import Array
+from coalesce._common import checks as _checks
+from coalesce._common import reductions as _reductions
+from coalesce._common.types import Array
+from coalesce._merging.groups import Groups, group
+from coalesce._torch import arrays as _arrays
 
 _INT64_BOUND = 2.0**63
 

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coalesce import _kernels, _reductions
-from coalesce._types import Array
+from coalesce import _kernels
+from coalesce._common import reductions as _reductions
+from coalesce._common.types import Array
 
 Key = list[int]
 

@@ -9,12 +9,18 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from coalesce import _arrays, _backends, _checks, _derivatives, _reductions, _segments, _values
+from coalesce import _backends
+from coalesce._common import checks as _checks
+from coalesce._common import reductions as _reductions
+from coalesce._common import values as _values
+from coalesce._common.reductions import Reduce
+from coalesce._common.types import Array
 from coalesce._kernels import rows
 from coalesce._kernels.reduce import reduce_groups
-from coalesce._reductions import Reduce
-from coalesce._segments import PlanCache, Segments
-from coalesce._types import Array
+from coalesce._merging import derivatives as _derivatives
+from coalesce._merging import segments as _segments
+from coalesce._merging.segments import PlanCache, Segments
+from coalesce._torch import arrays as _arrays
 
 _FIELDS = ("coords", "inverse", "counts", "first")
 _SUSPICIOUS_COLUMNS = 64

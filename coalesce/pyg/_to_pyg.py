@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coalesce._extras import require
-from coalesce.graph._from_pyg import ORIGINS, is_connectivity
+from coalesce._common.extras import require
 from coalesce.graph._graph import EdgeSet, Graph, NodeSet
+from coalesce.pyg._from_pyg import ORIGINS, is_connectivity
 
 
 def to_pyg(graph: Graph, *, as_batch: bool = False) -> Any:

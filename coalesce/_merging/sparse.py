@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from coalesce import _arrays, _reductions
-from coalesce._merge import coalesce_edges
+from coalesce._common import reductions as _reductions
+from coalesce._merging.merge import coalesce_edges
+from coalesce._torch import arrays as _arrays
 
 
 def coalesce_sparse(tensor: Tensor, *, reduce: str = "sum", backend: str = "auto") -> Tensor:

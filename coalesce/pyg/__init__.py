@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coalesce import _values
+from coalesce._common import values as _values
 from coalesce._joining.concat import concat
-from coalesce._merge import coalesce_edges
-from coalesce.graph._from_pyg import from_pyg
-from coalesce.graph._to_pyg import to_pyg
+from coalesce._merging.merge import coalesce_edges
+from coalesce.pyg._from_pyg import from_pyg
+from coalesce.pyg._to_pyg import to_pyg
 
 __all__ = ["coalesce", "from_pyg", "to_pyg", "to_undirected"]
 

@@ -8,10 +8,11 @@ so forward mode, double backward and compilation need no formulas of their own.
 import torch
 from torch import Tensor
 
-from coalesce import _arrays, _segments
 from coalesce._backends.torch_backend import accumulator
-from coalesce._reductions import SELECTIONS
-from coalesce._segments import Segments
+from coalesce._common.reductions import SELECTIONS
+from coalesce._merging import segments as _segments
+from coalesce._merging.segments import Segments
+from coalesce._torch import arrays as _arrays
 
 
 def reduce(values: Tensor, segments: Segments, reduce: str) -> Tensor:

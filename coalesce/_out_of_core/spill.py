@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coalesce._external import steps
-from coalesce._external.steps import Key, Part
-from coalesce._types import Array
+from coalesce._common.types import Array
+from coalesce._out_of_core import steps
+from coalesce._out_of_core.steps import Key, Part
 
 
 class _Stored(NamedTuple):

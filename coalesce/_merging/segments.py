@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from coalesce import _arrays, _backends
+from coalesce import _backends
 from coalesce._backends import torch_backend
+from coalesce._torch import arrays as _arrays
 
 _EXPAND = "expand"
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coalesce._arrays import per_row
-from coalesce._extras import require
+from coalesce._common.extras import require
+from coalesce._torch.arrays import per_row
 from coalesce.graph._graph import EdgeSet, Graph, NodeSet
 
 ORIGINS = "_coalesce_origins"

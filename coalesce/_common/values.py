@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from coalesce._reductions import Reduce, canonical
+from coalesce._common.reductions import Reduce, canonical
 
 
 class Leaf(NamedTuple):

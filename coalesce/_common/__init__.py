@@ -1,0 +1,1 @@
+"""What every room shares. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""The public merging functions, and their derivatives."""
