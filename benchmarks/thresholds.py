@@ -8,21 +8,12 @@ import numpy as np
 from harness import race, row, table, times
 
 from coalesce import coalesce
-from coalesce._kernels import (
-    buckets,
-    carried,
-    folds,
-    hashing,
-    keys,
-    one_table,
-    ordered,
-    ranks,
-    small,
-    sort,
-    tables,
-    threads,
-    ties,
-)
+from coalesce._kernels.folds import loops as folds
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.sorting import buckets, keys, sort, ties
+from coalesce._kernels.strategies import carried, hashing, one_table, ordered, ranks
+from coalesce._kernels.strategies import few_rows as small
+from coalesce._kernels.strategies import table as tables
 
 ROWS = 1 << 22
 ALWAYS = 1 << 40

@@ -9,7 +9,7 @@ from support import assert_equal
 from torch.utils.data import DataLoader
 
 from coalesce import coalesce
-from coalesce._kernels import threads
+from coalesce._kernels.runtime import threads
 
 
 def merge(seed, backend="auto", device="cpu"):

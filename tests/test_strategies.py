@@ -9,25 +9,14 @@ from support import members, reference
 
 from coalesce import coalesce, coalesce_edges, group
 from coalesce._backends.torch_backend import MAX_SEGMENT_ROWS
-from coalesce._kernels import (
-    _choose_strategy,
-    buckets,
-    carried,
-    folds,
-    hashing,
-    keys,
-    one_table,
-    ordered,
-    radix,
-    ranks,
-    sampling,
-    small,
-    sort,
-    tables,
-    threads,
-    ties,
-)
-from coalesce._kernels.reduce import reduce_groups
+from coalesce._kernels import _choose_strategy, sampling
+from coalesce._kernels.folds import loops as folds
+from coalesce._kernels.folds.reduce import reduce_groups
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.sorting import buckets, keys, radix, sort, ties
+from coalesce._kernels.strategies import carried, hashing, one_table, ordered, ranks
+from coalesce._kernels.strategies import few_rows as small
+from coalesce._kernels.strategies import table as tables
 
 SIZES = [
     size + step

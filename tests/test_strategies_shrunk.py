@@ -5,7 +5,9 @@ import pytest
 from support import members, reference
 
 from coalesce import coalesce, group
-from coalesce._kernels import buckets, carried, hashing, one_table, ordered, threads, ties
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.sorting import buckets, ties
+from coalesce._kernels.strategies import carried, hashing, one_table, ordered
 
 SHRUNK = [
     (threads, "MIN_TASK_ROWS", 16),

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from coalesce import _kernels
 from coalesce._kernels import rows
-from coalesce._kernels.reduce import Grouping, describe, reduce_groups
+from coalesce._kernels.folds.reduce import Grouping, describe, reduce_groups
 from coalesce._torch.arrays import like, to_numpy
 
 

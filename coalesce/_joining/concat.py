@@ -197,7 +197,8 @@ def _write(tensors: Sequence[Tensor], job: _Job) -> Tensor:
 def _write_numbered(tensors: Sequence[Tensor], out: Tensor) -> None:
     """Write whole rows with a kernel; torch and NumPy are slow on rows of a few columns."""
     # Imported here, so that other concatenations never load Numba.
-    from coalesce._kernels import keys, rows
+    from coalesce._kernels import rows
+    from coalesce._kernels.sorting import keys
 
     target, start = out.numpy(), 0
     flat, columns = target.ravel(), keys.per_column([0] * (target.shape[1] - 1))

@@ -6,23 +6,14 @@ import numpy as np
 
 from coalesce._common import reductions as _reductions
 from coalesce._common.types import Array
-from coalesce._kernels import (
-    buckets,
-    carried,
-    hashing,
-    keys,
-    one_table,
-    ordered,
-    ranks,
-    rows,
-    sampling,
-    small,
-    sort,
-    tables,
-)
-from coalesce._kernels.buckets import Census
-from coalesce._kernels.reduce import Grouping, reduce_groups
-from coalesce._kernels.runs import IN_PLACE, Runs
+from coalesce._kernels import rows, sampling
+from coalesce._kernels.folds.reduce import Grouping, reduce_groups
+from coalesce._kernels.sorting import buckets, keys, sort
+from coalesce._kernels.sorting.buckets import Census
+from coalesce._kernels.sorting.runs import IN_PLACE, Runs
+from coalesce._kernels.strategies import carried, hashing, one_table, ordered, ranks
+from coalesce._kernels.strategies import few_rows as small
+from coalesce._kernels.strategies import table as tables
 
 _Reductions = list[tuple[Array, str]]
 

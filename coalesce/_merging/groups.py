@@ -16,7 +16,7 @@ from coalesce._common import values as _values
 from coalesce._common.reductions import Reduce
 from coalesce._common.types import Array
 from coalesce._kernels import rows
-from coalesce._kernels.reduce import reduce_groups
+from coalesce._kernels.folds.reduce import reduce_groups
 from coalesce._merging import derivatives as _derivatives
 from coalesce._merging import segments as _segments
 from coalesce._merging.segments import PlanCache, Segments

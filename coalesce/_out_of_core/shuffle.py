@@ -9,7 +9,7 @@ import numpy as np
 
 from coalesce._common.extras import require
 from coalesce._common.types import Array
-from coalesce._kernels.threads import thread_limit
+from coalesce._kernels.runtime.threads import thread_limit
 from coalesce._out_of_core import steps
 from coalesce._out_of_core.steps import Key, Part
 

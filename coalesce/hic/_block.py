@@ -4,7 +4,7 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels.jit import helper, kernel
+from coalesce._kernels.runtime.jit import helper, kernel
 
 
 def check_block(rows: range, columns: range) -> None:

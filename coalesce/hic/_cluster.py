@@ -10,7 +10,7 @@ import numpy as np
 
 from coalesce._common.extras import require
 from coalesce._common.types import Array
-from coalesce._kernels import threads
+from coalesce._kernels.runtime import threads
 from coalesce._out_of_core import shuffle
 from coalesce._out_of_core.steps import Part, concatenate
 from coalesce.hic._binning import Rules

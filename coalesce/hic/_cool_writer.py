@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from coalesce._common.types import Array
-from coalesce._kernels import threads
+from coalesce._kernels.runtime import threads
 from coalesce.hic._bins import Bins
 from coalesce.hic._matrices import is_divisive
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coalesce._common.types import Array
-from coalesce._kernels import threads
+from coalesce._kernels.runtime import threads
 from coalesce.hic import _binning, _matrices
 from coalesce.hic._binning import RowError, Rules, Target
 from coalesce.hic._bins import Bins

@@ -12,7 +12,7 @@ import numpy as np
 
 from coalesce._common import units as _units
 from coalesce._common.types import Array
-from coalesce._kernels import threads as _threads
+from coalesce._kernels.runtime import threads as _threads
 from coalesce.hic._binning import Rules
 from coalesce.hic._bins import Bins
 from coalesce.hic._genome import Genome, list_names

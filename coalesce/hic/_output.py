@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from coalesce._common.types import Array
-from coalesce._kernels import threads
+from coalesce._kernels.runtime import threads
 from coalesce.hic import _cool_writer, _matrices
 from coalesce.hic._binning import Rules, Target, bin_pixels
 from coalesce.hic._bins import Bins

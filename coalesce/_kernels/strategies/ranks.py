@@ -9,8 +9,11 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels import hashing, keys, sampling, threads
-from coalesce._kernels.jit import kernel
+from coalesce._kernels import sampling
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime.jit import kernel
+from coalesce._kernels.sorting import keys
+from coalesce._kernels.strategies import hashing
 
 # Ranking a column costs about as much as sorting by this many more bits.
 MIN_SAVED_BITS = 16

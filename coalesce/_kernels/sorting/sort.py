@@ -3,9 +3,11 @@
 import numpy as np
 
 from coalesce._common.types import Array
-from coalesce._kernels import buckets, keys, radix, rows, sampling, threads, ties
-from coalesce._kernels.buckets import Buckets, Census
-from coalesce._kernels.runs import HEAD, Runs, end_rows, number_runs, split_runs
+from coalesce._kernels import rows, sampling
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.sorting import buckets, keys, radix, ties
+from coalesce._kernels.sorting.buckets import Buckets, Census
+from coalesce._kernels.sorting.runs import HEAD, Runs, end_rows, number_runs, split_runs
 
 # The share of rows in one bucket from which the others count as outliers.
 MIN_CLUSTER_SHARE = 0.9

@@ -7,8 +7,10 @@ import numpy as np
 
 from coalesce._common import reductions as _reductions
 from coalesce._common.types import Array
-from coalesce._kernels import buckets, folds, keys, radix, rows
-from coalesce._kernels.buckets import CARRIED_BITS
+from coalesce._kernels import rows
+from coalesce._kernels.folds import loops as folds
+from coalesce._kernels.sorting import buckets, keys, radix
+from coalesce._kernels.sorting.buckets import CARRIED_BITS
 
 # With more rows, the overhead is slight and other strategies start to pay.
 MAX_ROWS = 1 << 13

@@ -4,9 +4,11 @@ import numpy as np
 
 from coalesce._common import reductions as _reductions
 from coalesce._common.types import Array
-from coalesce._kernels import folds, rows, runs, sort
-from coalesce._kernels.hashing import Labels
-from coalesce._kernels.runs import Runs
+from coalesce._kernels import rows
+from coalesce._kernels.folds import loops as folds
+from coalesce._kernels.sorting import runs, sort
+from coalesce._kernels.sorting.runs import Runs
+from coalesce._kernels.strategies.hashing import Labels
 
 Grouping = Runs | Labels
 

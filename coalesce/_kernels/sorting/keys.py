@@ -14,9 +14,17 @@ import numpy as np
 from numpy import int64, uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels import threads
-from coalesce._kernels.jit import BLOCK, assume, helper, kernel, new_block, prefetch, read_ahead
-from coalesce._kernels.runs import STREAM_AHEAD
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime.jit import (
+    BLOCK,
+    assume,
+    helper,
+    kernel,
+    new_block,
+    prefetch,
+    read_ahead,
+)
+from coalesce._kernels.sorting.runs import STREAM_AHEAD
 
 # Tuples make the column count a compile-time constant. Beyond this many, one kernel serves all.
 _MAX_UNROLLED_COLUMNS = 4

@@ -6,10 +6,11 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels import rows, threads
-from coalesce._kernels.jit import BLOCK, assume, kernel, read_ahead
-from coalesce._kernels.keys import PerColumn, per_column
-from coalesce._kernels.runs import HEAD, IN_PLACE, Runs, split_runs
+from coalesce._kernels import rows
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime.jit import BLOCK, assume, kernel, read_ahead
+from coalesce._kernels.sorting.keys import PerColumn, per_column
+from coalesce._kernels.sorting.runs import HEAD, IN_PLACE, Runs, split_runs
 
 # Sorting fewer rows is so quick that looking first would not pay.
 MIN_ROWS = 1 << 14

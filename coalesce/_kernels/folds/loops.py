@@ -12,10 +12,18 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels import threads
-from coalesce._kernels.hashing import Labels
-from coalesce._kernels.jit import Kernel, assume, choose, copy_bytes, helper, kernel, prefetch
-from coalesce._kernels.runs import LOOK_AHEAD, LOW_HALF, STREAM_AHEAD, Runs, split_runs
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime.jit import (
+    Kernel,
+    assume,
+    choose,
+    copy_bytes,
+    helper,
+    kernel,
+    prefetch,
+)
+from coalesce._kernels.sorting.runs import LOOK_AHEAD, LOW_HALF, STREAM_AHEAD, Runs, split_runs
+from coalesce._kernels.strategies.hashing import Labels
 
 _SUM, _MEAN, _PROD, _MIN, _MAX, _FIRST, _LAST = range(7)
 FOLDS = {

@@ -5,10 +5,12 @@ from numpy import uint64
 
 from coalesce._common import reductions as _reductions
 from coalesce._common.types import Array
-from coalesce._kernels import keys, rows, threads
-from coalesce._kernels.jit import assume, kernel, read_ahead
-from coalesce._kernels.keys import PerColumn
-from coalesce._kernels.runs import HEAD
+from coalesce._kernels import rows
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime.jit import assume, kernel, read_ahead
+from coalesce._kernels.sorting import keys
+from coalesce._kernels.sorting.keys import PerColumn
+from coalesce._kernels.sorting.runs import HEAD
 
 # A larger table leaves the cache.
 MAX_KEY_BITS = 16

@@ -4,8 +4,12 @@ import numpy as np
 
 from coalesce._common import reductions as _reductions
 from coalesce._common.types import Array
-from coalesce._kernels import buckets, folds, rows, sort, tables, threads
-from coalesce._kernels.jit import kernel
+from coalesce._kernels import rows
+from coalesce._kernels.folds import loops as folds
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime.jit import kernel
+from coalesce._kernels.sorting import buckets, sort
+from coalesce._kernels.strategies import table as tables
 
 # With fewer rows, values are gathered from the cache, and converting them would not pay.
 MIN_CONVERTED_ROWS = 1 << 18

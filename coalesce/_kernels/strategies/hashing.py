@@ -7,11 +7,13 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels import keys, rows, sort, threads
-from coalesce._kernels.jit import assume, helper, kernel, read_ahead
-from coalesce._kernels.keys import PerColumn
-from coalesce._kernels.runs import describe
+from coalesce._kernels import rows
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime.jit import assume, helper, kernel, read_ahead
 from coalesce._kernels.sampling import GOLDEN
+from coalesce._kernels.sorting import keys, sort
+from coalesce._kernels.sorting.keys import PerColumn
+from coalesce._kernels.sorting.runs import describe
 
 # With more distinct rows, tables leave the cache and sorting wins.
 MAX_DISTINCT_ROWS = 1 << 15

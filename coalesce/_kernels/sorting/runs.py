@@ -7,8 +7,8 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels import threads
-from coalesce._kernels.jit import choose, kernel, prefetch
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime.jit import choose, kernel, prefetch
 
 HEAD = -(1 << 63)
 """The sign bit, set on the first word of each run."""

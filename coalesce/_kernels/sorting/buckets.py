@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from coalesce._common.types import Array
-from coalesce._kernels import keys, threads
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.sorting import keys
 
 CARRIED_BITS = 32
 NO_VALUES = np.empty(0, np.uint32)

@@ -1,0 +1,1 @@
+"""Reduces the values of each group, once the rows are grouped."""

@@ -1,0 +1,1 @@
+"""The steps of the sort, which the strategies share."""
