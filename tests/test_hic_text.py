@@ -9,7 +9,7 @@ import pytest
 from hic_files import GENOME, HEADER, pixels_of, write
 
 from coalesce.hic import read_contacts
-from coalesce.hic._text import lines
+from coalesce.hic._read.text import lines
 
 pytestmark = pytest.mark.usefixtures("here")
 

@@ -11,9 +11,11 @@ from tqdm import tqdm
 from coalesce._common import units as _units
 from coalesce._common.extras import check_installed
 from coalesce._common.types import Array
-from coalesce.hic import _files, _output, _plot
-from coalesce.hic._binning import Rules
-from coalesce.hic._job import Job
+from coalesce.hic._pipeline.binning import Rules
+from coalesce.hic._pipeline.job import Job
+from coalesce.hic._write import drafts as _files
+from coalesce.hic._write import output as _output
+from coalesce.hic._write import plot as _plot
 
 
 def convert(

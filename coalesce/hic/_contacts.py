@@ -10,13 +10,15 @@ import numpy as np
 from coalesce import _kernels
 from coalesce._common import units as _units
 from coalesce._common.types import Array
-from coalesce.hic import _files, _matrices, _output
-from coalesce.hic._binning import Rules
 from coalesce.hic._bins import Bins
 from coalesce.hic._block import check_block, cut_block
-from coalesce.hic._cool_rows import RowReader
-from coalesce.hic._job import Job, Path
-from coalesce.hic._tally import exact_sum
+from coalesce.hic._pipeline.binning import Rules
+from coalesce.hic._pipeline.job import Job, Path
+from coalesce.hic._pipeline.tally import exact_sum
+from coalesce.hic._read import matrices as _matrices
+from coalesce.hic._read.cool_rows import RowReader
+from coalesce.hic._write import drafts as _files
+from coalesce.hic._write import output as _output
 
 
 def _multipliers(weights: Mapping[str, Array], name: str) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 from coalesce._common.extras import check_installed
 from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
-from coalesce.hic._text.table import whole_if_possible
+from coalesce.hic._read.text.table import whole_if_possible
 
 CHUNK_PIXELS = 1 << 19
 _HIC_BAND_BINS = 2048
@@ -183,8 +183,8 @@ class Hic:
         self.bins = Bins(chromsizes, self._resolution)
 
     def _ask(self, question: str, items: Sequence[Any] = ()) -> Iterator[Any]:
-        """Yield the answers of `_hictk_script.py`, which says why it is another process."""
-        script = os.path.join(os.path.dirname(__file__), "_hictk_script.py")
+        """Yield the answers of `hictk_script.py`, which says why it is another process."""
+        script = os.path.join(os.path.dirname(__file__), "hictk_script.py")
         pipes: dict[str, Any] = {"stdin": PIPE, "stdout": PIPE, "stderr": DEVNULL}
         with (
             _explaining(self.name, ".hic", EOFError, pickle.UnpicklingError),

@@ -12,7 +12,7 @@ import numpy as np
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce.hic._bins import Bins
-from coalesce.hic._matrices import is_divisive
+from coalesce.hic._read.matrices import is_divisive
 
 MAX_COOL_BINS = 500_000_000
 # Small enough that reading one window inflates little besides it.

@@ -9,15 +9,16 @@ import numpy as np
 
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
-from coalesce.hic import _binning, _matrices
-from coalesce.hic._binning import RowError, Rules, Target
 from coalesce.hic._bins import Bins
-from coalesce.hic._genome import Genome
-from coalesce.hic._tally import Chunk
-from coalesce.hic._text import lines, sections, table
-from coalesce.hic._text.formats import Choice
-from coalesce.hic._text.lines import LineError
-from coalesce.hic._text.sections import Piece
+from coalesce.hic._pipeline import binning as _binning
+from coalesce.hic._pipeline.binning import RowError, Rules, Target
+from coalesce.hic._pipeline.genome import Genome
+from coalesce.hic._pipeline.tally import Chunk
+from coalesce.hic._read import matrices as _matrices
+from coalesce.hic._read.text import lines, sections, table
+from coalesce.hic._read.text.formats import Choice
+from coalesce.hic._read.text.lines import LineError
+from coalesce.hic._read.text.sections import Piece
 
 Advance = Callable[[int], object]
 _HEADER_BLOCK_BYTES = 1 << 16

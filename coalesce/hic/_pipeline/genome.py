@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from coalesce._common.types import Array
-from coalesce.hic._binning import Target
 from coalesce.hic._bins import Bins
-from coalesce.hic._text.genome import Bed
+from coalesce.hic._pipeline.binning import Target
+from coalesce.hic._read.text.genome import Bed
 
 
 class Genome:

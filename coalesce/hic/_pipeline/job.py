@@ -13,14 +13,14 @@ import numpy as np
 from coalesce._common import units as _units
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads as _threads
-from coalesce.hic._binning import Rules
 from coalesce.hic._bins import Bins
-from coalesce.hic._genome import Genome, list_names
-from coalesce.hic._inputs import Advance, Input, MatrixInput, open_inputs
-from coalesce.hic._output import PixelStream
-from coalesce.hic._tally import Tally
-from coalesce.hic._text import formats, genome
-from coalesce.hic._text.lines import STDIN, LineError
+from coalesce.hic._pipeline.binning import Rules
+from coalesce.hic._pipeline.genome import Genome, list_names
+from coalesce.hic._pipeline.inputs import Advance, Input, MatrixInput, open_inputs
+from coalesce.hic._pipeline.tally import Tally
+from coalesce.hic._read.text import formats, genome
+from coalesce.hic._read.text.lines import STDIN, LineError
+from coalesce.hic._write.output import PixelStream
 from coalesce.stream import coalesce_chunks
 
 Path = str | os.PathLike[str]
@@ -85,7 +85,7 @@ class Job:
                 merged = coalesce_chunks(self._read(advance), memory=budget, tmpdir=tmpdir)
             else:
                 # Imported here, as Dask is optional and slow to import.
-                from coalesce.hic import _cluster
+                from coalesce.hic._pipeline import cluster as _cluster
 
                 client = stack.enter_context(_cluster.connect(scheduler, tmpdir))
                 merged = _cluster.merge(client, self, budget, advance)

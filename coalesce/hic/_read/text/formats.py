@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from math import gcd
 from typing import NamedTuple
 
-from coalesce.hic._text.lines import LineError
-from coalesce.hic._text.table import NUMBER, Column, Kind
+from coalesce.hic._read.text.lines import LineError
+from coalesce.hic._read.text.table import NUMBER, Column, Kind
 
 FORMATS = ("pairs", "hicpro", "juicer", "bedpe", "bg2", "coo", "hicpro-matrix")
 _KINDS: dict[str, Kind] = {

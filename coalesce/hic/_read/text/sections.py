@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from coalesce.hic._text import formats
-from coalesce.hic._text.formats import Choice, Layout
-from coalesce.hic._text.lines import LineError, check_block
+from coalesce.hic._read.text import formats
+from coalesce.hic._read.text.formats import Choice, Layout
+from coalesce.hic._read.text.lines import LineError, check_block
 
 _SAMPLE_ROWS = 100
 

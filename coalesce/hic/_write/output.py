@@ -13,9 +13,10 @@ from pyarrow import csv
 
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
-from coalesce.hic import _cool_writer, _matrices
-from coalesce.hic._binning import Rules, Target, bin_pixels
 from coalesce.hic._bins import Bins
+from coalesce.hic._pipeline.binning import Rules, Target, bin_pixels
+from coalesce.hic._read import matrices as _matrices
+from coalesce.hic._write import cool as _cool_writer
 from coalesce.stream import coalesce_chunks
 
 SUFFIXES = (".cool", ".mcool", ".tsv", ".tsv.gz", ".parquet")

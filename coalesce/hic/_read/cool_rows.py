@@ -5,7 +5,7 @@ import numpy as np
 
 from coalesce import _kernels
 from coalesce._common.types import Array
-from coalesce.hic import _matrices
+from coalesce.hic._read import matrices as _matrices
 
 # For each pixel column. Decompressing a chunk takes far longer than cutting a window from it.
 _CACHE_BYTES = 32 << 20

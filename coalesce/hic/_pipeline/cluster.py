@@ -13,15 +13,15 @@ from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce._out_of_core import shuffle
 from coalesce._out_of_core.steps import Part, concatenate
-from coalesce.hic._binning import Rules
-from coalesce.hic._genome import Genome
-from coalesce.hic._inputs import Advance, Input, MatrixInput, Task
-from coalesce.hic._tally import Tally
-from coalesce.hic._text.lines import LineError, codec_of
+from coalesce.hic._pipeline.binning import Rules
+from coalesce.hic._pipeline.genome import Genome
+from coalesce.hic._pipeline.inputs import Advance, Input, MatrixInput, Task
+from coalesce.hic._pipeline.tally import Tally
+from coalesce.hic._read.text.lines import LineError, codec_of
 from coalesce.stream import coalesce_chunks
 
 if TYPE_CHECKING:
-    from coalesce.hic._job import Job
+    from coalesce.hic._pipeline.job import Job
 
 distributed = require("distributed", "dask")
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coalesce._common.types import Array
-from coalesce.hic._text import formats, lines, table
-from coalesce.hic._text.table import Column
+from coalesce.hic._read.text import formats, lines, table
+from coalesce.hic._read.text.table import Column
 
 _NOT_A_ROW = re.compile(rb"(?m)^(#|track |browser ).*")
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from coalesce._common.types import Array
 from coalesce.hic._bins import GAP, Bins
-from coalesce.hic._tally import Chunk, Tally, exact_sum
-from coalesce.hic._text.table import Names
+from coalesce.hic._pipeline.tally import Chunk, Tally, exact_sum
+from coalesce.hic._read.text.table import Names
 
 _UNMAPPED_NAMES = ("!", ".", "*")
 _UNLISTED, _UNMAPPED = -1, -2

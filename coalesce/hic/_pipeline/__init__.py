@@ -1,0 +1,1 @@
+"""Settles the genome, then filters, bins and merges what the readers yield."""

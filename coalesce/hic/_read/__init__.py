@@ -1,0 +1,1 @@
+"""Readers yield the headers and rows of each format, and change nothing."""

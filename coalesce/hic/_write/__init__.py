@@ -1,0 +1,1 @@
+"""Writers take finished records, and call nothing upstream."""
