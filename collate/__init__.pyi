@@ -1,6 +1,5 @@
 from . import hic as hic
 from . import minkowski as minkowski
-from ._coordinates import batched_coordinates as batched_coordinates
 from ._graphs.batching import batch as batch
 from ._graphs.batching import unbatch as unbatch
 from ._graphs.budgets import find_tight_size_constraints as find_tight_size_constraints
@@ -13,5 +12,6 @@ from ._graphs.sampling import dynamic_batch as dynamic_batch
 from ._graphs.sizes import SizeConstraints as SizeConstraints
 from ._graphs.sizes import satisfies_size_constraints as satisfies_size_constraints
 from ._graphs.store import GraphStore as GraphStore
-from ._sparse import sparse_collate_fn as sparse_collate_fn
-from ._sparse import sparse_uncollate as sparse_uncollate
+from ._sparse.collation import sparse_collate_fn as sparse_collate_fn
+from ._sparse.collation import sparse_uncollate as sparse_uncollate
+from ._sparse.coordinates import batched_coordinates as batched_coordinates

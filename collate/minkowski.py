@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 import coalesce
-from collate import _coordinates, _items
-from collate._coordinates import batched_coordinates
+from collate._sparse import coordinates as _coordinates
+from collate._sparse import items as _items
+from collate._sparse.coordinates import batched_coordinates
 
 __all__ = [
     "SparseCollation",

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 import coalesce
-from collate import _coordinates, _items
+from collate._sparse import coordinates as _coordinates
+from collate._sparse import items as _items
 
 _VALUES = ("features", "target")
 

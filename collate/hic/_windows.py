@@ -12,8 +12,6 @@ from torch.utils.data import Dataset
 
 from coalesce.hic import ContactFile, Contacts, open_contacts
 
-__all__ = ["ContactWindows"]
-
 
 class ContactWindows(Dataset[dict[str, Any]]):
     """Square windows of a contact matrix, each within one chromosome.

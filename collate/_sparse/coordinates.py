@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from collate import _items
+from collate._sparse import items as _items
 
 _DTYPES = (torch.int32, torch.int64, torch.float32, torch.float64)
 

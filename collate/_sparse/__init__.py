@@ -1,0 +1,1 @@
+"""Batches of sparse coordinates and their values."""
