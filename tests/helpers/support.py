@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 DATA = Path(os.environ.get("COALESCE_TEST_DATA", ROOT.parent / "shared" / "data"))
 NO_DATA = "the real data sets are absent; set COALESCE_TEST_DATA to their folder"
 
