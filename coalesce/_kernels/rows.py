@@ -8,9 +8,9 @@ from numpy import int64, uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.jit import copy_bytes, kernel, prefetch
+from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, STREAM_AHEAD, copy_bytes, prefetch
+from coalesce._kernels.runtime.jit import kernel
 from coalesce._kernels.sorting.keys import PerColumn
-from coalesce._kernels.sorting.runs import LOOK_AHEAD, STREAM_AHEAD
 
 Order = Literal["C", "F"]
 _FEW_COLUMNS = 4

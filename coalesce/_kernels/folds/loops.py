@@ -13,16 +13,16 @@ from numpy import uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.jit import (
-    Kernel,
+from coalesce._kernels.runtime.intrinsics import (
+    LOOK_AHEAD,
+    STREAM_AHEAD,
     assume,
     choose,
     copy_bytes,
-    helper,
-    kernel,
     prefetch,
 )
-from coalesce._kernels.sorting.runs import LOOK_AHEAD, LOW_HALF, STREAM_AHEAD, Runs, split_runs
+from coalesce._kernels.runtime.jit import Kernel, helper, kernel
+from coalesce._kernels.sorting.runs import LOW_HALF, Runs, split_runs
 from coalesce._kernels.strategies.hashing import Labels
 
 _SUM, _MEAN, _PROD, _MIN, _MAX, _FIRST, _LAST = range(7)
@@ -165,7 +165,7 @@ def _column_folder(fold: int, carried: bool) -> Kernel:
             else:
                 out[uint64(group)] = result
 
-    return kernel(fold_column)
+    return kernel(fold_column, fold, carried)
 
 
 @cache
@@ -223,7 +223,7 @@ def _row_folder(fold: int) -> Kernel:
                         out[uint64(group), column] = result
                 group += 1
 
-    return kernel(fold_rows)
+    return kernel(fold_rows, fold)
 
 
 @cache
@@ -245,4 +245,4 @@ def _label_folder(fold: int, is_column: bool) -> Kernel:
                 else:
                     totals[group, column] += value
 
-    return kernel(fold_labelled)
+    return kernel(fold_labelled, fold, is_column)

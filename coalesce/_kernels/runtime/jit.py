@@ -1,128 +1,30 @@
-"""How kernels are compiled."""
+"""Compiles kernels: serial loops that release the GIL and never allocate."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numba
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
+
+from coalesce._kernels.runtime.cache import KernelCache
 
 Kernel = Callable[..., Any]
 
-BLOCK = 128
-"""Rows that a kernel takes at once: arithmetic in a loop that vectorises, then the rest."""
-_READ_AHEAD_ROWS = 256
-
-# Kernels never allocate, so they need no reference counting, which also halves compile time.
+# Without allocation there is no need for reference counting, which also halves compile time.
 # `parallel=True` is out of the question: its OpenMP layer kills forked DataLoader workers.
-_OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-    "_nrt": False,
-}
+_compile = partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
 
 
-def kernel(function: Kernel) -> Kernel:
-    """Compile `function` on first use, caching it on disk where a folder is writable."""
-    try:
-        compiled: Kernel = numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:
-        compiled = numba.njit(**_OPTIONS)(function)
-    return compiled
+def kernel(function: Kernel, *variant: object) -> Kernel:
+    """Compile `function` on first use. A closure's `variant` lists the values that it captures."""
+    function.__qualname__ += "".join(f".{value}" for value in variant)
+    compiled = _compile(function)
+    with suppress(RuntimeError):  # No folder is writable.
+        compiled._cache = KernelCache(function)
+    return compiled  # type: ignore[no-any-return]
 
 
 def helper(function: Kernel) -> Kernel:
-    """Compile `function` for kernels to call.
-
-    Keep it in its callers' file: Numba's cache does not notice edits in another one.
-    """
-    compiled: Kernel = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
-    return compiled
-
-
-def _address(context: Any, builder: Any, array_type: Any, array: Any, byte: Any) -> Any:
-    data = context.make_array(array_type)(context, builder, array).data
-    return builder.gep(builder.bitcast(data, cgutils.voidptr_t), [byte])
-
-
-def _fetch(builder: Any, address: Any) -> None:
-    flag = ir.IntType(32)
-    signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
-    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    read, keep_in_l2, data_cache = flag(0), flag(2), flag(1)
-    builder.call(function, [address, read, keep_in_l2, data_cache])
-
-
-def _prefetch(_context: Any, array: Any, byte: Any) -> Any:
-    """Ask for the cache line `byte` bytes into `array`. Harmless out of bounds."""
-
-    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        _fetch(builder, _address(context, builder, array, *args))
-
-    return numba.void(array, numba.int64), generate
-
-
-def _read_ahead(_context: Any, matrix: Any, _row: Any) -> Any:
-    """Ask for a later row, since the hardware's own prefetching stops at every page."""
-
-    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        array = context.make_array(matrix)(context, builder, args[0])
-        row = builder.add(args[1], args[1].type(_READ_AHEAD_ROWS))
-        columns = [row.type(0)]
-        if matrix.layout == "F":
-            columns.append(builder.sub(builder.extract_value(array.shape, 1), row.type(1)))
-        for column in columns:
-            item = cgutils.get_item_pointer(context, builder, matrix, array, [row, column])
-            _fetch(builder, builder.bitcast(item, cgutils.voidptr_t))
-
-    return numba.void(matrix, numba.int64), generate
-
-
-def _choose(_context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """Pick one of two values without a branch, which LLVM would otherwise use for floats."""
-
-    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        chosen = builder.select(*args)
-        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return chosen
-
-    return if_true(condition, if_true, if_true), generate
-
-
-def _copy_bytes(_context: Any, target: Any, _to: Any, source: Any, _from: Any, _count: Any) -> Any:
-    """Copy bytes between offsets into two arrays. On short rows, a vectorised loop is slower."""
-
-    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        to = _address(context, builder, target, args[0], args[1])
-        start = _address(context, builder, source, args[2], args[3])
-        cgutils.raw_memcpy(builder, to, start, args[4], 1)
-
-    return numba.void(target, numba.int64, source, numba.int64, numba.int64), generate
-
-
-def _new_block(_context: Any) -> Any:
-    """Return room for `BLOCK` int64 on the kernel's stack."""
-
-    def generate(_context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
-        return cgutils.alloca_once(builder, ir.IntType(64), BLOCK)
-
-    return numba.types.CPointer(numba.int64)(), generate
-
-
-def _assume(_context: Any, _condition: Any) -> Any:
-    """State a fact. That `shape[1]` is a tuple's length fixes the stride, so loops vectorise."""
-
-    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        builder.assume(args[0])
-
-    return numba.void(numba.boolean), generate
-
-
-assume: Kernel = intrinsic(_assume)
-new_block: Kernel = intrinsic(_new_block)
-copy_bytes: Kernel = intrinsic(_copy_bytes)
-prefetch: Kernel = intrinsic(_prefetch)
-read_ahead: Kernel = intrinsic(_read_ahead)
-choose: Kernel = intrinsic(_choose)
+    """Compile `function` into the kernels that call it."""
+    return _compile(function, no_cpython_wrapper=True, forceinline=True)  # type: ignore[no-any-return]

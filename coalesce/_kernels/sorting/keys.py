@@ -15,16 +15,15 @@ from numpy import int64, uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.jit import (
+from coalesce._kernels.runtime.intrinsics import (
     BLOCK,
+    STREAM_AHEAD,
     assume,
-    helper,
-    kernel,
     new_block,
     prefetch,
     read_ahead,
 )
-from coalesce._kernels.sorting.runs import STREAM_AHEAD
+from coalesce._kernels.runtime.jit import helper, kernel
 
 # Tuples make the column count a compile-time constant. Beyond this many, one kernel serves all.
 _MAX_UNROLLED_COLUMNS = 4

@@ -4,8 +4,9 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels.runtime.jit import helper, kernel, prefetch
-from coalesce._kernels.sorting.runs import HEAD, STREAM_AHEAD
+from coalesce._kernels.runtime.intrinsics import STREAM_AHEAD, prefetch
+from coalesce._kernels.runtime.jit import helper, kernel
+from coalesce._kernels.sorting.runs import HEAD
 
 _MAX_DIGIT_BITS = 11
 # Up to this many, a wide digit's histogram is larger than the bucket, so digits have 8 bits.

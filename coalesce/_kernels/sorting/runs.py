@@ -8,16 +8,13 @@ from numpy import uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.jit import choose, kernel, prefetch
+from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, STREAM_AHEAD, choose, prefetch
+from coalesce._kernels.runtime.jit import kernel
 
 HEAD = -(1 << 63)
 """The sign bit, set on the first word of each run."""
 LOW_HALF = 0 if np.little_endian else 1
 """Which of a word's two halves in memory holds a carried value."""
-# How many words ahead a kernel asks for the row that it will need.
-LOOK_AHEAD = 64
-# How many bytes ahead it asks for memory that it reads or writes in order.
-STREAM_AHEAD = 2048
 IN_PLACE = 0
 """The row mask of rows that were sorted as they came. Their words are one-byte flags."""
 

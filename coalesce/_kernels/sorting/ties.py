@@ -4,8 +4,9 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels.runtime.jit import helper, kernel, prefetch
-from coalesce._kernels.sorting.runs import HEAD, LOOK_AHEAD
+from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, prefetch
+from coalesce._kernels.runtime.jit import helper, kernel
+from coalesce._kernels.sorting.runs import HEAD
 
 # A longer tie is worth a radix sort of its own, Python's overhead included.
 MAX_MERGED_ROWS = 1024

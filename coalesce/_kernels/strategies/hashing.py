@@ -9,7 +9,8 @@ from numpy import uint64
 from coalesce._common.types import Array
 from coalesce._kernels import rows
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.jit import assume, helper, kernel, read_ahead
+from coalesce._kernels.runtime.intrinsics import assume, read_ahead
+from coalesce._kernels.runtime.jit import helper, kernel
 from coalesce._kernels.sampling import GOLDEN
 from coalesce._kernels.sorting import keys, sort
 from coalesce._kernels.sorting.keys import PerColumn

@@ -7,7 +7,8 @@ from coalesce._common import reductions as _reductions
 from coalesce._common.types import Array
 from coalesce._kernels import rows
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.jit import assume, kernel, read_ahead
+from coalesce._kernels.runtime.intrinsics import assume, read_ahead
+from coalesce._kernels.runtime.jit import kernel
 from coalesce._kernels.sorting import keys
 from coalesce._kernels.sorting.keys import PerColumn
 from coalesce._kernels.sorting.runs import HEAD

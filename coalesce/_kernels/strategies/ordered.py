@@ -8,7 +8,8 @@ from numpy import uint64
 from coalesce._common.types import Array
 from coalesce._kernels import rows
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.jit import BLOCK, assume, kernel, read_ahead
+from coalesce._kernels.runtime.intrinsics import BLOCK, assume, read_ahead
+from coalesce._kernels.runtime.jit import kernel
 from coalesce._kernels.sorting.keys import PerColumn, per_column
 from coalesce._kernels.sorting.runs import HEAD, IN_PLACE, Runs, split_runs
 

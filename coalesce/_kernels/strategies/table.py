@@ -9,9 +9,10 @@ from numpy import uint64
 from coalesce._common.types import Array
 from coalesce._kernels import rows
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.jit import kernel, prefetch
+from coalesce._kernels.runtime.intrinsics import STREAM_AHEAD, prefetch
+from coalesce._kernels.runtime.jit import kernel
 from coalesce._kernels.sorting import buckets
-from coalesce._kernels.sorting.runs import HEAD, LOW_HALF, STREAM_AHEAD
+from coalesce._kernels.sorting.runs import HEAD, LOW_HALF
 
 # Reading a slot costs about a tenth of sorting a row, so tables pay up to this many per row.
 MAX_SLOTS_PER_ROW = 4
