@@ -20,3 +20,5 @@ from .graph import Graph as Graph
 from .graph import NodeSet as NodeSet
 from .graph import to_bidirected as to_bidirected
 from .graph import to_simple as to_simple
+
+__version__: str
