@@ -1,6 +1,6 @@
 """`python -m coalesce`."""
 
-from coalesce.cli.__init__ import main
+from coalesce.cli import main
 
 if __name__ == "__main__":
     main(prog_name="coalesce")

@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from coalesce.cli.__init__ import main
+from coalesce.cli import main
 
 MODULES = [
     "coalesce",
