@@ -1,0 +1,16 @@
+"""Registers functions as operators, which compilers and exporters treat as one opaque step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+# Not `torch.library.custom_op`, whose first call spends seconds importing the compiler.
+_LIBRARY = torch.library.Library("coalesce", "DEF")
+
+
+def define_operator(schema: str, run: Callable[..., Any], shapes: Callable[..., Any]) -> None:
+    """Add an operator to `torch.ops.coalesce`. `shapes` returns empty results, for tracing."""
+    name = _LIBRARY.define(schema)
+    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"coalesce::{name}", shapes, lib=_LIBRARY)
