@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coalesce._common import checks as _checks
-from coalesce._common import reductions as _reductions
-from coalesce._common import values as _values
+from coalesce._common.checks import check_leaf, check_row_count
 from coalesce._common.extras import require
-from coalesce._common.reductions import Reduce
+from coalesce._common.reductions import Reduce, Reduction
 from coalesce._common.types import Array
-from coalesce._out_of_core import shuffle, steps
+from coalesce._common.values import flatten
+from coalesce._out_of_core import shuffle
+from coalesce._out_of_core.parts import Part, check_mergeable, finish, partial
 
 __all__ = ["coalesce_frame"]
 
@@ -20,7 +20,7 @@ _SIGN_BIT = np.uint64(1 << 63)
 
 class _Columns(NamedTuple):
     keys: list[Any]
-    reduces: dict[Any, str]
+    reductions: dict[Any, Reduction]
     dtypes: dict[Any, np.dtype[Any]]
 
 
@@ -44,7 +44,7 @@ def coalesce_frame(frame: Any, by: Hashable | Sequence[Hashable], *, reduce: Red
     # Wrapped, or Dask would search its lists and dicts for tasks in every call.
     spec = delayed(columns, traverse=False)
     parts = [delayed(_start)(partition, spec) for partition in frame.to_delayed()]
-    merged = shuffle.merge_parts(parts, list(columns.reduces.values()))
+    merged = shuffle.merge_parts(parts, list(columns.reductions.values()))
     meta = _finish(_start(frame._meta, columns), columns)
     return frames.from_delayed(
         [delayed(_finish)(part, spec) for part in merged], meta, verify_meta=False
@@ -67,11 +67,13 @@ def _check_columns(frame: Any, keys: list[Any], reduce: Reduce) -> _Columns:
                 f"column {name!r} has dtype {frame.dtypes[name]}; it must hold {wanted}"
             )
     values = {name: np.empty(0, dtype) for name, dtype in dtypes.items() if name not in keys}
-    leaves = _values.flatten(values, reduce, "frame")
+    leaves = flatten(values, reduce, "frame")
     for leaf in leaves:
-        _checks.check_leaf(leaf, 0, "key")
-        steps.check_mergeable(leaf.reduce, leaf.array.dtype, leaf.name)
-    return _Columns(keys, dict(zip(values, (leaf.reduce for leaf in leaves), strict=True)), dtypes)
+        check_leaf(leaf, 0, "key")
+        check_mergeable(leaf)
+    return _Columns(
+        keys, dict(zip(values, (leaf.reduction for leaf in leaves), strict=True)), dtypes
+    )
 
 
 def _column(partition: Any, name: Any, dtype: np.dtype[Any]) -> Array:
@@ -82,25 +84,25 @@ def _column(partition: Any, name: Any, dtype: np.dtype[Any]) -> Array:
     return array
 
 
-def _start(partition: Any, columns: _Columns) -> steps.Part:
-    _reductions.check_row_count(len(partition), "a partition")
+def _start(partition: Any, columns: _Columns) -> Part:
+    check_row_count(len(partition), "a partition")
     coords = np.empty((len(partition), len(columns.keys)), np.int64, order="F")
     for number, name in enumerate(columns.keys):
         key = _column(partition, name, columns.dtypes[name])
         # Flipping the top bit keeps the order of uint64 among the int64 columns.
         coords[:, number] = key ^ _SIGN_BIT if key.dtype == np.uint64 else key
     states = [
-        steps.partial(_column(partition, name, columns.dtypes[name]), reduce)
-        for name, reduce in columns.reduces.items()
+        partial(_column(partition, name, columns.dtypes[name]), reduction)
+        for name, reduction in columns.reductions.items()
     ]
-    return shuffle.combine(list(columns.reduces.values()), steps.Part(coords, states))
+    return shuffle.combine_parts(list(columns.reductions.values()), Part(coords, states))
 
 
-def _finish(part: steps.Part, columns: _Columns) -> Any:
+def _finish(part: Part, columns: _Columns) -> Any:
     data = {}
     for name, key in zip(columns.keys, part.coords.T, strict=True):
         key = key.astype(columns.dtypes[name])
         data[name] = key ^ _SIGN_BIT if key.dtype == np.uint64 else key
-    for (name, reduce), state in zip(columns.reduces.items(), part.states, strict=True):
-        data[name] = steps.finish(state, reduce, columns.dtypes[name])
+    for (name, reduction), state in zip(columns.reductions.items(), part.states, strict=True):
+        data[name] = finish(state, reduction, columns.dtypes[name])
     return require("pandas", "dask").DataFrame(data, copy=False)

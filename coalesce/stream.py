@@ -8,15 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from coalesce._common import checks as _checks
-from coalesce._common import reductions as _reductions
-from coalesce._common import units as _units
-from coalesce._common import values as _values
-from coalesce._common.reductions import Reduce
+from coalesce._common.checks import MAX_ROWS, check_coords, check_leaf
+from coalesce._common.reductions import Reduce, Reduction, find_reduction
 from coalesce._common.types import Array
-from coalesce._out_of_core import steps
+from coalesce._common.units import parse_bytes
+from coalesce._common.values import flatten, rebuild
+from coalesce._out_of_core.parts import (
+    Part,
+    check_mergeable,
+    combine,
+    concatenate,
+    finish,
+    partial,
+    steps_of,
+)
 from coalesce._out_of_core.spill import SpillFile
-from coalesce._out_of_core.steps import Part
 
 __all__ = ["coalesce_chunks"]
 
@@ -59,11 +65,11 @@ def coalesce_chunks(
     """
     for name in [reduce] if isinstance(reduce, str) else reduce.values():
         if isinstance(name, str):
-            steps.check_mergeable(_reductions.canonical(name), np.dtype(int), "values")
+            steps_of(find_reduction(name))
     folder = tempfile.gettempdir() if tmpdir is None else os.fspath(tmpdir)
     if not os.path.isdir(folder):
         raise NotADirectoryError(f"tmpdir {folder} is not a folder; create it or choose another")
-    return _coalesce(chunks, _Schema(reduce), _units.parse_bytes(memory), folder)
+    return _coalesce(chunks, _Schema(reduce), parse_bytes(memory), folder)
 
 
 class _Schema:
@@ -74,81 +80,83 @@ class _Schema:
         self.structure: Any = None
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.dtypes: dict[str, np.dtype[Any]] = {}
-        self.reduces: dict[str, str] = {}
+        self.reductions: dict[str, Reduction] = {}
 
     def admit(self, chunk: Any, name: str) -> tuple[Array, list[Array]]:
         """Check a chunk, and return its coordinates and its values in the first chunk's order."""
         if not isinstance(chunk, (tuple, list)) or len(chunk) != 2:
             raise TypeError(f"{name} must be a pair (coords, values); got {type(chunk).__name__}")
         coords, values = chunk
-        leaves = _values.flatten(values, self.reduce)
+        leaves = flatten(values, self.reduce)
         arrays = {"coords": coords, **{leaf.name: leaf.array for leaf in leaves}}
         for key, array in arrays.items():
             if not isinstance(array, np.ndarray) or np.ma.isMaskedArray(array):
                 raise TypeError(f"{name}: {key} must be a NumPy array; got {type(array).__name__}")
-        _checks.check_coords(coords, f"{name}: coords")
+        check_coords(coords, f"{name}: coords")
         for leaf in leaves:
-            _checks.check_leaf(
-                leaf._replace(name=f"{name}: {leaf.name}"), len(coords), "coordinate"
-            )
-            steps.check_mergeable(leaf.reduce, leaf.array.dtype, leaf.name)
+            check_leaf(leaf._replace(name=f"{name}: {leaf.name}"), len(coords), "coordinate")
+            check_mergeable(leaf)
         if not len(coords):
             return coords, []
 
         shapes = {key: array.shape[1:] for key, array in arrays.items()}
         if not self.shapes:
-            self.shapes, self.reduces = shapes, {leaf.name: leaf.reduce for leaf in leaves}
-            self.structure = _values.rebuild(values, (np.empty(0) for _ in leaves))
+            self.shapes, self.reductions = shapes, {leaf.name: leaf.reduction for leaf in leaves}
+            self.structure = rebuild(values, (np.empty(0) for _ in leaves))
         if shapes != self.shapes:
             raise ValueError(
                 f"{name} has rows of shapes {shapes}; earlier chunks had {self.shapes}"
             )
         for key, array in arrays.items():
             self._widen(key, array.dtype, name)
-        return coords, [arrays[key] for key in self.reduces]
+        return coords, [arrays[key] for key in self.reductions]
 
     def _widen(self, key: str, dtype: np.dtype[Any], name: str) -> None:
         before = self.dtypes.get(key, dtype)
         kinds = {before.kind, dtype.kind}
         wide = np.result_type(before, dtype) if len(kinds) == 1 or kinds <= set("biufc") else None
+        # Integers must not turn to floats, nor meet them where the two travel as different columns.
         if wide is None or (
             wide.kind in "fc"
-            and (kinds <= set("biu") or (kinds & set("biu") and self.reduces[key] == "mean"))
+            and (kinds <= set("biu") or self._width(key, before) != self._width(key, dtype))
         ):
             raise TypeError(
                 f"{name}: {key} has dtype {dtype}, which earlier chunks' {before} cannot join"
             )
         self.dtypes[key] = wide
 
+    def _width(self, key: str, dtype: np.dtype[Any]) -> int:
+        return len(partial(np.empty(0, dtype), self.reductions[key]))
+
     def start(self, coords: Array, values: list[Array]) -> Part:
         """Return partial results in arrays of our own, as the caller may reuse theirs."""
-        pairs = zip(values, self.reduces.values(), strict=True)
-        part = Part(coords, [steps.partial(array, reduce) for array, reduce in pairs])
+        pairs = zip(values, self.reductions.values(), strict=True)
+        part = Part(coords, [partial(array, reduction) for array, reduction in pairs])
         return part.map(lambda array: np.array(array, array.dtype.newbyteorder("="), order="C"))
 
     def finish(self, part: Part) -> tuple[Array, Any]:
         """Return a combined part as the caller's kind of chunk."""
         results = (
-            steps.finish(state, reduce, self.dtypes[key])
-            for state, (key, reduce) in zip(part.states, self.reduces.items(), strict=True)
+            finish(state, reduction, self.dtypes[key])
+            for state, (key, reduction) in zip(part.states, self.reductions.items(), strict=True)
         )
         coords = part.coords.astype(self.dtypes["coords"], copy=False)
-        return coords, _values.rebuild(self.structure, results)
+        return coords, rebuild(self.structure, results)
 
     def capacity(self, memory: int) -> int:
         """Return how many rows can be sorted at once within `memory` bytes."""
         row_bytes = self.shapes["coords"][0] * self.dtypes["coords"].itemsize
-        for key, reduce in self.reduces.items():
-            for column in steps.partial(np.empty((0, *self.shapes[key]), self.dtypes[key]), reduce):
+        for key, reduction in self.reductions.items():
+            for column in partial(np.empty((0, *self.shapes[key]), self.dtypes[key]), reduction):
                 row_bytes += prod(column.shape[1:]) * max(column.itemsize, 8)
         rows = memory // (_COPIES * row_bytes + _SORT_BYTES_PER_ROW)
-        return min(max(rows, _MIN_ROWS), _reductions.MAX_ROWS)
+        return min(max(rows, _MIN_ROWS), MAX_ROWS)
 
 
-def _drain(pending: list[Part], reduces: list[str]) -> Part:
-    joined = steps.concatenate(pending)
+def _drain(pending: list[Part], reductions: list[Reduction]) -> Part:
+    joined = concatenate(pending)
     pending.clear()
-    return steps.combine(joined, reduces)
+    return combine(joined, reductions)
 
 
 def _coalesce(
@@ -160,11 +168,11 @@ def _coalesce(
     try:
         for number, chunk in enumerate(chunks):
             coords, values = schema.admit(chunk, f"chunk {number}")
-            reduces, start = list(schema.reduces.values()), 0
+            reductions, start = list(schema.reductions.values()), 0
             while start < len(coords):
                 capacity = schema.capacity(memory)
                 if held >= capacity or len(pending) >= _MAX_PENDING_CHUNKS:
-                    pending.append(_drain(pending, reduces))
+                    pending.append(_drain(pending, reductions))
                     held = pending[0].size
                     # Rows that merged well stay, so input with few keys never touches the disk.
                     if held > capacity // 2:
@@ -176,21 +184,21 @@ def _coalesce(
                 held, start = held + pending[-1].size, rows.stop
 
         if files:
-            files[0].add_run([_drain(pending, reduces)])
-            yield from map(schema.finish, _merge(files, reduces, capacity))
+            files[0].add_run([_drain(pending, reductions)])
+            yield from map(schema.finish, _merge(files, reductions, capacity))
         elif pending:
-            yield schema.finish(_drain(pending, reduces))
+            yield schema.finish(_drain(pending, reductions))
     finally:
         for file in files:
             file.close()
 
 
-def _merge(files: list[SpillFile], reduces: list[str], capacity: int) -> Iterator[Part]:
+def _merge(files: list[SpillFile], reductions: list[Reduction], capacity: int) -> Iterator[Part]:
     rows = min(capacity // 2, _MAX_MERGE_ROWS)
     fan_in = max(rows // _MIN_BLOCK_ROWS, 2)
     while len(runs := files[0].runs) > fan_in:
         files.append(SpillFile(files[0].folder))
         for first in range(0, len(runs), fan_in):
-            files[1].add_run(files[0].merge(runs[first : first + fan_in], reduces, rows))
+            files[1].add_run(files[0].merge(runs[first : first + fan_in], reductions, rows))
         files.pop(0).close()
-    return files[0].merge(runs, reduces, rows)
+    return files[0].merge(runs, reductions, rows)

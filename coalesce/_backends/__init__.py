@@ -2,47 +2,54 @@
 
 from functools import cache
 from importlib import import_module
-from typing import Any, Protocol, cast
+from typing import Literal, Protocol, cast, get_args
 
 import torch
 from torch import Tensor
 
 from coalesce._common.extras import check_installed
+from coalesce._common.reductions import Reduction
+from coalesce._torch.arrays import CPU
 
-BACKENDS = ("auto", "numba", "torch", "torch_scatter")
+BackendName = Literal["auto", "numba", "torch", "torch_scatter"]
+_NAMES = get_args(BackendName)
 
 
-class Backend(Protocol):
-    """What each back end's module provides. A *plan* is its private form of a grouping."""
+class Grouping(Protocol):
+    """A back end's private form of `Groups`. Only its own `group` makes one, so it is sound."""
 
-    def group(self, coords: Tensor) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor], Any]:
-        """Return `(coords, inverse, counts, first)` and a plan."""
+    inverse: Tensor
+    counts: Tensor
+    first: Tensor
 
-    def reduce(self, values: Tensor, plan: Any, reduce: str) -> Tensor:
+    def reduce(self, values: Tensor, reduction: Reduction) -> Tensor:
         """Return one row per group."""
 
-    def expand(self, values: Tensor, inverse: Tensor) -> Tensor:
+    def expand(self, values: Tensor) -> Tensor:
         """Return `values[inverse]`."""
 
 
-def resolve(backend: str, device: torch.device) -> str:
+class Backend(Protocol):
+    """What each back end's module provides."""
+
+    def group(self, coords: Tensor) -> tuple[Tensor, Grouping]:
+        """Return the distinct rows, ascending, and their grouping."""
+
+
+def choose_backend(name: str, device: torch.device) -> str:
     """Check the user's choice of back end, and settle `auto`."""
-    if backend not in BACKENDS:
-        raise ValueError(f"backend must be one of {', '.join(BACKENDS)}; got {backend!r}")
-    on_cpu = device == _CPU
-    if backend == "numba" and not on_cpu:
+    if name not in _NAMES:
+        raise ValueError(f"backend must be one of {', '.join(_NAMES)}; got {name!r}")
+    if name == "auto":
+        return "numba" if device == CPU else "torch"
+    if name == "numba" and device != CPU:
         raise ValueError(f"backend='numba' runs on the CPU; the coordinates are on {device}")
-    if backend == "auto":
-        return "numba" if on_cpu else "torch"
-    return backend
-
-
-_CPU = torch.device("cpu")
+    return name
 
 
 @cache
-def load(name: str) -> Backend:
-    """Import a resolved back end."""
+def load_backend(name: str) -> Backend:
+    """Import a chosen back end."""
     if name == "torch_scatter":
         check_installed("torch_scatter", "scatter")
     return cast(Backend, import_module(f"{__name__}.{name}_backend"))

@@ -1,30 +1,45 @@
-"""The threaded CPU kernels."""
+"""The threaded CPU kernels. They take NumPy arrays too, in dtypes that torch lacks."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from coalesce import _kernels
-from coalesce._kernels import rows
-from coalesce._kernels.folds.reduce import Grouping, describe, reduce_groups
-from coalesce._torch.arrays import like, to_numpy
+from coalesce._common.reductions import Reduction
+from coalesce._common.types import Array, Order
+from coalesce._common.values import Leaf
+from coalesce._kernels import grouping, rows
+from coalesce._kernels.folds.reduce import reduce_groups
+from coalesce._torch.arrays import in_native_order, same_kind, to_numpy
 
 
-def group(coords: Tensor) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor], Grouping]:
-    """Return `(coords, inverse, counts, first)` and the kernels' grouping."""
+class Grouping:
+    """Reductions follow the kernels' own indices, which no user can edit."""
+
+    def __init__(self, found: grouping.Grouping) -> None:
+        self._found = found
+        self.inverse, self.counts, self.first = map(torch.from_numpy, found.indices())
+
+    def reduce(self, values: Tensor | Array, reduction: Reduction) -> Any:
+        """Return one row per group."""
+        return same_kind(reduce_groups(self._found, to_numpy(values), reduction), values)
+
+    def expand(self, values: Tensor | Array) -> Any:
+        """Return `values[inverse]`."""
+        return same_kind(rows.take(to_numpy(values), self.inverse.numpy()), values)
+
+
+def group(coords: Tensor) -> tuple[Tensor, Grouping]:
+    """Return the distinct rows, ascending, and their grouping."""
     # Edge lists arrive column by column, and leave so without a transposing copy.
-    order: rows.Order = "C" if coords.stride(1) <= coords.stride(0) else "F"
-    distinct, grouping = _kernels.group_rows(to_numpy(coords), order)
-    inverse, counts, first = map(torch.from_numpy, describe(grouping))
-    return (torch.from_numpy(distinct), inverse, counts, first), grouping
+    order: Order = "C" if coords.stride(1) <= coords.stride(0) else "F"
+    merged = _kernels.merge(to_numpy(coords), (), order, wants_grouping=True)
+    return torch.from_numpy(merged.coords), Grouping(merged.grouping)  # type: ignore[arg-type]
 
 
-def reduce(values: Tensor, plan: Grouping, reduce: str) -> Tensor:
-    """Return one row per group."""
-    result: Tensor = like(reduce_groups(plan, to_numpy(values), reduce), values)
-    return result
-
-
-def expand(values: Tensor, inverse: Tensor) -> Tensor:
-    """Return `values[inverse]`."""
-    result: Tensor = like(rows.take(to_numpy(values), to_numpy(inverse)), values)
-    return result
+def merge(coords: Tensor | Array, leaves: list[Leaf], order: Order) -> tuple[Array, list[Any]]:
+    """Return the distinct rows and the reduced values. Without a grouping, this is far quicker."""
+    values = [(to_numpy(leaf.array), leaf.reduction) for leaf in leaves]
+    distinct, reduced, _ = _kernels.merge(in_native_order(to_numpy(coords)), values, order)
+    return distinct, [same_kind(out, leaf.array) for out, leaf in zip(reduced, leaves, strict=True)]

@@ -4,44 +4,82 @@ Grouping waits for the device twice: for the columns' ranges, and for the output
 """
 
 from collections.abc import Callable
-from math import inf, prod
-from typing import NamedTuple
+from math import prod
 
 import torch
 from torch import Tensor
 
-from coalesce._common import reductions as _reductions
-from coalesce._torch import arrays as _arrays
+from coalesce._common.pieces import carry_halves, split_halves
+from coalesce._common.reductions import MAX, MIN, SUM, Reduction
+from coalesce._torch.arrays import from_ordered, take_rows, to_ordered, widest_float
 
 # A GPU gives each segment one thread per column, so longer ones are reduced in two steps.
 MAX_SEGMENT_ROWS = 1024
 _KEY_BITS = 63
-_IDENTITIES = {"sum": 0.0, "prod": 1.0, "min": inf, "max": -inf}
-_SCATTER_NAMES = {"prod": "prod", "min": "amin", "max": "amax"}
+_SCATTER_NAMES = {"sum": "sum", "prod": "prod", "min": "amin", "max": "amax"}
 
 
-class Plan(NamedTuple):
-    """A grouping. Traced code has only the public indices, and so scatters."""
+class Grouping:
+    """The public indices and the sorted order. Traced code lacks the order, and so scatters."""
 
-    inverse: Tensor
-    counts: Tensor
-    first: Tensor
-    order: Tensor | None = None
-    levels: tuple[Tensor, ...] = ()
-    """Segment offsets to reduce by, one after the other, once rows are in `order`."""
+    def __init__(
+        self,
+        inverse: Tensor,
+        counts: Tensor,
+        first: Tensor,
+        order: Tensor | None = None,
+        levels: tuple[Tensor, ...] = (),
+    ) -> None:
+        """`levels` are segment offsets to reduce by, one after the other, in the rows' `order`."""
+        self.inverse, self.counts, self.first = inverse, counts, first
+        self.order, self.levels = order, levels
+
+    def reduce(self, values: Tensor, reduction: Reduction) -> Tensor:
+        """Return one row per group."""
+        if values.is_complex() and reduction.takes is not None:
+            return torch.complex(*(self.reduce(x, reduction) for x in (values.real, values.imag)))
+        matrix = values.reshape(values.shape[0], prod(values.shape[1:]))
+        out = REDUCERS[reduction.name](self, matrix, reduction)
+        out = out.to(values.dtype) if values.is_floating_point() else out
+        return out.reshape(self.counts.shape[0], *values.shape[1:])
+
+    def expand(self, values: Tensor) -> Tensor:
+        """Return `values[inverse]`."""
+        return take_rows(values, self.inverse)
+
+    def fold(self, matrix: Tensor, reduction: Reduction) -> Tensor:
+        """Fold `(N, W)` int64 or float values by `SUM`, `PROD`, `MIN` or `MAX`, in 64 bits."""
+        if matrix.is_floating_point():
+            wide = widest_float(matrix)
+            if self.order is not None and matrix.device.type in ("cpu", "cuda"):
+                # Unlike scattering with atomics, this adds in one order on every run.
+                matrix = matrix.index_select(0, self.order).to(wide)
+                for offsets in self.levels:
+                    matrix = torch.segment_reduce(
+                        matrix,
+                        reduction.name,
+                        offsets=offsets,
+                        unsafe=True,
+                        initial=reduction.identity,
+                    )
+                return matrix
+            matrix = matrix.to(wide)
+        index, name = self.inverse[:, None].expand_as(matrix), _SCATTER_NAMES[reduction.name]
+        out = matrix.new_zeros((self.counts.shape[0], matrix.shape[1]))
+        if name == "sum":
+            # Under Inductor, only this form gives the same sums on every run.
+            return out.scatter_add(0, index, matrix)
+        return out.scatter_reduce(0, index, matrix, name, include_self=False)
 
 
-Fold = Callable[[Tensor, Plan, str], Tensor]
-
-
-def group(coords: Tensor) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor], Plan]:
-    """Return `(coords, inverse, counts, first)` and the sorted order."""
+def group(coords: Tensor, kind: type[Grouping] = Grouping) -> tuple[Tensor, Grouping]:
+    """Return the distinct rows, ascending, and their grouping."""
     size, device = len(coords), coords.device
     if not size:
         inverse, counts, first = (coords.new_empty(0, dtype=torch.int64) for _ in range(3))
-        return (coords.clone(), inverse, counts, first), Plan(inverse, counts, first)
+        return coords.clone(), kind(inverse, counts, first)
 
-    least, *others = reversed(_pack(_arrays.to_ordered(coords)))
+    least, *others = reversed(_pack(to_ordered(coords)))
     key, order = least.sort(stable=True)
     for more_significant in others:
         key, step = more_significant[order].sort(stable=True)
@@ -62,8 +100,7 @@ def group(coords: Tensor) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor], Plan]:
 
     inverse = torch.empty_like(order).scatter_(0, order, ids)
     counts, first = offsets.diff(), order[offsets[:-1]]
-    distinct = expand(coords, first)
-    return (distinct, inverse, counts, first), Plan(inverse, counts, first, order, levels)
+    return take_rows(coords, first), kind(inverse, counts, first, order, levels)
 
 
 def _pack(columns: Tensor) -> list[Tensor]:
@@ -89,78 +126,56 @@ def _pack(columns: Tensor) -> list[Tensor]:
     ]
 
 
-def expand(values: Tensor, inverse: Tensor) -> Tensor:
-    """Return `values[inverse]`."""
-    if values.dtype in (torch.uint16, torch.uint32, torch.uint64):
-        return values.to(torch.int64).index_select(0, inverse).to(values.dtype)
-    return values.index_select(0, inverse)
+def _arithmetic(grouping: Grouping, matrix: Tensor, reduction: Reduction) -> Tensor:
+    return grouping.fold(matrix if matrix.is_floating_point() else matrix.long(), reduction)
 
 
-def accumulator(values: Tensor) -> torch.dtype:
-    """Return the widest real float dtype on the device of `values`."""
-    return torch.float32 if values.device.type == "mps" else torch.float64
-
-
-def fold(matrix: Tensor, plan: Plan, reduce: str) -> Tensor:
-    """Fold `(N, W)` int64 or float values by `sum`, `prod`, `min` or `max`, in 64 bits."""
+def _mean(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
     if matrix.is_floating_point():
-        wide = accumulator(matrix)
-        if plan.order is not None and matrix.device.type in ("cpu", "cuda"):
-            # Unlike scattering with atomics, this adds in one order on every run.
-            matrix = matrix.index_select(0, plan.order).to(wide)
-            for offsets in plan.levels:
-                matrix = torch.segment_reduce(
-                    matrix, reduce, offsets=offsets, unsafe=True, initial=_IDENTITIES[reduce]
-                )
-            return matrix
-        matrix = matrix.to(wide)
-    index = plan.inverse[:, None].expand_as(matrix)
-    out = matrix.new_zeros((plan.counts.shape[0], matrix.shape[1]))
-    if reduce == "sum":
-        return out.scatter_add(0, index, matrix)
-    return out.scatter_reduce(0, index, matrix, _SCATTER_NAMES[reduce], include_self=False)
+        return grouping.fold(matrix, SUM) / grouping.counts[:, None]
+    halves = split_halves(matrix.long(), unsigned=matrix.dtype == torch.uint64)
+    high, low = carry_halves(*(grouping.fold(half, SUM) for half in halves))
+    mean: Tensor = (high.to(widest_float(matrix)) * 2.0**32 + low) / grouping.counts[:, None]
+    return mean
 
 
-def reduce(values: Tensor, plan: Plan, reduce: str, fold: Fold = fold) -> Tensor:
-    """Return one row per group, building every reduction from `fold`."""
-    if reduce == "first":
-        return expand(values, plan.first)
-    if reduce == "last":
-        rows = torch.arange(values.shape[0], device=values.device)
-        return expand(values, fold(rows[:, None], plan, "max")[:, 0])
-    if values.is_complex():
-        parts = (_reduce_real(part, plan, reduce, fold) for part in (values.real, values.imag))
-        return torch.complex(*parts)
-    return _reduce_real(values, plan, reduce, fold)
+def _extreme(grouping: Grouping, matrix: Tensor, reduction: Reduction) -> Tensor:
+    if matrix.is_floating_point():
+        return grouping.fold(matrix, reduction)
+    return from_ordered(grouping.fold(to_ordered(matrix), reduction), matrix.dtype)
 
 
-def _reduce_real(values: Tensor, plan: Plan, reduce: str, fold: Fold) -> Tensor:
-    matrix = values.reshape(values.shape[0], prod(values.shape[1:]))
-    counts = plan.counts[:, None]
-    if values.is_floating_point():
-        out = fold(matrix, plan, "sum") / counts if reduce == "mean" else fold(matrix, plan, reduce)
-        out = out.to(values.dtype)
-    elif reduce == "mean":
-        halves = _reductions.split_halves(matrix.long(), unsigned=values.dtype == torch.uint64)
-        high, low = _reductions.carry_halves(*(fold(half, plan, "sum") for half in halves))
-        out = (high.to(accumulator(values)) * 2.0**32 + low) / counts
-    elif reduce in ("sum", "prod"):
-        out = fold(matrix.long(), plan, reduce)
-    else:
-        ordered = _arrays.to_ordered(matrix)
-        out = _mode(ordered, plan, fold) if reduce == "mode" else fold(ordered, plan, reduce)
-        out = _arrays.from_ordered(out, values.dtype)
-    return out.reshape(counts.shape[0], *values.shape[1:])
+def _first(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
+    return take_rows(matrix, grouping.first)
 
 
-def _mode(labels: Tensor, plan: Plan, fold: Fold) -> Tensor:
+def _last(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
+    rows = torch.arange(matrix.shape[0], device=matrix.device)
+    return take_rows(matrix, grouping.fold(rows[:, None], MAX)[:, 0])
+
+
+def _mode(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
     """Sort each column by group and label; a group's longest, earliest streak is its mode."""
-    labels, by_label = labels.sort(dim=0)
-    ids, by_group = plan.inverse[by_label].sort(dim=0, stable=True)
-    labels = labels.gather(0, by_group)
+    labels, by_label = to_ordered(matrix).sort(dim=0)
+    ids, by_group = grouping.inverse[by_label].sort(dim=0, stable=True)
+    labels, counts = labels.gather(0, by_group), grouping.counts
     positions = torch.arange(labels.shape[0], device=labels.device)[:, None]
     starts = (labels != labels.roll(1, 0)) | (ids != ids.roll(1, 0))
     streaks = positions - torch.where(starts, positions, 0).cummax(0).values
-    in_order = Plan(plan.inverse.sort().values, plan.counts, plan.counts.cumsum(0) - plan.counts)
-    longest = fold(streaks, in_order, "max").gather(0, ids)
-    return fold(torch.where(streaks == longest, labels, (1 << 63) - 1), in_order, "min")
+    in_order = type(grouping)(grouping.inverse.sort().values, counts, counts.cumsum(0) - counts)
+    longest = in_order.fold(streaks, MAX).gather(0, ids)
+    modes = in_order.fold(torch.where(streaks == longest, labels, (1 << 63) - 1), MIN)
+    return from_ordered(modes, matrix.dtype)
+
+
+REDUCERS: dict[str, Callable[[Grouping, Tensor, Reduction], Tensor]] = {
+    "sum": _arithmetic,
+    "mean": _mean,
+    "first": _first,
+    "last": _last,
+    "min": _extreme,
+    "max": _extreme,
+    "prod": _arithmetic,
+    "mode": _mode,
+}
+"""Each maps an `(N, W)` matrix to a `(G, W)` one. Floats are rounded to their dtype afterwards."""

@@ -1,39 +1,58 @@
-"""The torch back end's grouping, with torch-scatter's kernels for the reductions."""
+"""The torch back end's grouping, with torch-scatter's kernels for the folds."""
 
 from math import nan
+from typing import Any
 
 from torch import Tensor
 
 from coalesce._backends import torch_backend
-from coalesce._backends.torch_backend import Plan, expand, group
 from coalesce._common.extras import require
-
-__all__ = ["expand", "group", "reduce"]
-
-
-def reduce(values: Tensor, plan: Plan, reduce: str) -> Tensor:
-    """Return one row per group."""
-    return torch_backend.reduce(values, plan, reduce, _fold)
+from coalesce._common.reductions import SUM, Reduction
+from coalesce._torch.arrays import widest_float
 
 
-def _fold(matrix: Tensor, plan: Plan, reduce: str) -> Tensor:
-    scatter, is_float = require("torch_scatter", "scatter"), matrix.is_floating_point()
-    if not matrix.numel() or (is_float and reduce == "prod"):
-        # torch-scatter multiplies only with atomics, whose order varies on a GPU.
-        return torch_backend.fold(matrix, plan, reduce)
-    if is_float:
-        matrix = matrix.to(torch_backend.accumulator(matrix))
-    out: Tensor
-    if reduce == "prod":
-        out = scatter.scatter_mul(matrix, plan.inverse, 0, dim_size=len(plan.counts))
-    elif reduce == "sum":
-        out = matrix if plan.order is None else matrix.index_select(0, plan.order)
-        for offsets in plan.levels:
-            out = scatter.segment_sum_csr(out, offsets)
-    else:
-        # Left alone, torch-scatter turns a group of infinities into 0 and skips NaN.
-        out = matrix.index_select(0, plan.first)
-        getattr(scatter, f"scatter_{reduce}")(matrix, plan.inverse, 0, out=out)
-        if is_float:
-            out.masked_fill_(_fold(matrix.isnan().long(), plan, "sum") > 0, nan)
+class Grouping(torch_backend.Grouping):
+    """Every reduction is built from `fold`, so only that differs."""
+
+    def fold(self, matrix: Tensor, reduction: Reduction) -> Tensor:
+        """Fold as the torch back end does."""
+        is_float = matrix.is_floating_point()
+        fold = (_FLOAT_FOLDS if is_float else _INTEGER_FOLDS).get(reduction.name)
+        if fold is None or not matrix.numel():
+            return super().fold(matrix, reduction)
+        out: Tensor = fold(self, matrix.to(widest_float(matrix)) if is_float else matrix, reduction)
+        return out
+
+
+def group(coords: Tensor) -> tuple[Tensor, torch_backend.Grouping]:
+    """Return the distinct rows, ascending, and their grouping."""
+    return torch_backend.group(coords, Grouping)
+
+
+def _kernel(name: str) -> Any:
+    return getattr(require("torch_scatter", "scatter"), name)
+
+
+def _sum(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Any:
+    out = matrix if grouping.order is None else matrix.index_select(0, grouping.order)
+    for offsets in grouping.levels:
+        out = _kernel("segment_sum_csr")(out, offsets)
     return out
+
+
+def _product(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Any:
+    return _kernel("scatter_mul")(matrix, grouping.inverse, 0, dim_size=len(grouping.counts))
+
+
+def _extreme(grouping: Grouping, matrix: Tensor, reduction: Reduction) -> Any:
+    # Left alone, torch-scatter turns a group of infinities into 0 and skips NaN.
+    out = matrix.index_select(0, grouping.first)
+    _kernel(f"scatter_{reduction.name}")(matrix, grouping.inverse, 0, out=out)
+    if matrix.is_floating_point():
+        out.masked_fill_(grouping.fold(matrix.isnan().long(), SUM) > 0, nan)
+    return out
+
+
+_FLOAT_FOLDS = {"sum": _sum, "min": _extreme, "max": _extreme}
+# torch-scatter multiplies only with atomics, whose order varies on a GPU and would change floats.
+_INTEGER_FOLDS = {**_FLOAT_FOLDS, "prod": _product}

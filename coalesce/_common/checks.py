@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from coalesce._common import reductions as _reductions
 from coalesce._common.values import Leaf
+
+MAX_ROWS = (1 << 31) - 1
+"""The most rows in one call: bucket counts and the halves of an exact mean are sized for it."""
 
 
 def kind_of(array: Any) -> str:
@@ -44,4 +46,18 @@ def check_leaf(leaf: Leaf, rows: int, per: str) -> None:
         raise ValueError(
             f"{leaf.name} has shape {tuple(shape)}; it must have {rows} rows, one per {per}"
         )
-    _reductions.check_kind(leaf.reduce, kind_of(leaf.array), leaf.array.dtype, leaf.name)
+    takes = leaf.reduction.takes
+    if takes is not None and kind_of(leaf.array) not in takes.letters:
+        raise TypeError(
+            f"{leaf.name} has dtype {leaf.array.dtype}; "
+            f"reduce={leaf.reduction.name!r} needs {takes.words}"
+        )
+
+
+def check_row_count(size: int, argument: str) -> None:
+    """Refuse more rows than one call supports."""
+    if size > MAX_ROWS:
+        raise ValueError(
+            f"{argument} has {size:,} rows; one call supports at most {MAX_ROWS:,}. "
+            "Use coalesce.stream.coalesce_chunks for more"
+        )

@@ -1,73 +1,82 @@
-"""What each reduction accepts and returns, for NumPy and torch alike."""
+"""One record for each reduction. Back ends and derivatives look up its name in their own tables."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from math import inf
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-REDUCTIONS = ("sum", "mean", "arbitrary", "first", "last", "min", "max", "prod", "mode")
-SELECTIONS = ("first", "last")
+from coalesce._common.pieces import MEAN_STEPS, Steps, as_given, in_64_bits
 
-MAX_ROWS = (1 << 31) - 1
-"""The most rows in one call: bucket counts and the halves of an exact mean are sized for it."""
+ReductionName = Literal["sum", "mean", "arbitrary", "first", "last", "min", "max", "prod", "mode"]
+Reduce = ReductionName | Mapping[Any, "Reduce"]
+"""What users pass as `reduce`: one name, or a dict with the keys of `values`."""
 
-# The dtype kinds, in NumPy's letters, that a reduction accepts. Selections accept all.
-_ACCEPTED = {
-    "sum": ("biufc", "numbers"),
-    "mean": ("biufc", "numbers"),
-    "prod": ("biuf", "real numbers"),
-    "min": ("biuf", "real numbers"),
-    "max": ("biuf", "real numbers"),
-    "mode": ("biu", "integer labels"),
+
+class Kinds(NamedTuple):
+    """A set of dtypes, as NumPy's letters for their kinds and in words."""
+
+    letters: str
+    words: str
+
+
+_NUMBERS = Kinds("biufc", "numbers")
+_REALS = Kinds("biuf", "real numbers")
+_LABELS = Kinds("biu", "integer labels")
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """What a reduction means, whichever back end computes it."""
+
+    name: str
+    takes: Kinds | None
+    """`None` for any dtype: the reduction selects a row by position, and never reads it."""
+    steps: Steps | str
+    """How it is done in pieces; or if it cannot be, what users can do instead."""
+    integers_give: type[np.generic] | None = None
+    """The result's dtype for integers and bools. `None` keeps theirs, and floats always do."""
+    identity: float | None = None
+    """The value that changes no total, if there is one."""
+    picks_a_value: bool = False
+    """Whether the result is always one of the group's own values."""
+
+    def result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        """Return the dtype that reducing values of `dtype` gives."""
+        return np.dtype(self.integers_give) if self.integers_give and dtype.kind in "biu" else dtype
+
+
+# Adding to -0.0 changes no float, not even a zero's sign.
+SUM = Reduction("sum", _NUMBERS, Steps(in_64_bits, "sum"), np.int64, identity=-0.0)
+MEAN = Reduction("mean", _NUMBERS, MEAN_STEPS, np.float64, identity=-0.0)
+PROD = Reduction("prod", _REALS, Steps(in_64_bits, "prod"), np.int64, identity=1.0)
+FIRST = Reduction("first", None, Steps(as_given, "first"), picks_a_value=True)
+LAST = Reduction("last", None, Steps(as_given, "last"), picks_a_value=True)
+MIN = Reduction("min", _REALS, Steps(as_given, "min"), identity=inf, picks_a_value=True)
+MAX = Reduction("max", _REALS, Steps(as_given, "max"), identity=-inf, picks_a_value=True)
+MODE = Reduction(
+    "mode",
+    _LABELS,
+    "make the label a coordinate and sum ones to count each label instead",
+    picks_a_value=True,
+)
+
+REDUCTIONS: dict[ReductionName, Reduction] = {
+    "sum": SUM,
+    "mean": MEAN,
+    "arbitrary": FIRST,
+    "first": FIRST,
+    "last": LAST,
+    "min": MIN,
+    "max": MAX,
+    "prod": PROD,
+    "mode": MODE,
 }
-_LOW_HALF = (1 << 32) - 1
-
-Reduce = str | Mapping[Any, str]
 
 
-def canonical(reduce: object, argument: str = "reduce") -> str:
-    """Check a reduction's name, and return it with `arbitrary` spelled `first`."""
-    if not isinstance(reduce, str) or reduce not in REDUCTIONS:
-        raise ValueError(f"{argument} must be one of {', '.join(REDUCTIONS)}; got {reduce!r}")
-    return "first" if reduce == "arbitrary" else reduce
-
-
-def check_kind(reduce: str, kind: str, dtype: object, argument: str) -> None:
-    """Refuse a dtype that the reduction has no meaning for."""
-    if reduce in _ACCEPTED and kind not in _ACCEPTED[reduce][0]:
-        raise TypeError(
-            f"{argument} has dtype {dtype}; reduce={reduce!r} needs {_ACCEPTED[reduce][1]}"
-        )
-
-
-def check_row_count(size: int, argument: str) -> None:
-    """Refuse more rows than one call supports."""
-    if size > MAX_ROWS:
-        raise ValueError(
-            f"{argument} has {size:,} rows; one call supports at most {MAX_ROWS:,}. "
-            "Use coalesce.stream.coalesce_chunks for more"
-        )
-
-
-def result_dtype(dtype: np.dtype[Any], reduce: str) -> np.dtype[Any]:
-    """Return the dtype that reducing values of `dtype` gives."""
-    if dtype.kind in "biu":
-        if reduce in ("sum", "prod"):
-            return np.dtype(np.int64)
-        if reduce == "mean":
-            return np.dtype(np.float64)
-    return dtype
-
-
-def split_halves(integers: Any, *, unsigned: bool) -> tuple[Any, Any]:
-    """Split int64 values into 32-bit halves, whose sums cannot overflow.
-
-    With `unsigned`, the values are uint64 bit patterns.
-    """
-    high = integers >> 32
-    return (high & _LOW_HALF if unsigned else high), integers & _LOW_HALF
-
-
-def carry_halves(high: Any, low: Any) -> tuple[Any, Any]:
-    """Move the excess of summed low halves up, so that `high * 2**32 + low` rounds only once."""
-    return high + (low >> 32), low & _LOW_HALF
+def find_reduction(name: Any) -> Reduction:
+    """Return the reduction that a user has named."""
+    if isinstance(name, str) and name in REDUCTIONS:
+        return REDUCTIONS[name]
+    raise ValueError(f"reduce must be one of {', '.join(REDUCTIONS)}; got {name!r}")

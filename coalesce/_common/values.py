@@ -1,9 +1,12 @@
 """Walks the lists, tuples and dicts that `values` may be."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from coalesce._common.reductions import Reduce, canonical
+from coalesce._common.reductions import Reduce, Reduction, find_reduction
+
+Values = TypeVar("Values")
+"""An array, or a list, tuple or dict of them. Results have the same kinds and structure."""
 
 
 class Leaf(NamedTuple):
@@ -11,23 +14,24 @@ class Leaf(NamedTuple):
 
     name: str
     array: Any
-    reduce: str
+    reduction: Reduction
 
 
-def flatten(values: Any, reduce: Reduce, name: str = "values") -> list[Leaf]:
+def flatten(values: Any, reduce: Reduce = "first", name: str = "values") -> list[Leaf]:
     """List the arrays in `values`, checking every name in `reduce`."""
+    parts: list[tuple[Any, Any, Reduce]]
     if isinstance(reduce, str) or not isinstance(reduce, Mapping):
-        known = canonical(reduce)
+        reduction = find_reduction(reduce)
         if hasattr(values, "shape"):
-            return [Leaf(name, values, known)]
+            return [Leaf(name, values, reduction)]
         if values is None:
             return []
         if isinstance(values, Mapping):
-            parts = [(key, item, known) for key, item in values.items()]
+            parts = [(key, item, reduce) for key, item in values.items()]
         elif isinstance(values, (list, tuple)):
-            parts = [(key, item, known) for key, item in enumerate(values)]
+            parts = [(key, item, reduce) for key, item in enumerate(values)]
         else:
-            return [Leaf(name, values, known)]
+            return [Leaf(name, values, reduction)]
     elif not isinstance(values, Mapping):
         raise TypeError(f"reduce is a dict, so {name} must be one too; got {type(values).__name__}")
     elif set(reduce) != set(values):

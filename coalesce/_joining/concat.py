@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from coalesce._joining import increments as shifting
 from coalesce._joining import memory, shapes
-from coalesce._torch import arrays as _arrays
+from coalesce._torch.arrays import to_numpy
+from coalesce._torch.private import assert_of_shapes, is_eager, is_forward_mode
 
 # Inputs that average this many elements are worth a torch call each; smaller ones are first
 # joined, then shifted together while still in cache.
@@ -93,7 +93,7 @@ def concat(
         dim, lengths, shape, dtype, steps, None if pad_to is None else fill, shared, numbered
     )
 
-    if not _arrays.is_eager():
+    if not is_eager():
         if shared:
             raise ValueError("shared=True works only in eager code, outside torch.func transforms")
         return _compose(tensors, job)
@@ -108,7 +108,7 @@ def concat(
 def _is_special(tensors: Sequence[Tensor], steps: Tensor | None) -> bool:
     """Return whether the call involves something that only torch's own operations can follow."""
     return (
-        forward_ad._current_level >= 0
+        is_forward_mode()
         or (steps is not None and steps.requires_grad)
         or torch.overrides.has_torch_function(tensors)
         or tensors[0].layout != torch.strided
@@ -128,7 +128,7 @@ def _holds_exactly(dtype: torch.dtype, number: Any) -> bool:
 
 def _check_padding(pad_to: int, length: int, dim: int, fill: Any, dtype: torch.dtype) -> None:
     if is_compiling():
-        torch._check(pad_to >= length)
+        assert_of_shapes(pad_to >= length)
     elif index(pad_to) < length:
         raise ValueError(f"pad_to is {pad_to}, but the inputs take up {length} along dim {dim}")
     if not isinstance(fill, Number) or not _holds_exactly(dtype, fill):
@@ -195,18 +195,11 @@ def _write(tensors: Sequence[Tensor], job: _Job) -> Tensor:
 
 
 def _write_numbered(tensors: Sequence[Tensor], out: Tensor) -> None:
-    """Write whole rows with a kernel; torch and NumPy are slow on rows of a few columns."""
     # Imported here, so that other concatenations never load Numba.
-    from coalesce._kernels import rows
-    from coalesce._kernels.sorting import keys
+    from coalesce._joining.numbering import write_numbered
 
-    target, start = out.numpy(), 0
-    flat, columns = target.ravel(), keys.per_column([0] * (target.shape[1] - 1))
-    for number, tensor in enumerate(tensors):
-        source = _arrays.to_numpy(tensor if tensor.dtype == out.dtype else tensor.to(out.dtype))
-        rows.write_numbered(source.ravel(), number, flat, start, columns)
-        start += len(source)
-    target[start:, 0] = len(tensors)
+    same = (tensor if tensor.dtype == out.dtype else tensor.to(out.dtype) for tensor in tensors)
+    write_numbered(map(to_numpy, same), out.numpy())
 
 
 def _write_shifted(tensors: Sequence[Tensor], job: _Job, steps: Tensor, body: Tensor) -> bool:

@@ -7,7 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coalesce._torch import arrays as _arrays
+from coalesce._torch.arrays import (
+    from_ordered,
+    is_inexact,
+    needs_derivative,
+    to_numpy,
+    to_ordered,
+    to_tensor,
+)
+from coalesce._torch.private import assert_when_run, is_eager, is_traced, unwrapped
 
 Increments = Tensor | Sequence[Any]
 
@@ -42,8 +50,8 @@ def as_steps(
 
 def _stack(increments: Any) -> Tensor:
     if isinstance(increments, (Tensor, np.ndarray)):
-        steps = _arrays.to_tensor(increments)
-        if steps.dtype == torch.uint64 and not _arrays.is_traced() and (steps.long() < 0).any():
+        steps = to_tensor(increments)
+        if steps.dtype == torch.uint64 and not is_traced() and (steps.long() < 0).any():
             raise ValueError("increments overflow int64")
         return steps
     if any([isinstance(step, (Tensor, np.ndarray, list, tuple)) for step in increments]):
@@ -65,9 +73,9 @@ def _stack(increments: Any) -> Tensor:
 
 def spread(steps: Tensor, lengths: list[int], dim: int) -> Tensor:
     """Repeat each input's step over that input's length."""
-    if steps.is_cpu and _arrays.is_eager() and not _arrays.needs_derivative(steps):
+    if steps.is_cpu and is_eager() and not needs_derivative(steps):
         # Several times quicker than torch on short inputs.
-        return torch.from_numpy(np.repeat(_arrays.to_numpy(steps), lengths, dim))
+        return torch.from_numpy(np.repeat(to_numpy(steps), lengths, dim))
     repeats = torch.tensor(lengths, device=steps.device)
     return steps.repeat_interleave(repeats, dim, output_size=sum(lengths))
 
@@ -86,19 +94,19 @@ def surely_fit(values: Tensor, steps: Tensor) -> bool:
 def add_checked(joined: Tensor, steps: Tensor, lengths: list[int], dim: int) -> Tensor:
     """Return `joined` with each input's step added, checking every element."""
     each = spread(steps, lengths, dim)
-    if _arrays.is_inexact(joined):
+    if is_inexact(joined):
         out = (joined + each).to(joined.dtype)
         overflows = out.isinf() & joined.isfinite()
     else:
-        wide = _arrays.to_ordered(joined)
+        wide = to_ordered(joined)
         total = wide + each
-        out = _arrays.from_ordered(total, joined.dtype)
-        overflows = ((total < wide) != (each < 0)) | (_arrays.to_ordered(out) != total)
-    if _arrays.is_traced():
-        torch._assert_async(~overflows.any(), "increments overflow the dtype")
+        out = from_ordered(total, joined.dtype)
+        overflows = ((total < wide) != (each < 0)) | (to_ordered(out) != total)
+    if is_traced():
+        assert_when_run(~overflows.any(), "increments overflow the dtype")
         return out
     # Under `vmap`, only the whole batch can be branched on.
-    overflows = _arrays.unwrapped(overflows)
+    overflows = unwrapped(overflows)
     if overflows.any():
         raise ValueError(
             f"increments overflow {joined.dtype}{_culprit(overflows, out, lengths, dim)}"

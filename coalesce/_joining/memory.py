@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from coalesce._torch.private import shared_storage
+
 # From this size glibc always maps fresh pages, and faulting them in takes longer than the copy.
 # NumPy asks Linux for huge pages, which torch's allocator does not.
 HUGE_BYTES = 32 << 20
@@ -35,7 +37,7 @@ def allocate(
     if device.type != "cpu" or not (shared or size >= HUGE_BYTES):
         return torch.empty(shape, dtype=dtype, device=device, memory_format=memory_format)
     if shared:
-        storage = torch.UntypedStorage._new_shared(size)
+        storage = shared_storage(size)
     else:
         buffer = np.empty(size + 64, np.uint8)
         # Aligned to a cache line, as torch's own tensors are.

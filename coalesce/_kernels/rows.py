@@ -1,35 +1,32 @@
 """Copies and gathers whole rows."""
 
 from math import prod
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy import int64, uint64
 
-from coalesce._common.types import Array
+from coalesce._common.types import Array, Order
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, STREAM_AHEAD, copy_bytes, prefetch
-from coalesce._kernels.runtime.jit import kernel
-from coalesce._kernels.sorting.keys import PerColumn
-
-Order = Literal["C", "F"]
-_FEW_COLUMNS = 4
+from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, kernel
+from coalesce._kernels.tuning import DEFAULT_TUNING, Tuning
 
 
-def copy(array: Array, dtype: np.dtype[Any], order: Order = "C") -> Array:
+def copy(array: Array, dtype: np.dtype[Any], tuning: Tuning, order: Order = "C") -> Array:
     """Return `array` as a new array of `dtype`."""
     out = np.empty(array.shape, dtype, order)
 
     def copy_span(span: tuple[int, int]) -> None:
         part = slice(*span)
-        if array.ndim == 2 and array.shape[1] <= _FEW_COLUMNS and not array.flags.forc:
+        if array.ndim == 2 and array.shape[1] <= MAX_UNROLLED_COLUMNS and not array.flags.forc:
             # NumPy would start a new inner loop for every short row.
             for column in range(array.shape[1]):
                 out[part, column] = array[part, column]
         else:
             out[part] = array[part]
 
-    threads.run(copy_span, threads.spans(len(out), out[:1].nbytes))
+    threads.run(copy_span, threads.spans(len(out), tuning, out[:1].nbytes))
     return out
 
 
@@ -41,22 +38,22 @@ def cast(array: Array, dtype: np.dtype[Any]) -> Array:
         return array.astype(dtype)
 
 
-def as_matrix(array: Array) -> Array:
+def as_matrix(array: Array, tuning: Tuning) -> Array:
     """Return `array` as a contiguous, aligned `(N, W)` matrix, copying only if it must."""
     if not (array.flags.c_contiguous and array.flags.aligned):
-        array = copy(array, array.dtype)
+        array = copy(array, array.dtype, tuning)
     return array.reshape(len(array), prod(array.shape[1:]))
 
 
-def take(array: Array, rows: Array) -> Array:
+def take(array: Array, rows: Array, tuning: Tuning = DEFAULT_TUNING) -> Array:
     """Return `array[rows]` for int64 `rows`, raising `IndexError` unless `0 <= rows < N`."""
     if array.dtype.kind not in "biufcmMSU" or not array.size:
         return array.take(rows, axis=0)
     out = np.empty((len(rows), *array.shape[1:]), array.dtype)
     # As raw bytes, so that a few compiled kernels serve every dtype.
     unit = f"u{min(8, array.dtype.alignment)}"
-    source, target = as_matrix(array).view(unit), as_matrix(out).view(unit)
-    spans = threads.spans(len(rows), out[:1].nbytes)
+    source, target = as_matrix(array, tuning).view(unit), as_matrix(out, tuning).view(unit)
+    spans = threads.spans(len(rows), tuning, out[:1].nbytes)
     if not all(threads.run(lambda span: _take(source, rows, *span, target), spans)):
         raise IndexError(f"a row number lies outside 0 to {len(array) - 1}")
     return out
@@ -79,14 +76,3 @@ def _take(source: Array, rows: Array, start: int, stop: int, target: Array) -> b
             prefetch(target, position * row_bytes + STREAM_AHEAD)
             copy_bytes(target, position * row_bytes, source, int64(row) * row_bytes, row_bytes)
     return True
-
-
-@kernel
-def write_numbered(flat: Array, number: int, target: Array, start: int, columns: PerColumn) -> None:
-    """Copy rows into the flat `target` from row `start` on, each behind its `number`."""
-    width = len(columns)
-    for row in range(len(flat) // width):
-        base = (start + row) * (width + 1)
-        target[uint64(base)] = number
-        for column in range(width):
-            target[uint64(base + 1 + column)] = flat[uint64(row * width + column)]

@@ -5,53 +5,69 @@ its value alone and carries the derivative. Those terms use only sums and torch'
 so forward mode, double backward and compilation need no formulas of their own.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from coalesce._backends.torch_backend import accumulator
-from coalesce._common.reductions import SELECTIONS
-from coalesce._merging import segments as _segments
-from coalesce._merging.segments import Segments
-from coalesce._torch import arrays as _arrays
+from coalesce._backends import Grouping
+from coalesce._common.reductions import PROD, SUM, Reduction
+from coalesce._merging.autograd import expand, reduce
+from coalesce._torch.arrays import in_32_bits_or_more, needs_derivative, widest_float
 
 
-def reduce(values: Tensor, segments: Segments, reduce: str) -> Tensor:
-    """Return one row per group, differentiably where anything may ask."""
-    if reduce in ("sum", "mean") or not _arrays.needs_derivative(values):
-        return _segments.reduce(values, segments, reduce)
-    if reduce in SELECTIONS:
-        rows = torch.arange(values.shape[0], device=values.device)
-        return values.index_select(0, _segments.reduce(rows, segments, reduce))
-    if reduce == "prod":
-        return _product(values.to(accumulator(values)), segments).to(values.dtype)
-    return _extreme(_segments.widened(values), segments, reduce).to(values.dtype)
+def reduce_differentiably(values: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
+    """Return one row per group, with a derivative where anything may ask for one."""
+    if not needs_derivative(values):
+        return reduce(values, grouping, reduction)
+    return DERIVATIVES[reduction.name](values, grouping, reduction)
 
 
-def _extreme(values: Tensor, segments: Segments, reduce: str) -> Tensor:
+def _selection(values: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
+    """The selected rows' numbers, and then torch's own gather."""
+    rows = torch.arange(values.shape[0], device=values.device)
+    return values.index_select(0, reduce(rows, grouping, reduction))
+
+
+def _extreme(given: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
     """The extreme, less the mean distance of its ties from it."""
+    values = in_32_bits_or_more(given)
     fixed = values.detach()
-    extreme = _segments.reduce(fixed, segments, reduce)
-    is_tie = (fixed == _segments.expand(extreme, segments)) | fixed.isnan()
+    extreme = reduce(fixed, grouping, reduction)
+    is_tie = (fixed == expand(extreme, grouping)) | fixed.isnan()
     # An infinite or NaN extreme comes through the distance, as `inf - inf` would spoil it.
     distance = torch.where(is_tie, fixed.nan_to_num(0, 0, 0) - values, 0)
-    ties = _segments.reduce(is_tie, segments, "sum")
-    return extreme.nan_to_num(0, 0, 0) - _segments.reduce(distance, segments, "sum") / ties
+    ties = reduce(is_tie, grouping, SUM)
+    return (extreme.nan_to_num(0, 0, 0) - reduce(distance, grouping, SUM) / ties).to(given.dtype)
 
 
-def _product(values: Tensor, segments: Segments) -> Tensor:
+def _product(given: Tensor, grouping: Grouping, _reduction: Reduction) -> Tensor:
     """The product of the non-zero factors, times a polynomial in the zeros."""
+    values = given.to(widest_float(given))
     fixed = values.detach()
     is_zero = fixed == 0
-    product = _segments.reduce(torch.where(is_zero, 1, fixed), segments, "prod")
+    product = reduce(torch.where(is_zero, 1, fixed), grouping, PROD)
 
     is_regular = fixed.isfinite() & ~is_zero
     ratios = torch.where(is_regular, values, 1) / torch.where(is_regular, fixed, 1)
-    growth = _segments.reduce(ratios.log(), segments, "sum").exp()
+    growth = reduce(ratios.log(), grouping, SUM).exp()
 
     zeros = torch.where(is_zero, values, 0)
-    count = _segments.reduce(is_zero, segments, "sum")
-    total = _segments.reduce(zeros, segments, "sum")
+    count = reduce(is_zero, grouping, SUM)
+    total = reduce(zeros, grouping, SUM)
     # Two zeros multiply to this; with more, the first two derivatives vanish.
-    of_two = (total * total - _segments.reduce(zeros * zeros, segments, "sum")) / 2
+    of_two = (total * total - reduce(zeros * zeros, grouping, SUM)) / 2
     of_zeros = torch.where(count == 1, total, torch.where(count == 2, of_two, count == 0))
-    return product * growth * of_zeros
+    return (product * growth * of_zeros).to(given.dtype)
+
+
+DERIVATIVES: dict[str, Callable[[Tensor, Grouping, Reduction], Tensor]] = {
+    "sum": reduce,
+    "mean": reduce,
+    "first": _selection,
+    "last": _selection,
+    "min": _extreme,
+    "max": _extreme,
+    "prod": _product,
+}
+"""For each reduction that takes floats, a form of it that torch can differentiate."""

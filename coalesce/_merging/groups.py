@@ -1,33 +1,26 @@
 """`group` and `Groups`: the integer work of a merge, done once and reused."""
 
-import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Generic
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
-from coalesce import _backends
-from coalesce._common import checks as _checks
-from coalesce._common import reductions as _reductions
-from coalesce._common import values as _values
+from coalesce._backends import BackendName, Grouping, choose_backend, load_backend
+from coalesce._common.checks import check_row_count
 from coalesce._common.reductions import Reduce
-from coalesce._common.types import Array
-from coalesce._kernels import rows
-from coalesce._kernels.folds.reduce import reduce_groups
-from coalesce._merging import derivatives as _derivatives
-from coalesce._merging import segments as _segments
-from coalesce._merging.segments import PlanCache, Segments
-from coalesce._torch import arrays as _arrays
+from coalesce._common.values import Values, rebuild
+from coalesce._merging.checks import check_coords, checked_leaves
+from coalesce._merging.grouping import expand_leaf, reduce_leaf, regroup
+from coalesce._torch.arrays import ArrayT, check_array, device_of, same_kind, to_tensor
+from coalesce._torch.private import edit_count, is_eager, is_traced, register_record
 
 _FIELDS = ("coords", "inverse", "counts", "first")
-_SUSPICIOUS_COLUMNS = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Groups:
+class Groups(Generic[ArrayT]):
     """The distinct rows of `N` coordinates, and which of the `G` each input row is.
 
     Attributes:
@@ -37,88 +30,96 @@ class Groups:
         first: `(G,)` int64 position of each group's first row.
     """
 
-    coords: Any
-    inverse: Any
-    counts: Any
-    first: Any
-    # Not an argument, so that `dataclasses.replace` cannot pair it with other indices.
-    _cache: PlanCache | None = field(default=None, init=False, repr=False)
+    coords: ArrayT
+    inverse: ArrayT
+    counts: ArrayT
+    first: ArrayT
+    # Not a field, so that `dataclasses.replace` cannot pair it with other indices. Nor is
+    # `_checked`: the back end's grouping, and the indices' edit counts when that was made.
+    _backend = "auto"
 
-    def reduce(self, values: Any, reduce: Reduce = "sum") -> Any:
+    def reduce(self, values: Values, reduce: Reduce = "sum") -> Values:
         """Reduce `N` rows to one row per group, with the options and gradients of `coalesce`.
 
         Example:
             >>> group(torch.tensor([[7], [3], [7]])).reduce(torch.tensor([1.0, 2.0, 4.0]), "mean")
             tensor([2.0000, 2.5000])
         """
-        segments = self._segments()
-        leaves = checked_leaves(values, reduce, segments.inverse, "grouped row")
-        return _values.rebuild(values, iter([reduce_leaf(leaf, segments) for leaf in leaves]))
+        grouping = self._grouping()
+        leaves = checked_leaves(values, reduce, grouping.inverse, "grouped row")
+        result: Values = rebuild(values, iter([reduce_leaf(leaf, grouping) for leaf in leaves]))
+        return result
 
-    def expand(self, values: Any) -> Any:
+    def expand(self, values: Values) -> Values:
         """Give each of the `N` rows its group's values. Gradients add up per group.
 
         Example:
             >>> group(torch.tensor([[7], [3], [7]])).expand(torch.tensor([10, 20]))
             tensor([20, 10, 20])
         """
-        segments = self._segments()
-        leaves = checked_leaves(values, "first", segments.counts, "group")
-        return _values.rebuild(values, iter([_expand(leaf.array, segments) for leaf in leaves]))
+        grouping = self._grouping()
+        leaves = checked_leaves(values, "first", grouping.counts, "group")
+        result: Values = rebuild(values, iter([expand_leaf(leaf, grouping) for leaf in leaves]))
+        return result
 
-    def to(self, device: torch.device | str | int, *, non_blocking: bool = False) -> "Groups":
+    def to(
+        self, device: torch.device | str | int, *, non_blocking: bool = False
+    ) -> "Groups[Tensor]":
         """Return these groups as tensors on `device`."""
         target = torch.device(device)
         return self._moved(lambda tensor: tensor.to(target, non_blocking=non_blocking))
 
-    def pin_memory(self) -> "Groups":
+    def pin_memory(self) -> "Groups[Tensor]":
         """Return these groups in page-locked memory, as a DataLoader asks."""
         return self._moved(lambda tensor: tensor.pin_memory())
 
-    def _moved(self, move: Callable[[Tensor], Tensor]) -> "Groups":
-        moved = Groups(*(move(_arrays.to_tensor(getattr(self, name))) for name in _FIELDS))
-        if self._cache is not None and self._cache.backend == "torch_scatter":
-            object.__setattr__(moved, "_cache", PlanCache("torch_scatter"))
+    def _moved(self, move: Callable[[Tensor], Tensor]) -> "Groups[Tensor]":
+        moved = Groups(*(move(to_tensor(getattr(self, name))) for name in _FIELDS))
+        # The other back ends follow the device.
+        if self._backend == "torch_scatter":
+            vars(moved)["_backend"] = self._backend
         return moved
 
-    def _segments(self) -> Segments:
+    def _grouping(self) -> Grouping:
+        """Return the back end's form of these groups, checking them if they may have changed."""
+        indices = self._indices()
+        if is_traced():
+            return regroup(indices, self._backend)
+        check_row_count(len(indices[0]), "Groups.inverse")
+        if self.coords.shape[:1] != indices[1].shape:
+            raise ValueError(
+                f"Groups.coords has shape {tuple(self.coords.shape)}; "
+                f"it must have {len(indices[1])} rows, as Groups.counts has"
+            )
+        grouping, seen = vars(self).get("_checked", (None, None))
+        if seen != (edits := [edit_count(index) for index in indices]):
+            grouping = regroup(indices, choose_backend(self._backend, indices[0].device))
+            vars(self)["_checked"] = grouping, edits
+        return grouping  # type: ignore[no-any-return]
+
+    def _indices(self) -> list[Tensor]:
         for name in _FIELDS:
-            _arrays.check_array(getattr(self, name), f"Groups.{name}")
-        device = _arrays.device_of(self.coords)
-        indices = [_arrays.to_tensor(getattr(self, name)) for name in _FIELDS[1:]]
+            check_array(getattr(self, name), f"Groups.{name}")
+        device = device_of(self.coords)
+        indices = [to_tensor(getattr(self, name)) for name in _FIELDS[1:]]
         for name, index in zip(_FIELDS[1:], indices, strict=True):
             if index.dtype != torch.int64 or index.dim() != 1 or index.device != device:
                 raise ValueError(
                     f"Groups.{name} must be one-dimensional int64 on {device}; "
                     f"got shape {tuple(index.shape)}, {index.dtype} on {index.device}"
                 )
-        inverse, counts, first = indices
-        if _arrays.is_traced():
-            return Segments(inverse, counts, first, None)
-        _reductions.check_row_count(len(inverse), "Groups.inverse")
-        if self.coords.shape[:1] != counts.shape:
-            raise ValueError(
-                f"Groups.coords has shape {tuple(self.coords.shape)}; "
-                f"it must have {len(counts)} rows, as Groups.counts has"
-            )
-        if self._cache is None:
-            object.__setattr__(self, "_cache", PlanCache(_backends.resolve("auto", device)))
-        return Segments(inverse, counts, first, self._cache)
+        return indices
 
 
-_pytree.register_pytree_node(
+register_record(
     Groups,
+    _FIELDS,
     lambda groups: ([getattr(groups, name) for name in _FIELDS], None),
     lambda parts, _: Groups(*parts),
-    serialized_type_name="coalesce.Groups",
-    flatten_with_keys_fn=lambda groups: (
-        [(_pytree.GetAttrKey(name), getattr(groups, name)) for name in _FIELDS],
-        None,
-    ),
 )
 
 
-def group(coords: Tensor | Array, *, backend: str = "auto") -> Groups:
+def group(coords: ArrayT, *, backend: BackendName = "auto") -> Groups[ArrayT]:
     """Find the distinct rows of `coords`, to reduce or expand any number of values over them.
 
     Args:
@@ -134,57 +135,14 @@ def group(coords: Tensor | Array, *, backend: str = "auto") -> Groups:
         (tensor([2, 1, 2, 0]), tensor([1, 1, 2]), tensor([3, 1, 0]))
     """
     check_coords(coords, "coords")
-    backend = _backends.resolve(backend, _arrays.device_of(coords))
-    distinct, segments = _segments.group(_arrays.to_tensor(coords), backend)
-    parts = (distinct.contiguous(), segments.inverse, segments.counts, segments.first)
-    groups = Groups(*(_arrays.like(part, coords) for part in parts))
-    if segments.cache is not None:
-        object.__setattr__(groups, "_cache", segments.cache)
+    chosen, private = choose_backend(backend, device_of(coords)), {}
+    if is_eager():
+        distinct, grouping = load_backend(chosen).group(to_tensor(coords))
+        indices = [grouping.inverse, grouping.counts, grouping.first]
+        private["_checked"] = grouping, [edit_count(index) for index in indices]
+    else:
+        distinct, *indices = torch.ops.coalesce.group(to_tensor(coords), chosen)
+    groups = Groups(*(same_kind(part, coords) for part in (distinct.contiguous(), *indices)))
+    if not is_traced():
+        vars(groups).update(private, _backend=chosen)
     return groups
-
-
-def check_coords(coords: Any, name: str, *, transposed: bool = False) -> None:
-    """Check `(N, D)` coordinates or `(K, E)` edges, and warn of edges passed as rows."""
-    _arrays.check_array(coords, name)
-    _checks.check_coords(coords, name, transposed=transposed)
-    if _arrays.is_traced():
-        return
-    size, width = coords.shape[::-1] if transposed else coords.shape
-    _reductions.check_row_count(size, name)
-    if size == 2 and width > _SUSPICIOUS_COLUMNS:
-        advice = "(N, D) rows, use coalesce" if transposed else "(2, E) edges, use coalesce_edges"
-        warnings.warn(f"{name} has shape {tuple(coords.shape)}; for {advice}", stacklevel=3)
-
-
-def checked_leaves(
-    values: Any, reduce: Reduce, owners: Tensor | Array, per: str, name: str = "values"
-) -> list[_values.Leaf]:
-    """Return the arrays in `values`, each with a row per row of `owners` and on its device."""
-    leaves = _values.flatten(values, reduce, name)
-    device = _arrays.device_of(owners)
-    for leaf in leaves:
-        _arrays.check_array(leaf.array, leaf.name, device)
-        _checks.check_leaf(leaf, owners.shape[0], per)
-    return leaves
-
-
-def _suits_kernels(array: Tensor | Array, segments: Segments) -> bool:
-    """NumPy arrays go to the kernels as they are, so they may have dtypes that torch lacks."""
-    if isinstance(array, Tensor) or segments.cache is None:
-        return False
-    return segments.cache.backend == "numba" and _arrays.is_eager()
-
-
-def reduce_leaf(leaf: _values.Leaf, segments: Segments) -> Any:
-    """Reduce one checked array."""
-    if _suits_kernels(leaf.array, segments):
-        return reduce_groups(segments.plan()[1], leaf.array, leaf.reduce)
-    reduced = _derivatives.reduce(_arrays.to_tensor(leaf.array), segments, leaf.reduce)
-    return _arrays.like(reduced, leaf.array)
-
-
-def _expand(array: Any, segments: Segments) -> Any:
-    if _suits_kernels(array, segments):
-        segments.plan()
-        return rows.take(array, segments.inverse.numpy())
-    return _arrays.like(_segments.expand(_arrays.to_tensor(array), segments), array)

@@ -1,26 +1,39 @@
 """Merges duplicate rows and edges."""
 
-from typing import Any, TypeVar
+from typing import Any, overload
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from coalesce import _backends, _kernels
-from coalesce._backends.torch_backend import expand
-from coalesce._common import values as _values
+from coalesce._backends import BackendName, choose_backend, numba_backend
 from coalesce._common.reductions import Reduce
-from coalesce._common.types import Array
-from coalesce._merging import groups as _groups
-from coalesce._merging import segments as _segments
-from coalesce._torch import arrays as _arrays
+from coalesce._common.values import Values, flatten, rebuild
+from coalesce._merging.checks import check_coords, checked_leaves
+from coalesce._merging.grouping import group_rows, reduce_leaf
+from coalesce._torch.arrays import (
+    ArrayT,
+    device_of,
+    from_ordered,
+    needs_derivative,
+    same_kind,
+    take_rows,
+    to_ordered,
+    to_tensor,
+)
+from coalesce._torch.private import is_eager
 
-Coords = TypeVar("Coords", Tensor, Array)
 
-
+@overload
 def coalesce(
-    coords: Coords, values: Any = None, *, reduce: Reduce = "sum", backend: str = "auto"
-) -> tuple[Coords, Any]:
+    coords: ArrayT, values: None = ..., *, reduce: Reduce = ..., backend: BackendName = ...
+) -> tuple[ArrayT, None]: ...
+@overload
+def coalesce(
+    coords: ArrayT, values: Values, *, reduce: Reduce = ..., backend: BackendName = ...
+) -> tuple[ArrayT, Values]: ...
+def coalesce(
+    coords: ArrayT, values: Any = None, *, reduce: Reduce = "sum", backend: BackendName = "auto"
+) -> tuple[ArrayT, Any]:
     """Merge equal rows of `coords`, reducing their values.
 
     Args:
@@ -40,13 +53,21 @@ def coalesce(
         (tensor([[0, 2],
                 [1, 0]]), tensor([2., 5.]))
     """
-    _groups.check_coords(coords, "coords")
+    check_coords(coords, "coords")
     return _merge(coords, values, reduce, backend, edges=False)
 
 
+@overload
 def coalesce_edges(
-    edge_index: Coords, values: Any = None, *, reduce: Reduce = "sum", backend: str = "auto"
-) -> tuple[Coords, Any]:
+    edge_index: ArrayT, values: None = ..., *, reduce: Reduce = ..., backend: BackendName = ...
+) -> tuple[ArrayT, None]: ...
+@overload
+def coalesce_edges(
+    edge_index: ArrayT, values: Values, *, reduce: Reduce = ..., backend: BackendName = ...
+) -> tuple[ArrayT, Values]: ...
+def coalesce_edges(
+    edge_index: ArrayT, values: Any = None, *, reduce: Reduce = "sum", backend: BackendName = "auto"
+) -> tuple[ArrayT, Any]:
     """Merge equal columns of a `(K, E)` edge index. Otherwise the same as `coalesce`.
 
     Example:
@@ -54,7 +75,7 @@ def coalesce_edges(
         (tensor([[0, 1],
                 [2, 0]]), {'w': tensor([2, 5])})
     """
-    _groups.check_coords(edge_index, "edge_index", transposed=True)
+    check_coords(edge_index, "edge_index", transposed=True)
     return _merge(edge_index, values, reduce, backend, edges=True)
 
 
@@ -62,32 +83,42 @@ def _merge(
     index: Any, values: Any, reduce: Reduce, backend: str, *, edges: bool
 ) -> tuple[Any, Any]:
     coords = index.T if edges else index
-    backend = _backends.resolve(backend, _arrays.device_of(coords))
-    leaves = _groups.checked_leaves(values, reduce, coords, "edge" if edges else "row of coords")
+    backend = choose_backend(backend, device_of(coords))
+    leaves = checked_leaves(values, reduce, coords, "edge" if edges else "row of coords")
     if (
         backend == "numba"
-        and _arrays.is_eager()
-        and not any([_arrays.needs_derivative(leaf.array) for leaf in leaves])
+        and is_eager()
+        and not any([needs_derivative(leaf.array) for leaf in leaves])
     ):
         # With no backward pass to come, nothing needs `inverse`, the dearest part of a grouping.
-        distinct, arrays = _kernels.coalesce_rows(
-            _arrays.native(_arrays.to_numpy(coords)),
-            [_arrays.to_numpy(leaf.array) for leaf in leaves],
-            [leaf.reduce for leaf in leaves],
-            "F" if edges else "C",
-        )
-        merged = _arrays.like(distinct.T if edges else distinct, index)
-        reduced = [_arrays.like(out, leaf.array) for out, leaf in zip(arrays, leaves, strict=True)]
+        distinct, reduced = numba_backend.merge(coords, leaves, "F" if edges else "C")
+        merged = same_kind(distinct.T if edges else distinct, index)
     else:
-        rows, segments = _segments.group(_arrays.to_tensor(coords), backend)
-        merged = _arrays.like((rows.T if edges else rows).contiguous(), index)
-        reduced = [_groups.reduce_leaf(leaf, segments) for leaf in leaves]
-    return merged, _values.rebuild(values, iter(reduced))
+        rows, grouping = group_rows(to_tensor(coords), backend)
+        merged = same_kind((rows.T if edges else rows).contiguous(), index)
+        reduced = [reduce_leaf(leaf, grouping) for leaf in leaves]
+    return merged, rebuild(values, iter(reduced))
 
 
+@overload
 def to_undirected(
-    edge_index: Coords, values: Any = None, *, reduce: Reduce | None = None, backend: str = "auto"
-) -> tuple[Coords, Any]:
+    edge_index: ArrayT,
+    values: None = ...,
+    *,
+    reduce: Reduce | None = ...,
+    backend: BackendName = ...,
+) -> tuple[ArrayT, None]: ...
+@overload
+def to_undirected(
+    edge_index: ArrayT, values: Values, *, reduce: Reduce | None = ..., backend: BackendName = ...
+) -> tuple[ArrayT, Values]: ...
+def to_undirected(
+    edge_index: ArrayT,
+    values: Any = None,
+    *,
+    reduce: Reduce | None = None,
+    backend: BackendName = "auto",
+) -> tuple[ArrayT, Any]:
     """Merge edges by unordered pair, and return each pair in both directions.
 
     Every input edge counts once toward its pair. A self-loop appears once and is not doubled.
@@ -104,16 +135,16 @@ def to_undirected(
         (tensor([[0, 1, 2],
                 [1, 0, 2]]), tensor([2., 2., 1.]))
     """
-    _groups.check_coords(edge_index, "edge_index", transposed=True)
+    check_coords(edge_index, "edge_index", transposed=True)
     if edge_index.shape[0] != 2:
         raise ValueError(f"edge_index must have shape (2, E); got {tuple(edge_index.shape)}")
-    if reduce is None and _values.flatten(values, "first"):
+    if reduce is None and flatten(values):
         raise ValueError(
             "to_undirected needs reduce= when given values: 'sum' doubles a graph that is "
             "already symmetric, and 'mean' hides repeated edges"
         )
-    index = _arrays.to_tensor(edge_index)
-    one, other = _arrays.to_ordered(index)
+    index = to_tensor(edge_index)
+    one, other = to_ordered(index)
     folded = torch.stack([torch.minimum(one, other), torch.maximum(one, other)])
     pairs, values = _merge(
         folded, values, "first" if reduce is None else reduce, backend, edges=True
@@ -122,10 +153,10 @@ def to_undirected(
     numbers = torch.arange(pairs.shape[1], device=pairs.device)
     mirrored = torch.cat([pairs, pairs.flip(0)], dim=1)
     both, pair = _merge(mirrored, torch.cat([numbers, numbers]), "first", backend, edges=True)
-    arrays = [leaf.array for leaf in _values.flatten(values, "first")]
+    arrays = [leaf.array for leaf in flatten(values)]
     spread = [
-        array[_arrays.like(pair, array)] if isinstance(array, np.ndarray) else expand(array, pair)
+        array[same_kind(pair, array)] if isinstance(array, np.ndarray) else take_rows(array, pair)
         for array in arrays
     ]
-    merged = _arrays.like(_arrays.from_ordered(both, index.dtype), edge_index)
-    return merged, _values.rebuild(values, iter(spread))
+    merged = same_kind(from_ordered(both, index.dtype), edge_index)
+    return merged, rebuild(values, iter(spread))

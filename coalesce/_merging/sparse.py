@@ -6,12 +6,17 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from coalesce._common import reductions as _reductions
+from coalesce._backends import BackendName
+from coalesce._common.reductions import ReductionName, find_reduction
+from coalesce._merging.autograd import LINEAR
 from coalesce._merging.merge import coalesce_edges
-from coalesce._torch import arrays as _arrays
+from coalesce._torch.arrays import per_row
+from coalesce._torch.private import is_eager, sparse_entries
 
 
-def coalesce_sparse(tensor: Tensor, *, reduce: str = "sum", backend: str = "auto") -> Tensor:
+def coalesce_sparse(
+    tensor: Tensor, *, reduce: ReductionName = "sum", backend: BackendName = "auto"
+) -> Tensor:
     """Merge the repeated entries of a `torch.sparse_coo` tensor.
 
     Torch's sparse tensors limit this to eager code and reverse mode. They give every repeat of
@@ -25,13 +30,13 @@ def coalesce_sparse(tensor: Tensor, *, reduce: str = "sum", backend: str = "auto
     if not isinstance(tensor, Tensor) or tensor.layout != torch.sparse_coo:
         found = tensor.layout if isinstance(tensor, Tensor) else type(tensor).__name__
         raise TypeError(f"tensor must have the layout torch.sparse_coo; got {found}")
-    name = _reductions.canonical(reduce)
-    if not _arrays.is_eager() or forward_ad.unpack_dual(tensor).tangent is not None:
+    name = find_reduction(reduce).name
+    if not is_eager() or forward_ad.unpack_dual(tensor).tangent is not None:
         raise ValueError(
             "coalesce_sparse works only in eager code and reverse mode; "
             "pass the indices and values to coalesce_edges instead"
         )
-    if tensor.requires_grad and torch.is_grad_enabled() and name not in ("sum", "mean"):
+    if tensor.requires_grad and torch.is_grad_enabled() and name not in LINEAR:
         raise ValueError(
             f"reduce={reduce!r} has no gradient on a sparse tensor, only 'sum' and 'mean' do; "
             "pass the indices and values to coalesce_edges instead"
@@ -48,13 +53,13 @@ def _coalesced(indices: Tensor, values: Tensor, shape: torch.Size) -> Tensor:
 
 class _CoalesceSparse(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tensor: Tensor, reduce: str, backend: str) -> Tensor:
-        indices, size = tensor._indices(), tensor._nnz()
+    def forward(ctx: Any, tensor: Tensor, reduce: ReductionName, backend: BackendName) -> Tensor:
+        indices, entries = sparse_entries(tensor)
         # With no sparse dimension, all entries are repeats of one.
-        keys = indices if len(indices) else indices.new_zeros(1, size)
-        values, reduces = {"values": tensor._values()}, {"values": reduce}
-        if reduce == "mean" and ctx.needs_input_grad[0]:
-            values["counts"], reduces["counts"] = indices.new_ones(size), "sum"
+        keys = indices if len(indices) else indices.new_zeros(1, len(entries))
+        values, reduces = {"values": entries}, {"values": reduce}
+        if ctx.needs_input_grad[0] and LINEAR.get(reduce):
+            values["counts"], reduces["counts"] = indices.new_ones(len(entries)), "sum"
         merged, reduced = coalesce_edges(keys, values, reduce=reduces, backend=backend)
         out = _coalesced(merged[: len(indices)], reduced["values"], tensor.shape)
         ctx.save_for_backward(out, reduced.get("counts"))
@@ -66,5 +71,5 @@ class _CoalesceSparse(torch.autograd.Function):
         if counts is None:
             return grad, None, None
         entries = grad.sparse_mask(out.detach()).coalesce().values()
-        shares = entries / _arrays.per_row(counts, entries).to(torch.float64)
-        return _coalesced(out._indices(), shares.to(grad.dtype), out.shape), None, None
+        shares = entries / per_row(counts, entries).to(torch.float64)
+        return _coalesced(sparse_entries(out)[0], shares.to(grad.dtype), out.shape), None, None

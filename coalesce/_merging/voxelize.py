@@ -8,23 +8,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coalesce._backends.torch_backend import accumulator
-from coalesce._common import checks as _checks
-from coalesce._common import reductions as _reductions
+from coalesce._backends import BackendName
+from coalesce._common.checks import check_row_count, kind_of
 from coalesce._common.types import Array
 from coalesce._merging.groups import Groups, group
-from coalesce._torch import arrays as _arrays
+from coalesce._torch.arrays import (
+    ArrayT,
+    check_array,
+    in_32_bits_or_more,
+    same_kind,
+    to_tensor,
+    widest_float,
+)
+from coalesce._torch.private import assert_when_run, is_traced
 
 _INT64_BOUND = 2.0**63
 
 
 def voxelize(
-    points: Tensor | Array,
+    points: ArrayT,
     size: float | Sequence[float] | Tensor | Array,
     *,
     batch: Tensor | Array | None = None,
-    backend: str = "auto",
-) -> Groups:
+    backend: BackendName = "auto",
+) -> Groups[ArrayT]:
     """Group points by `floor(points / size)`.
 
     Floats are divided in their own precision (16-bit ones in float32), and integers exactly
@@ -44,29 +51,29 @@ def voxelize(
         tensor([[-1,  1],
                 [ 0,  0]])
     """
-    _arrays.check_array(points, "points")
-    if _checks.kind_of(points) not in "iuf":
+    check_array(points, "points")
+    if kind_of(points) not in "iuf":
         raise TypeError(f"points must hold real numbers; got dtype {points.dtype}")
     if len(points.shape) != 2 or points.shape[1] == 0:
         raise ValueError(f"points must have shape (N, D) with D >= 1; got {tuple(points.shape)}")
-    if not _arrays.is_traced():
-        _reductions.check_row_count(len(points), "points")
-    voxels = _voxels(_arrays.to_tensor(points).detach(), _edges(size, points.shape[1]))
+    if not is_traced():
+        check_row_count(len(points), "points")
+    voxels = _voxels(to_tensor(points).detach(), _edges(size, points.shape[1]))
     if batch is not None:
-        _arrays.check_array(batch, "batch", voxels.device)
-        if _checks.kind_of(batch) not in "iu":
+        check_array(batch, "batch", voxels.device)
+        if kind_of(batch) not in "iu":
             raise TypeError(f"batch must have an integer dtype; got {batch.dtype}")
         if tuple(batch.shape) != (points.shape[0],):
             raise ValueError(
                 f"batch must have shape ({points.shape[0]},), one item number per point; "
                 f"got {tuple(batch.shape)}"
             )
-        voxels = torch.cat([_arrays.to_tensor(batch).long()[:, None], voxels], dim=1)
-    return group(_arrays.like(voxels, points), backend=backend)
+        voxels = torch.cat([to_tensor(batch).long()[:, None], voxels], dim=1)
+    return group(same_kind(voxels, points), backend=backend)
 
 
 def _edges(size: object, axes: int) -> list[float] | Tensor:
-    if isinstance(size, Tensor) and _arrays.is_traced():
+    if isinstance(size, Tensor) and is_traced():
         _require((size > 0) & size.isfinite(), "size must be positive and finite")
         return size.detach().expand(axes)
     plain = size.tolist() if isinstance(size, (Tensor, np.ndarray, np.generic)) else size
@@ -82,7 +89,7 @@ def _edges(size: object, axes: int) -> list[float] | Tensor:
 
 def _voxels(points: Tensor, edges: list[float] | Tensor) -> Tensor:
     if points.is_floating_point():
-        points = points.float() if points.element_size() < 4 else points
+        points = in_32_bits_or_more(points)
     else:
         if points.dtype == torch.uint64:
             _require(points.long() >= 0, "points must fit int64")
@@ -92,7 +99,7 @@ def _voxels(points: Tensor, edges: list[float] | Tensor) -> Tensor:
             edges = [int(edge) for edge in edges]
         if is_whole:
             return points.long() // torch.as_tensor(edges, device=points.device)
-        points = points.to(accumulator(points))
+        points = points.to(widest_float(points))
     voxels = (points / torch.as_tensor(edges, dtype=points.dtype, device=points.device)).floor()
     _require(
         (voxels >= -_INT64_BOUND) & (voxels < _INT64_BOUND),
@@ -102,7 +109,7 @@ def _voxels(points: Tensor, edges: list[float] | Tensor) -> Tensor:
 
 
 def _require(holds: Tensor, message: str) -> None:
-    if _arrays.is_traced():
-        torch._assert_async(holds.all(), message)
+    if is_traced():
+        assert_when_run(holds.all(), message)
     elif not holds.all():
         raise ValueError(f"{message}; row {int((~holds).nonzero()[0, 0])} breaks this")

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from coalesce._common.extras import require
+from coalesce._common.reductions import Reduction
 from coalesce._common.types import Array
 from coalesce._kernels.runtime.threads import thread_limit
-from coalesce._out_of_core import steps
-from coalesce._out_of_core.steps import Key, Part
+from coalesce._out_of_core.parts import Key, Part, combine, concatenate, rows_up_to
 
 dask = require("dask", "dask")
 _sizeof = require("dask.sizeof", "dask").sizeof
@@ -21,13 +21,13 @@ MAX_FAN_OUT = 32
 _SAMPLES_PER_PART = 256
 
 
-def combine(reduces: Sequence[str], *parts: Part) -> Part:
+def combine_parts(reductions: Sequence[Reduction], *parts: Part) -> Part:
     """Merge parts on one thread: Dask runs a task per core already."""
     with thread_limit(1):
-        return steps.combine(steps.concatenate(parts), reduces)
+        return combine(concatenate(parts), reductions)
 
 
-def merge_parts(parts: list[Any], reduces: Sequence[str]) -> list[Any]:
+def merge_parts(parts: list[Any], reductions: Sequence[Reduction]) -> list[Any]:
     """Return as many delayed parts, each holding one range of keys, ascending.
 
     Only neighbouring parts are ever combined, so the result does not depend on scheduling.
@@ -45,7 +45,9 @@ def merge_parts(parts: list[Any], reduces: Sequence[str]) -> list[Any]:
         for span in pairwise(edges):
             pieces = [dask.delayed(_cut)(source, splitters, *span) for source in sources]
             groups = [pieces[first : first + fan_out] for first in range(0, len(pieces), fan_out)]
-            merged += exchange([dask.delayed(combine)(reduces, *group) for group in groups], *span)
+            merged += exchange(
+                [dask.delayed(combine_parts)(reductions, *group) for group in groups], *span
+            )
         return merged
 
     return exchange(parts, 0, len(parts))
@@ -76,7 +78,7 @@ def _cut(part: Part, splitters: list[Key], low: int, high: int) -> Part:
         if not 0 < edge <= len(splitters):
             return part.size if edge else 0
         key = splitters[edge - 1]
-        return steps.rows_up_to(key, lambda row: part.coords[row].tolist(), 0, part.size)
+        return rows_up_to(key, lambda row: part.coords[row].tolist(), 0, part.size)
 
     rows = slice(position(low), position(high))
     return part.map(lambda array: array[rows].copy())

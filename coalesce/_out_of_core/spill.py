@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from coalesce._common.reductions import Reduction
 from coalesce._common.types import Array
-from coalesce._out_of_core import steps
-from coalesce._out_of_core.steps import Key, Part
+from coalesce._out_of_core.parts import Key, Part, combine, concatenate, rows_up_to
 
 
 class _Stored(NamedTuple):
@@ -50,7 +50,7 @@ class SpillFile:
         self.runs.append([_Segment(part.map(self._write), part.size) for part in parts])
 
     def merge(
-        self, runs: list[list[_Segment]], reduces: Sequence[str], rows: int
+        self, runs: list[list[_Segment]], reductions: Sequence[Reduction], rows: int
     ) -> Iterator[Part]:
         """Yield the merger of `runs`, at most about `rows` rows at a time.
 
@@ -70,9 +70,9 @@ class SpillFile:
                 starts[number] = stop % segment.size
                 if stop == segment.size:
                     del queues[number][0]
-            joined = steps.concatenate(pieces)
+            joined = concatenate(pieces)
             del pieces
-            joined = steps.combine(joined, reduces)
+            joined = combine(joined, reductions)
             yield joined
 
     @contextmanager
@@ -110,4 +110,4 @@ class SpillFile:
         return key
 
     def _rows_up_to(self, segment: _Segment, key: Key, start: int, stop: int) -> int:
-        return steps.rows_up_to(key, lambda row: self._key(segment, row), start, stop)
+        return rows_up_to(key, lambda row: self._key(segment, row), start, stop)

@@ -1,14 +1,16 @@
-"""Moves between NumPy and torch, and tells which mode torch is running in."""
+"""Moves between NumPy and torch, and hides the dtypes that one of them lacks."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from coalesce._common.types import Array
+from coalesce._torch.private import is_eager, is_forward_mode, outside_transforms, unwrapped
 
+ArrayT = TypeVar("ArrayT", Tensor, Array)
+"""A tensor or a NumPy array; results are of the same kind."""
 CPU = torch.device("cpu")
 _SIGN_BIT = -(1 << 63)
 _NUMPY_FLOATS = (torch.float32, torch.float64, torch.float16, torch.complex64, torch.complex128)
@@ -34,7 +36,7 @@ def device_of(array: Tensor | Array) -> torch.device:
     return array.device if isinstance(array, Tensor) else CPU
 
 
-def native(array: Array) -> Array:
+def in_native_order(array: Array) -> Array:
     """Return `array` in this machine's byte order."""
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
@@ -43,7 +45,7 @@ def to_tensor(array: Tensor | Array) -> Tensor:
     """Return `array` as a tensor, sharing memory where torch can."""
     if isinstance(array, Tensor):
         return array
-    return torch.from_numpy(np.require(native(array), requirements=("C", "A", "W")))
+    return torch.from_numpy(np.require(in_native_order(array), requirements=("C", "A", "W")))
 
 
 def to_numpy(array: Tensor | Array) -> Array:
@@ -60,19 +62,18 @@ def to_numpy(array: Tensor | Array) -> Array:
         return array.numpy(force=True)
 
 
-def like(result: Tensor | Array, source: Tensor | Array) -> Any:
+def same_kind(result: Tensor | Array, source: Tensor | Array) -> Any:
     """Return `result` as the kind of array that `source` is, undoing `to_numpy`'s widening."""
     if not isinstance(source, Tensor):
         if not isinstance(result, Tensor):
             return result
-        with torch._C._DisableFuncTorch():
+        with outside_transforms():
             return unwrapped(result).numpy()
-    if isinstance(result, Tensor):
-        return result
-    tensor = torch.from_numpy(result)
-    if tensor.dtype != source.dtype and is_inexact(source):
-        return tensor.to(source.dtype)
-    return tensor
+    if isinstance(result, np.ndarray):
+        result = torch.from_numpy(result)
+        if result.dtype != source.dtype and is_inexact(source):
+            return result.to(source.dtype)
+    return result
 
 
 def is_inexact(tensor: Tensor) -> bool:
@@ -91,40 +92,32 @@ def from_ordered(wide: Tensor, dtype: torch.dtype) -> Tensor:
     return (wide ^ _SIGN_BIT if dtype == torch.uint64 else wide).to(dtype)
 
 
+def widest_float(tensor: Tensor) -> torch.dtype:
+    """Return the widest real float dtype on the device of `tensor`."""
+    return torch.float32 if tensor.device.type == "mps" else torch.float64
+
+
+def in_32_bits_or_more(floats: Tensor) -> Tensor:
+    """Widen 16-bit floats, which a count or a quotient would overflow."""
+    return floats.float() if floats.element_size() < 4 else floats
+
+
+def take_rows(values: Tensor, rows: Tensor) -> Tensor:
+    """Return `values[rows]`."""
+    if values.dtype in (torch.uint16, torch.uint32, torch.uint64):
+        return values.to(torch.int64).index_select(0, rows).to(values.dtype)
+    return values.index_select(0, rows)
+
+
 def per_row(vector: Tensor, rows: Tensor) -> Tensor:
     """Shape `vector`, one entry per row, to broadcast against `rows`."""
     return vector[(slice(None), *[None] * (rows.dim() - 1))]
-
-
-def is_traced() -> bool:
-    """Return whether a compiler or an exporter is recording, so that data cannot be read."""
-    return (
-        torch.compiler.is_compiling()
-        or torch._C._is_tracing()
-        or (torch._C._len_torch_dispatch_stack() > 0 and _is_making_fx())
-    )
-
-
-def _is_making_fx() -> bool:
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
-
-
-def unwrapped(tensor: Tensor) -> Tensor:
-    """Return what lies beneath the wrappers of `torch.func`; under `vmap`, the whole batch."""
-    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        tensor = torch._C._functorch.get_unwrapped(tensor)
-    return tensor
-
-
-def is_eager() -> bool:
-    """Return whether tensors are plain memory: not traced, nor wrapped by `torch.func`."""
-    return not (is_traced() or torch._C._are_functorch_transforms_active())
 
 
 def needs_derivative(array: object) -> bool:
     """Return whether anything may differentiate through `array`."""
     if not isinstance(array, Tensor):
         return False
-    if is_eager() and forward_ad._current_level < 0:
+    if is_eager() and not is_forward_mode():
         return array.requires_grad and torch.is_grad_enabled()
     return is_inexact(array)

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
-from torch.utils import _pytree
+
+from coalesce._torch.private import register_record, tree_leaves
 
 
 def _holds_tensors(feature: Any) -> bool:
     return not isinstance(feature, list) or any(
-        [isinstance(leaf, Tensor) for leaf in _pytree.tree_leaves(feature)]
+        [isinstance(leaf, Tensor) for leaf in tree_leaves(feature)]
     )
 
 
@@ -33,21 +34,10 @@ def register(
         fields = [list(item) if isinstance(item, tuple) else item for item in fields]
         return [*[getattr(value, name) for name in arrays], children], [plain, fields]
 
-    def flatten_with_keys(value: Any) -> tuple[list[Any], Any]:
-        children, structure = flatten(value)
-        keys = map(_pytree.GetAttrKey, (*arrays, features))
-        return list(zip(keys, children, strict=True)), structure
-
     def unflatten(children: Iterable[Any], structure: Any) -> Any:
         plain, fields = structure
         arguments = dict(zip((*arrays, features, *static), (*children, *fields), strict=True))
         arguments[features] = {**arguments[features], **plain}
         return record(**arguments, **options)
 
-    _pytree.register_pytree_node(
-        record,
-        flatten,
-        unflatten,
-        serialized_type_name=f"coalesce.{record.__name__}",
-        flatten_with_keys_fn=flatten_with_keys,
-    )
+    register_record(record, (*arrays, features), flatten, unflatten)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils import _pytree
 
-from coalesce._torch import arrays as _arrays
+from coalesce._torch.arrays import to_tensor
+from coalesce._torch.private import is_traced, map_tensors
 from coalesce.graph import _checks, _flatten
 
 Features = Mapping[str, Any]
@@ -18,7 +18,7 @@ Features = Mapping[str, Any]
 
 def _stored(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return _arrays.to_tensor(value) if value.dtype.kind in "biufc" else value.tolist()
+        return to_tensor(value) if value.dtype.kind in "biufc" else value.tolist()
     return list(value) if isinstance(value, tuple) else value
 
 
@@ -147,7 +147,7 @@ class Graph:
     ) -> None:
         stored = {name: _stored(value) for name, value in (context or {}).items()}
         _own(self, nodes=dict(nodes or {}), edges=dict(edges or {}), context=stored)
-        validate = validate and not _arrays.is_traced()
+        validate = validate and not is_traced()
         if validate:
             _checks.check_types(self, NodeSet, EdgeSet)
         if num_components is None:
@@ -199,7 +199,7 @@ class Graph:
         return self._moved(lambda tensor: tensor.pin_memory())
 
     def _moved(self, move: Callable[[Tensor], Tensor]) -> "Graph":
-        moved: Graph = _pytree.tree_map_only(Tensor, move, self)
+        moved: Graph = map_tensors(move, self)
         return moved
 
     def __repr__(self) -> str:

@@ -2,23 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from coalesce import _backends
-from coalesce._backends.torch_backend import expand
-from coalesce._common import reductions as _reductions
-from coalesce._merging import groups as _groups
-from coalesce._merging import segments as _segments
-from coalesce._merging.segments import Segments
-from coalesce._torch import arrays as _arrays
+from coalesce._backends import Grouping, choose_backend
+from coalesce._common.checks import check_row_count
+from coalesce._common.reductions import REDUCTIONS, Reduction, ReductionName, find_reduction
+from coalesce._merging.checks import checked_leaves
+from coalesce._merging.grouping import group_rows, reduce_leaf
+from coalesce._torch.arrays import needs_derivative, take_rows
+from coalesce._torch.private import is_traced
 from coalesce.graph._graph import EdgeSet, Graph
 
-EdgeReduce = str | Mapping[str, str | Mapping[str, str]]
-# Arithmetic on node ids would give ids of unrelated nodes.
-_KEEP_AN_ID = (*_reductions.SELECTIONS, "min", "max", "mode")
+EdgeReduce = ReductionName | Mapping[str, ReductionName | Mapping[str, ReductionName]]
 
 
 def to_simple(
@@ -43,19 +41,19 @@ def to_simple(
         (tensor([1, 2]), tensor([1, 0, 1]))
     """
     merged, mapping = {}, {}
-    for name, reduces in _plan(graph, reduce).items():
+    for name, reduces in _choose_reductions(graph, reduce).items():
         edges = graph.edges[name]
-        index, sizes, segments = _group(edges.edge_index, edges.sizes)
+        index, sizes, grouping = _group(edges.edge_index, edges.sizes)
         if counts is not None:
             reduces.pop(counts, None)
-        features = _reduce(name, edges, reduces, segments)
+        features = _reduce(name, edges, reduces, grouping)
         node_ids = {key: target for key, target in edges.node_ids.items() if key in features}
         if counts is not None:
             # The backward pass keeps the counts, and users may edit their features in place.
-            is_kept = any([_arrays.needs_derivative(value) for value in features.values()])
-            features[counts] = segments.counts.clone() if is_kept else segments.counts
+            is_kept = any([needs_derivative(value) for value in features.values()])
+            features[counts] = grouping.counts.clone() if is_kept else grouping.counts
         merged[name] = EdgeSet(sizes, index, edges.endpoints, features, node_ids)
-        mapping[name] = segments.inverse
+        mapping[name] = grouping.inverse
     return _with_edges(graph, merged), mapping
 
 
@@ -71,7 +69,7 @@ def to_bidirected(graph: Graph, *, reduce: EdgeReduce = "arbitrary") -> Graph:
                 [1, 0]])
     """
     merged = {}
-    for name, reduces in _plan(graph, reduce).items():
+    for name, reduces in _choose_reductions(graph, reduce).items():
         edges = graph.edges[name]
         if len(edges.endpoints) != 2 or edges.endpoints[0] != edges.endpoints[1]:
             raise ValueError(
@@ -80,8 +78,8 @@ def to_bidirected(graph: Graph, *, reduce: EdgeReduce = "arbitrary") -> Graph:
             )
         one, other = edges.edge_index.long()
         folded = torch.stack([torch.minimum(one, other), torch.maximum(one, other)])
-        pairs, pair_sizes, segments = _group(folded, edges.sizes)
-        features = _reduce(name, edges, reduces, segments)
+        pairs, pair_sizes, grouping = _group(folded, edges.sizes)
+        features = _reduce(name, edges, reduces, grouping)
         # Each pair is followed by its reverse, which keeps components together.
         mirrored = torch.stack([pairs, pairs.flip(0)], dim=2).flatten(1)
         index, sizes, both = _group(mirrored, 2 * pair_sizes)
@@ -95,9 +93,9 @@ def _with_edges(graph: Graph, edges: dict[str, EdgeSet]) -> Graph:
     return Graph(graph.nodes, edges, graph.context, graph.num_components, validate=False)
 
 
-def _plan(graph: Graph, reduce: EdgeReduce) -> dict[str, dict[str, str]]:
+def _choose_reductions(graph: Graph, reduce: EdgeReduce) -> dict[str, dict[str, ReductionName]]:
     """Return the reduction of each feature of each edge set."""
-    default = "first" if isinstance(reduce, Mapping) else _reductions.canonical(reduce)
+    default: ReductionName = "first" if isinstance(reduce, Mapping) else _checked_name(reduce)
     chosen = reduce if isinstance(reduce, Mapping) else {}
     features = {key for edges in graph.edges.values() for key in edges.features}
     for key in chosen:
@@ -108,7 +106,7 @@ def _plan(graph: Graph, reduce: EdgeReduce) -> dict[str, dict[str, str]]:
     by_feature = {
         key: how for key, how in chosen.items() if key in features and not isinstance(how, Mapping)
     }
-    plan = {}
+    chosen_by_set = {}
     for name, edges in graph.edges.items():
         own = default if name in by_feature else chosen.get(name, default)
         if isinstance(own, Mapping):
@@ -116,51 +114,61 @@ def _plan(graph: Graph, reduce: EdgeReduce) -> dict[str, dict[str, str]]:
                 raise ValueError(f"reduce names {unknown}, which edges[{name!r}] does not have")
             fallback, named = default, {**by_feature, **own}
         else:
-            fallback, named = _reductions.canonical(own), by_feature
-        plan[name] = {
-            key: _reductions.canonical(named.get(key, fallback)) for key in edges.features
+            fallback, named = _checked_name(own), by_feature
+        chosen_by_set[name] = {
+            key: _checked_name(named.get(key, fallback)) for key in edges.features
         }
     if misplaced := [key for key in chosen if key not in by_feature and key not in graph.edges]:
         raise ValueError(f"reduce[{misplaced[0]!r}] is a dict, so its key must name an edge set")
-    return plan
+    return chosen_by_set
 
 
-def _group(index: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Segments]:
-    """Return the distinct edges of each component, how many each has, and their segments."""
-    backend = _backends.resolve("auto", index.device)
-    if not _arrays.is_traced():
-        _reductions.check_row_count(index.shape[1], "edge_index")
+def _checked_name(name: Any) -> ReductionName:
+    find_reduction(name)
+    return cast(ReductionName, name)
+
+
+def _group(index: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Grouping]:
+    """Return the distinct edges of each component, how many each has, and their grouping."""
+    backend = choose_backend("auto", index.device)
+    if not is_traced():
+        check_row_count(index.shape[1], "edge_index")
     if len(sizes) == 1:
-        rows, segments = _segments.group(index.T, backend)
-        return rows.T.contiguous(), sizes.new_full((1,), rows.shape[0]), segments
+        rows, grouping = group_rows(index.T, backend)
+        return rows.T.contiguous(), sizes.new_full((1,), rows.shape[0]), grouping
     components = torch.repeat_interleave(sizes.to(index.device), output_size=index.shape[1])
-    rows, segments = _segments.group(torch.cat([components[None], index.long()]).T, backend)
+    rows, grouping = group_rows(torch.cat([components[None], index.long()]).T, backend)
     keyed = rows.T.contiguous()
     bounds = torch.searchsorted(keyed[0], torch.arange(len(sizes) + 1, device=index.device))
-    return keyed[1:].to(index.dtype), bounds.diff().to(sizes.device), segments
+    return keyed[1:].to(index.dtype), bounds.diff().to(sizes.device), grouping
 
 
 def _reduce(
-    name: str, edges: EdgeSet, reduces: dict[str, str], segments: Segments
+    name: str, edges: EdgeSet, reduces: dict[str, ReductionName], grouping: Grouping
 ) -> dict[str, Any]:
     features = {}
     for key, how in reduces.items():
         value, where = edges.features[key], f"edges[{name!r}].features[{key!r}]"
         is_list = isinstance(value, list)
-        allowed = _reductions.SELECTIONS if is_list else _KEEP_AN_ID
-        if (is_list or key in edges.node_ids) and how not in allowed:
+        if (is_list or key in edges.node_ids) and not _can_merge(find_reduction(how), is_list):
+            allowed = {one.name: None for one in REDUCTIONS.values() if _can_merge(one, is_list)}
             raise ValueError(
                 f"{where} holds {'a list' if is_list else 'node ids'}, which {how!r} cannot merge; "
                 f"pass a dict as reduce, with one of {', '.join(allowed)} for it"
             )
-        array = torch.arange(len(value), device=segments.inverse.device) if is_list else value
-        (leaf,) = _groups.checked_leaves(array, how, segments.inverse, "edge", where)
-        reduced = _groups.reduce_leaf(leaf, segments)
+        array = torch.arange(len(value), device=grouping.inverse.device) if is_list else value
+        (leaf,) = checked_leaves(array, how, grouping.inverse, "edge", where)
+        reduced = reduce_leaf(leaf, grouping)
         features[key] = _take(value, reduced) if is_list else reduced
     return features
+
+
+def _can_merge(reduction: Reduction, is_list: bool) -> bool:
+    """A list's entries can only be selected; arithmetic on node ids would name unrelated nodes."""
+    return reduction.takes is None if is_list else reduction.picks_a_value
 
 
 def _take(feature: Any, rows: Tensor) -> Any:
     if isinstance(feature, list):
         return [feature[row] for row in rows.tolist()]
-    return expand(feature, rows)
+    return take_rows(feature, rows)

@@ -8,9 +8,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from coalesce._common import units as _units
 from coalesce._common.extras import check_installed
 from coalesce._common.types import Array
+from coalesce._common.units import parse_bases
 from coalesce.hic._pipeline.binning import Rules
 from coalesce.hic._pipeline.job import Job
 from coalesce.hic._write import drafts as _files
@@ -37,7 +37,7 @@ def convert(
     **rules: bool,
 ) -> dict[str, Any]:
     """Merge `inputs` into `output`, and return the report."""
-    sizes = [] if bin_size is None else sorted(set(map(_units.parse_bases, bin_size.split(","))))
+    sizes = [] if bin_size is None else sorted(set(map(parse_bases, bin_size.split(","))))
     suffix = _output.check_output(output, sizes)
     if "-" in (plot, report):
         raise ValueError("--plot and --report need the name of a file, not -")

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from coalesce import _kernels
-from coalesce._common import units as _units
+from coalesce._common.reductions import SUM
 from coalesce._common.types import Array
+from coalesce._common.units import DEFAULT_MEMORY, parse_bases
 from coalesce.hic._bins import Bins
 from coalesce.hic._block import check_block, cut_block
 from coalesce.hic._pipeline.binning import Rules
@@ -57,7 +58,7 @@ class Contacts:
             raise ValueError(f"factor must be a positive integer; got {factor!r}")
         bins = self.bins._coarsened(int(factor))
         coarse = bins._locate(*self.bins.intervals(self.coords)[:2])
-        coords, (counts,) = _kernels.coalesce_rows(coarse, [self.counts], ["sum"])
+        coords, (counts,), _ = _kernels.merge(coarse, [(self.counts, SUM)])
         kept = self.report.get("rows_kept") or len(coords) or 1
         merged = {
             "pixels": len(coords),
@@ -133,7 +134,7 @@ class ContactFile:
 def open_contacts(path: Path, *, bin_size: int | str | None = None) -> Contacts | ContactFile:
     """Leave a `.cool` on disk if it stores the wanted matrix as it is; else read the file."""
     uri = os.fspath(path)
-    size = None if bin_size is None else _units.parse_bases(bin_size)
+    size = None if bin_size is None else parse_bases(bin_size)
     if os.path.exists(_matrices.split_uri(uri)[0]) and _matrices.is_cool(uri):
         matrix, *other_cells = _matrices.open_cool(uri, size)
         if matrix.is_square:
@@ -157,7 +158,7 @@ def read_contacts(
     keep_pcr_duplicates: bool = False,
     skip_invalid: bool = False,
     threads: int | None = None,
-    memory: int | str = _units.DEFAULT_MEMORY,
+    memory: int | str = DEFAULT_MEMORY,
     tmpdir: Path | None = None,
     scheduler: str | None = None,
 ) -> Contacts:
@@ -168,7 +169,7 @@ def read_contacts(
     """
     job = Job(
         [paths] if isinstance(paths, (str, os.PathLike)) else list(paths),
-        None if bin_size is None else _units.parse_bases(bin_size),
+        None if bin_size is None else parse_bases(bin_size),
         chromsizes,
         bins,
         format,

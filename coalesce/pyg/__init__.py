@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coalesce._common import values as _values
+from coalesce._common.values import flatten, rebuild
 from coalesce._joining.concat import concat
 from coalesce._merging.merge import coalesce_edges
 from coalesce.pyg._from_pyg import from_pyg
@@ -15,6 +15,8 @@ __all__ = ["coalesce", "from_pyg", "to_pyg", "to_undirected"]
 
 _OMITTED: Any = object()
 _SYNONYMS = {"add": "sum", "mul": "prod", "amin": "min", "amax": "max", "any": "arbitrary"}
+# PyG keeps the dtype, so its sum of bools is their OR.
+_FOR_BOOLS = {"sum": "max"}
 
 
 def coalesce(
@@ -41,16 +43,18 @@ def coalesce(
     """
     index = _as_matrix(edge_index)
     values = None if edge_attr is _OMITTED else edge_attr
-    reduce = _SYNONYMS.get(reduce, reduce)
-    leaves = {leaf.name: leaf.array for leaf in _values.flatten(values, reduce, "edge_attr")}
-    is_flag = {name: getattr(array, "dtype", None) == torch.bool for name, array in leaves.items()}
-    reduces = {name: "max" if is_flag[name] and reduce == "sum" else reduce for name in leaves}
+    ours: Any = _SYNONYMS.get(reduce, reduce)
+    leaves = {leaf.name: leaf.array for leaf in flatten(values, ours, "edge_attr")}
+    reduces: dict[str, Any] = {
+        name: _FOR_BOOLS.get(ours, ours) if getattr(array, "dtype", None) == torch.bool else ours
+        for name, array in leaves.items()
+    }
     index, merged = coalesce_edges(index if sort_by_row else index.flip(0), leaves, reduce=reduces)
     index = index if sort_by_row else index.flip(0)
     out = tuple(index) if isinstance(edge_index, tuple) else index
     if edge_attr is _OMITTED:
         return out
-    values = _values.rebuild(values, iter(merged.values()))
+    values = rebuild(values, iter(merged.values()))
     return out, list(values) if isinstance(values, tuple) else values
 
 
@@ -67,8 +71,8 @@ def to_undirected(
     if index.dim() != 2 or len(index) != 2:
         raise ValueError(f"edge_index must have shape (2, E); got {tuple(index.shape)}")
     if edge_attr is not _OMITTED:
-        leaves = _values.flatten(edge_attr, "first")
-        edge_attr = _values.rebuild(edge_attr, (concat([leaf.array] * 2) for leaf in leaves))
+        leaves = flatten(edge_attr)
+        edge_attr = rebuild(edge_attr, (concat([leaf.array] * 2) for leaf in leaves))
     return coalesce(concat([index, index.flip(0)], 1), edge_attr, num_nodes, reduce)
 
 

@@ -1,7 +1,7 @@
 """Collates items of sparse coordinates, features and targets."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -10,13 +10,16 @@ import coalesce
 from collate._sparse import coordinates as _coordinates
 from collate._sparse import items as _items
 
+if TYPE_CHECKING:
+    from coalesce._common.reductions import Reduce
+
 _VALUES = ("features", "target")
 
 
 def sparse_collate_fn(
     batch: Sequence[Mapping[str, Any]],
     *,
-    reduce: str | Mapping[str, str] | None = None,
+    reduce: "Reduce | None" = None,
     ndim: int = 2,
     pad_to: int | None = None,
 ) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Instructions that kernels need and Numba lacks, written as LLVM IR."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -16,6 +17,7 @@ LOOK_AHEAD = 64
 STREAM_AHEAD = 2048
 """How many bytes ahead it prefetches memory that it reads or writes in order."""
 _READ_AHEAD_ROWS = 256
+_instruction: Callable[[Kernel], Kernel] = intrinsic
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, byte: Any) -> Any:
@@ -31,7 +33,8 @@ def _fetch(builder: Any, address: Any) -> None:
     builder.call(function, [address, read, keep_in_l2, data_cache])
 
 
-def _prefetch(_context: Any, array: Any, byte: Any) -> Any:
+@_instruction
+def prefetch(_context: Any, array: Any, byte: Any) -> Any:
     """Ask for the cache line `byte` bytes into `array`. Harmless out of bounds."""
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
@@ -40,7 +43,8 @@ def _prefetch(_context: Any, array: Any, byte: Any) -> Any:
     return numba.void(array, numba.int64), generate
 
 
-def _read_ahead(_context: Any, matrix: Any, _row: Any) -> Any:
+@_instruction
+def read_ahead(_context: Any, matrix: Any, _row: Any) -> Any:
     """Ask for a later row, since the hardware's own prefetching stops at every page."""
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
@@ -56,7 +60,8 @@ def _read_ahead(_context: Any, matrix: Any, _row: Any) -> Any:
     return numba.void(matrix, numba.int64), generate
 
 
-def _choose(_context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+@_instruction
+def choose(_context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     """Pick one of two values without a branch, which LLVM would otherwise use for floats."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -67,7 +72,8 @@ def _choose(_context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     return if_true(condition, if_true, if_true), generate
 
 
-def _copy_bytes(_context: Any, target: Any, _to: Any, source: Any, _from: Any, _count: Any) -> Any:
+@_instruction
+def copy_bytes(_context: Any, target: Any, _to: Any, source: Any, _from: Any, _count: Any) -> Any:
     """Copy bytes between offsets into two arrays. On short rows, a vectorised loop is slower."""
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
@@ -78,7 +84,8 @@ def _copy_bytes(_context: Any, target: Any, _to: Any, source: Any, _from: Any, _
     return numba.void(target, numba.int64, source, numba.int64, numba.int64), generate
 
 
-def _new_block(_context: Any) -> Any:
+@_instruction
+def new_block(_context: Any) -> Any:
     """Return room for `BLOCK` int64 on the kernel's stack."""
 
     def generate(_context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
@@ -87,18 +94,11 @@ def _new_block(_context: Any) -> Any:
     return numba.types.CPointer(numba.int64)(), generate
 
 
-def _assume(_context: Any, _condition: Any) -> Any:
+@_instruction
+def assume(_context: Any, _condition: Any) -> Any:
     """State a fact. That `shape[1]` is a tuple's length fixes the stride, so loops vectorise."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
         builder.assume(args[0])
 
     return numba.void(numba.boolean), generate
-
-
-assume: Kernel = intrinsic(_assume)
-new_block: Kernel = intrinsic(_new_block)
-copy_bytes: Kernel = intrinsic(_copy_bytes)
-prefetch: Kernel = intrinsic(_prefetch)
-read_ahead: Kernel = intrinsic(_read_ahead)
-choose: Kernel = intrinsic(_choose)

@@ -6,10 +6,15 @@ from functools import partial
 from typing import Any
 
 import numba
+import numpy as np
 
+from coalesce._common.types import Array
 from coalesce._kernels.runtime.cache import KernelCache
 
 Kernel = Callable[..., Any]
+PerColumn = tuple[int, ...] | Array
+# Tuples make the column count a compile-time constant. Beyond this many, one kernel serves all.
+MAX_UNROLLED_COLUMNS = 4
 
 # Without allocation there is no need for reference counting, which also halves compile time.
 # `parallel=True` is out of the question: its OpenMP layer kills forked DataLoader workers.
@@ -28,3 +33,8 @@ def kernel(function: Kernel, *variant: object) -> Kernel:
 def helper(function: Kernel) -> Kernel:
     """Compile `function` into the kernels that call it."""
     return _compile(function, no_cpython_wrapper=True, forceinline=True)  # type: ignore[no-any-return]
+
+
+def per_column(numbers: list[int]) -> PerColumn:
+    """Return a number for each column in the form that kernels loop over quickest."""
+    return np.array(numbers, np.int64) if len(numbers) > MAX_UNROLLED_COLUMNS else tuple(numbers)

@@ -3,23 +3,20 @@
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
 from typing import TypeVar
 
+from coalesce._kernels.tuning import Tuning
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+Span = tuple[int, int]
 
-# With less than two tasks of this size, waking a thread costs more than it saves.
-MIN_TASK_ROWS = 1 << 16
-# Moving this many bytes of a wide row takes about as long as a pass over a narrow one.
-_ROW_BYTES = 64
-# More tasks than threads, so that a slow core or a heavy task does not hold up the rest.
-_TASKS_PER_THREAD = 8
 # Threads start on demand, so this is only a ceiling.
 _MAX_THREADS = 256
 
@@ -27,13 +24,13 @@ _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
+def pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="coalesce")
 
 
 if hasattr(os, "register_at_fork"):
     # A forked child inherits the pool but none of its threads.
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=pool.cache_clear)
 
 
 def thread_count() -> int:
@@ -57,18 +54,18 @@ def thread_limit(count: int | None) -> Iterator[None]:
         _limit.reset(token)
 
 
-def task_count(rows: int, row_bytes: int = 0) -> int:
+def task_count(rows: int, tuning: Tuning, row_bytes: int = 0) -> int:
     """Return how many tasks `rows` rows are worth."""
-    worth = rows * max(1, row_bytes // _ROW_BYTES) // MIN_TASK_ROWS
-    return 1 if worth < 2 else min(worth, rows, thread_count() * _TASKS_PER_THREAD)
+    worth = rows * max(1, row_bytes // tuning.bytes_per_task_row) // tuning.min_task_rows
+    return 1 if worth < 2 else min(worth, rows, thread_count() * tuning.tasks_per_thread)
 
 
-def spans(rows: int, row_bytes: int = 0) -> list[tuple[int, int]]:
+def spans(rows: int, tuning: Tuning, row_bytes: int = 0) -> list[Span]:
     """Cut `range(rows)` into even `(start, stop)` tasks."""
-    return even_spans(rows, task_count(rows, row_bytes))
+    return even_spans(rows, task_count(rows, tuning, row_bytes))
 
 
-def even_spans(rows: int, tasks: int) -> list[tuple[int, int]]:
+def even_spans(rows: int, tasks: int) -> list[Span]:
     """Cut `range(rows)` into `tasks` spans."""
     if tasks == 1:
         return [(0, rows)]
@@ -86,7 +83,7 @@ def run(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Resul
         for number, task in pending:
             results[number] = function(task)
 
-    helpers = [_pool().submit(work) for _ in range(min(thread_count(), len(tasks)) - 1)]
+    helpers = [pool().submit(work) for _ in range(min(thread_count(), len(tasks)) - 1)]
     try:
         work()
     finally:
@@ -96,22 +93,3 @@ def run(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Resul
     for future in started:
         future.result()
     return [results[number] for number in range(len(tasks))]
-
-
-def run_ahead(
-    function: Callable[[Task], Result], tasks: Iterable[Task], ahead: int
-) -> Iterator[Result]:
-    """Map lazily and in order, with up to `ahead` tasks under way on the pool."""
-    if ahead <= 1:
-        yield from map(function, tasks)
-        return
-    running: deque[Future[Result]] = deque()
-    try:
-        for task in tasks:
-            running.append(_pool().submit(function, task))
-            if len(running) > ahead:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        wait(running)

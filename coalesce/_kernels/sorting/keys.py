@@ -23,12 +23,16 @@ from coalesce._kernels.runtime.intrinsics import (
     prefetch,
     read_ahead,
 )
-from coalesce._kernels.runtime.jit import helper, kernel
+from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column
+from coalesce._kernels.runtime.threads import Span
+from coalesce._kernels.tuning import Tuning
 
-# Tuples make the column count a compile-time constant. Beyond this many, one kernel serves all.
-_MAX_UNROLLED_COLUMNS = 4
+HEAD = -(1 << 63)
+"""The sign bit, set on the first word of each run of equal keys."""
+MAX_KEY_BITS = 62
 
-PerColumn = tuple[int, ...] | Array
+Packing = tuple[PerColumn, PerColumn, int, int]
+"""A layout's lows and widths, then the bits of the rest of the key, and those of the payload."""
 
 
 class Layout(NamedTuple):
@@ -39,9 +43,10 @@ class Layout(NamedTuple):
     bits: int
 
 
-def find_layout(coords: Array) -> Layout:
+def find_layout(coords: Array, tuning: Tuning) -> Layout:
     """Return the narrowest layout that holds every row of non-empty `coords`."""
-    return enclose(threads.run(lambda span: find_bounds(coords, *span), threads.spans(len(coords))))
+    spans = threads.spans(len(coords), tuning)
+    return layout_for(threads.run(lambda span: find_bounds(coords, *span), spans))
 
 
 def find_bounds(coords: Array, start: int, stop: int) -> Array:
@@ -51,15 +56,15 @@ def find_bounds(coords: Array, start: int, stop: int) -> Array:
     return bounds
 
 
-def enclose(bounds: list[Array]) -> Layout:
+def layout_for(bounds: list[Array]) -> Layout:
     """Return the narrowest layout that holds all of these bounds."""
-    if len(bounds) == 1:
-        lows, highs = bounds[0].tolist()
-    else:
-        lows, highs = np.min(bounds, axis=0)[0].tolist(), np.max(bounds, axis=0)[1].tolist()
-    widths = [(high - low).bit_length() for low, high in zip(lows, highs, strict=True)]
-    wrapped = [low - (1 << 64) if low >= 1 << 63 else low for low in lows]
-    return Layout(per_column(wrapped), per_column(widths), sum(widths))
+    if len(bounds) > 1:
+        bounds = [np.stack([np.min(bounds, axis=0)[0], np.max(bounds, axis=0)[1]])]
+    lows, widths = [], []
+    for low, high in bounds[0].T.tolist():
+        lows.append(low - (1 << 64) if low >= 1 << 63 else low)
+        widths.append((high - low).bit_length())
+    return Layout(per_column(lows), per_column(widths), sum(widths))
 
 
 def guess_bounds(sample: Array) -> Array:
@@ -73,11 +78,6 @@ def guess_bounds(sample: Array) -> Array:
         lows.append(min(max(start, limits.min), limits.max - extent))
         highs.append(lows[-1] + extent)
     return np.array([lows, highs], sample.dtype)
-
-
-def per_column(numbers: list[int]) -> PerColumn:
-    """Return a number for each column in the form that kernels loop over quickest."""
-    return np.array(numbers, int64) if len(numbers) > _MAX_UNROLLED_COLUMNS else tuple(numbers)
 
 
 @kernel
@@ -101,8 +101,8 @@ def _find_bounds(coords: Array, start: int, stop: int, bounds: Array) -> None:
 
 
 @helper
-def _pack(coords: Array, row: int, widths: PerColumn) -> Any:
-    """Return the row's key plus `_origin`; subtracting each low would take more registers."""
+def pack(coords: Array, row: int, widths: PerColumn) -> Any:
+    """Return the row's key plus `key_origin`; subtracting each low would take more registers."""
     read_ahead(coords, row)
     key = uint64(0)
     for column in range(len(widths)):
@@ -111,7 +111,7 @@ def _pack(coords: Array, row: int, widths: PerColumn) -> Any:
 
 
 @helper
-def _origin(lows: PerColumn, widths: PerColumn) -> Any:
+def key_origin(lows: PerColumn, widths: PerColumn) -> Any:
     origin = uint64(0)
     for column in range(len(widths)):
         origin = (origin << uint64(widths[column])) + uint64(lows[column])
@@ -119,16 +119,9 @@ def _origin(lows: PerColumn, widths: PerColumn) -> Any:
 
 
 @kernel
-def count_buckets(
-    coords: Array,
-    start: int,
-    stop: int,
-    lows: PerColumn,
-    widths: PerColumn,
-    rest_bits: int,
-    counts: Array,
-) -> int:
+def count_buckets(coords: Array, span: Span, packing: Packing, counts: Array) -> int:
     """Add each row to its bucket's count; stop before a block that leaves the layout."""
+    (start, stop), (lows, widths, rest_bits, _) = span, packing
     assume(coords.shape[1] == len(lows))
     last = uint64(len(counts) - 1)
     for block in range(start, stop, BLOCK):
@@ -148,24 +141,15 @@ def count_buckets(
 
 @kernel
 def fill_buckets(
-    coords: Array,
-    start: int,
-    stop: int,
-    lows: PerColumn,
-    widths: PerColumn,
-    rest_bits: int,
-    payload_bits: int,
-    carried: Array,
-    cursors: Array,
-    words: Array,
+    coords: Array, span: Span, packing: Packing, carried: Array, cursors: Array, words: Array
 ) -> None:
     """Write each row's word at its bucket's cursor. An empty `carried` means row numbers."""
+    lows, widths, rest_bits, payload_bits = packing
     assume(coords.shape[1] == len(lows))
-    rest_mask = uint64((1 << rest_bits) - 1)
-    payload_mask = (1 << payload_bits) - 1
-    origin = _origin(lows, widths)
-    for row in range(start, stop):
-        key = _pack(coords, row, widths) - origin
+    rest_mask, payload_mask = uint64((1 << rest_bits) - 1), (1 << payload_bits) - 1
+    origin = key_origin(lows, widths)
+    for row in range(*span):
+        key = pack(coords, row, widths) - origin
         payload = int64(carried[uint64(row)]) if len(carried) else row & payload_mask
         bucket = key >> uint64(rest_bits)
         position = cursors[bucket]
@@ -177,21 +161,13 @@ def fill_buckets(
 
 @kernel
 def unpack_buckets(
-    words: Array,
-    edges: Array,
-    first_bucket: int,
-    stop_bucket: int,
-    group: int,
-    lows: PerColumn,
-    widths: PerColumn,
-    rest_bits: int,
-    payload_bits: int,
-    out: Array,
+    words: Array, edges: Array, span: Span, group: int, packing: Packing, out: Array
 ) -> None:
-    """Write the distinct rows of sorted buckets to `out`, from row `group` on."""
+    """Write the distinct rows of a span of sorted buckets to `out`, from row `group` on."""
+    lows, widths, rest_bits, payload_bits = packing
     assume(out.shape[1] == len(lows))
     rest_mask, heads = (1 << rest_bits) - 1, new_block()
-    for bucket in range(first_bucket, stop_bucket):
+    for bucket in range(*span):
         stop = edges[uint64(bucket + 1)]
         for block in range(edges[uint64(bucket)], stop, BLOCK):
             count = 0
@@ -208,39 +184,3 @@ def unpack_buckets(
                     out[uint64(group + lane), column] = uint64(offset) + uint64(lows[column])
                     key >>= widths[column]
             group += count
-
-
-def key_prefixes(coords: Array, layout: Layout, bits: int) -> Array:
-    """Return the top `bits` bits of each row's key, as an `(N, 1)` array."""
-    widths = np.array(layout.widths, int64)
-    kept = np.clip(bits - (np.cumsum(widths) - widths), 0, widths)
-    columns = np.flatnonzero(kept)
-    parts = (
-        columns,
-        np.array(layout.lows, int64)[columns],
-        kept[columns],
-        (widths - kept)[columns],
-    )
-    out = np.empty((len(coords), 1), int64)
-    threads.run(lambda span: _pack_prefixes(coords, *span, *parts, out), threads.spans(len(coords)))
-    return out
-
-
-@kernel
-def _pack_prefixes(
-    coords: Array,
-    start: int,
-    stop: int,
-    columns: Array,
-    lows: Array,
-    kept: Array,
-    dropped: Array,
-    out: Array,
-) -> None:
-    for row in range(start, stop):
-        read_ahead(coords, row)
-        key = uint64(0)
-        for part in range(len(columns)):
-            offset = uint64(coords[uint64(row), uint64(columns[part])]) - uint64(lows[part])
-            key = (key << uint64(kept[part])) | (offset >> uint64(dropped[part]))
-        out[uint64(row), 0] = key

@@ -1,53 +1,42 @@
 """Sorts buckets of words in cache and flags the head of each run of equal keys."""
 
+from typing import Any
+
 import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels.runtime.intrinsics import STREAM_AHEAD, prefetch
 from coalesce._kernels.runtime.jit import helper, kernel
-from coalesce._kernels.sorting.runs import HEAD
-
-_MAX_DIGIT_BITS = 11
-# Up to this many, a wide digit's histogram is larger than the bucket, so digits have 8 bits.
-MAX_NARROW_DIGIT_WORDS = 1024
-# A merge passes over the whole bucket, so a shorter sorted stretch would not repay it.
-_MIN_KEPT_SHARE = 0.25
+from coalesce._kernels.runtime.threads import Span
+from coalesce._kernels.sorting.keys import HEAD, Packing
+from coalesce._kernels.tuning import Tuning
 
 
-def sort_buckets(
-    words: Array, edges: Array, first: int, stop: int, low_bit: int, bits: int, largest: int
-) -> int:
-    """Stably sort buckets `first` to `stop` by `bits` bits from `low_bit`; count the runs."""
-    scratch = np.empty(largest, np.int64)
-    counts = np.empty(2 << _MAX_DIGIT_BITS, np.uint32)
-    return int(_sort_buckets(words, edges, first, stop, low_bit, bits, scratch, counts))
+def workspace(largest: int, tuning: Tuning) -> tuple[Any, ...]:
+    """Return the thresholds and the memory for sorting buckets of up to `largest` words."""
+    limits = tuning.max_digit_bits, tuning.max_byte_digit_words, tuning.min_presorted_percent
+    return *limits, np.empty(largest, np.int64), np.empty(2 << tuning.max_digit_bits, np.uint32)
 
 
 @kernel
-def _sort_buckets(
-    words: Array,
-    edges: Array,
-    first: int,
-    stop: int,
-    low_bit: int,
-    bits: int,
-    scratch: Array,
-    counts: Array,
-) -> int:
-    runs = 0
-    for bucket in range(first, stop):
+def sort_buckets(words: Array, edges: Array, span: Span, packing: Packing, workspace: Any) -> int:
+    """Stably sort a span of buckets by key; count the runs."""
+    max_digit_bits, max_byte_digit_words, min_presorted_percent, scratch, counts = workspace
+    bits, low_bit, runs = packing[2], packing[3], 0
+    for bucket in range(*span):
         home = words[edges[bucket] : edges[bucket + 1]]
         size = len(home)
         if not size:
             continue
         # Rows appended to sorted ones are sorted alone, and merged in.
         kept = _sorted_length(home, low_bit)
-        kept = kept if kept >= _MIN_KEPT_SHARE * size else 0
+        kept = kept if 100 * kept >= min_presorted_percent * size else 0
         rest, spare = home[kept:], scratch[kept:]
         passes = 0
         if _sorted_length(rest, low_bit) < len(rest):
-            passes = _sort_by_digits(rest, spare, len(rest), low_bit, bits, counts)
+            widest = max_digit_bits if len(rest) > max_byte_digit_words else 8
+            passes = _sort_by_digits(rest, spare, low_bit, bits, widest, counts)
         if passes % 2 == 0:
             for position in range(size - kept):
                 spare[position] = rest[position]
@@ -74,11 +63,10 @@ def _sorted_length(words: Array, low_bit: int) -> int:
 
 @helper
 def _sort_by_digits(
-    source: Array, target: Array, size: int, low_bit: int, bits: int, counts: Array
+    source: Array, target: Array, low_bit: int, bits: int, widest: int, counts: Array
 ) -> int:
-    """Move words to and fro once for each digit, lowest first; return how often."""
-    widest = _MAX_DIGIT_BITS if size > MAX_NARROW_DIGIT_WORDS else 8
-    passes = (bits + widest - 1) // widest
+    """Radix-sort, least significant digit first, swapping two buffers; count the passes."""
+    size, passes = len(source), (bits + widest - 1) // widest
     digit_bits = (bits + passes - 1) // passes
     mask = (1 << digit_bits) - 1
     # The first half of `counts` holds cursors, while the second counts the next digit.

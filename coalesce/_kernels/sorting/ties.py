@@ -1,26 +1,42 @@
-"""Orders rows whose keys are too wide for a word, once they are sorted by a prefix."""
+"""Keys too wide for a word are sorted by a prefix. Rows that tie on it are then compared."""
 
 import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, prefetch
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, prefetch, read_ahead
 from coalesce._kernels.runtime.jit import helper, kernel
-from coalesce._kernels.sorting.runs import HEAD
-
-# A longer tie is worth a radix sort of its own, Python's overhead included.
-MAX_MERGED_ROWS = 1024
+from coalesce._kernels.sorting.keys import HEAD, Layout
+from coalesce._kernels.tuning import Tuning
 
 
-def break_ties(
-    coords: Array, words: Array, start: int, stop: int, row_mask: int
-) -> list[list[int]]:
-    """Sort and re-flag each short run; return `[start, stop]` of the long, unequal ones."""
-    scratch = np.empty((2, min(stop - start, MAX_MERGED_ROWS)), np.int64)
-    unsorted = np.empty(((stop - start) // MAX_MERGED_ROWS + 1, 2), np.int64)
-    found = _break_ties(coords, words, start, stop, row_mask, scratch[0], scratch[1], unsorted)
-    spans: list[list[int]] = unsorted[:found].tolist()
-    return spans
+def key_prefixes(coords: Array, layout: Layout, bits: int, tuning: Tuning) -> Array:
+    """Return the top `bits` bits of each row's key, as an `(N, 1)` array."""
+    widths = np.array(layout.widths, np.int64)
+    kept = np.clip(bits - (np.cumsum(widths) - widths), 0, widths)
+    parts = np.stack([np.arange(len(widths)), layout.lows, kept, widths - kept], axis=1)[kept > 0]
+    out, spans = np.empty((len(coords), 1), np.int64), threads.spans(len(coords), tuning)
+    threads.run(lambda span: _pack_prefixes(coords, span, parts.view(np.uint64), out), spans)
+    return out
+
+
+@kernel
+def _pack_prefixes(coords: Array, span: threads.Span, parts: Array, out: Array) -> None:
+    for row in range(*span):
+        read_ahead(coords, row)
+        key = uint64(0)
+        for part in range(len(parts)):
+            offset = uint64(coords[uint64(row), parts[part, 0]]) - parts[part, 1]
+            key = (key << parts[part, 2]) | (offset >> parts[part, 3])
+        out[uint64(row), 0] = key
+
+
+def break_ties(coords: Array, words: Array, span: threads.Span, mask: int, longest: int) -> Array:
+    """Sort and re-flag runs of up to `longest` rows; return the spans of longer, unequal ones."""
+    scratch = np.empty((2, min(span[1] - span[0], longest)), np.int64)
+    unsorted = np.empty(((span[1] - span[0]) // longest + 1, 2), np.int64)
+    return unsorted[: _break_ties(coords, words, span, mask, scratch, unsorted)]
 
 
 @helper
@@ -51,16 +67,9 @@ def _merge_pairs(coords: Array, source: Array, target: Array, size: int, width: 
 
 @kernel
 def _break_ties(
-    coords: Array,
-    words: Array,
-    start: int,
-    stop: int,
-    row_mask: int,
-    source: Array,
-    target: Array,
-    unsorted: Array,
+    coords: Array, words: Array, span: threads.Span, row_mask: int, scratch: Array, unsorted: Array
 ) -> int:
-    found = 0
+    (start, stop), source, target, found = span, scratch[0], scratch[1], 0
     while start < stop:
         end = start + 1
         all_equal = True

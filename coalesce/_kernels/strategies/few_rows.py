@@ -1,44 +1,58 @@
-"""Merges few rows with one carried column by calling the kernels directly.
+"""Does the work of `carried` in fewer calls: with few rows, Python takes as long as the loops."""
 
-At this size, choosing a strategy and planning tasks take as long as the kernels do.
-"""
+from typing import Any
 
 import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros
+from numba.cpython.unsafe.tuple import tuple_setitem
 
-from coalesce._common import reductions as _reductions
 from coalesce._common.types import Array
-from coalesce._kernels import rows
-from coalesce._kernels.folds import loops as folds
-from coalesce._kernels.sorting import buckets, keys, radix
-from coalesce._kernels.sorting.buckets import CARRIED_BITS
-
-# With more rows, the overhead is slight and other strategies start to pay.
-MAX_ROWS = 1 << 13
-_CARRIED_DTYPES = (np.dtype(np.float32), np.dtype(np.int32))
-_MAX_KEY_BITS = buckets.key_capacity(MAX_ROWS, CARRIED_BITS)
+from coalesce._kernels.folds.loops import column_loop
+from coalesce._kernels.folds.steps import total_dtype
+from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
+from coalesce._kernels.runtime.intrinsics import assume
+from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, kernel
+from coalesce._kernels.sorting import keys, payload, radix
 
 
-def coalesce(
-    coords: Array, values: Array, reduce: str, order: rows.Order
-) -> tuple[Array, Array] | None:
-    """Return the distinct rows of non-empty `coords` and the reduced values, if this applies."""
-    size, dtype = len(coords), values.dtype
-    if size > MAX_ROWS or values.size != size or dtype not in _CARRIED_DTYPES:
-        return None
-    if reduce not in folds.FOLDS or (reduce == "mean" and dtype.kind != "f"):
-        return None
-    lows, widths, bits = keys.enclose([keys.find_bounds(coords, 0, size)])
-    if bits > _MAX_KEY_BITS:
-        return None
+def _applies(problem: Problem) -> bool:
+    rows, columns = problem.coords.shape
+    is_few = rows <= problem.tuning.max_few_rows and columns <= MAX_UNROLLED_COLUMNS
+    return is_few and problem.has_one_column and problem.values[0][0].itemsize == 4
 
+
+def _run(problem: Problem, replan: Replan) -> Merged:
+    coords, (values, reduction) = problem.coords, problem.values[0]
+    size, columns = coords.shape
+    packing = _find_packing(coords, (0,) * columns)
+    if packing[2] + payload.BITS > 63:
+        return replan(problem)
     words, edges = np.empty(size, np.int64), np.zeros(2, np.int64)
-    payload = values.ravel().view(np.uint32)
     # The bucket's cursor ends up as its upper edge.
-    keys.fill_buckets(coords, 0, size, lows, widths, bits, CARRIED_BITS, payload, edges[1:], words)
-    found = radix.sort_buckets(words, edges, 0, 1, CARRIED_BITS, bits, size)
-    distinct = np.empty((found, coords.shape[1]), coords.dtype, order)
-    keys.unpack_buckets(words, edges, 0, 1, 0, lows, widths, bits, CARRIED_BITS, distinct)
-    out = np.empty(found, _reductions.result_dtype(dtype, reduce))
-    fold, nan = folds.column_folder(dtype, reduce, carried=True)
-    fold(words, 0, size, 0, 0, words.view(dtype), nan, out)
-    return distinct, out if values.ndim == 1 else out.reshape(-1, *values.shape[1:])
+    keys.fill_buckets(coords, (0, size), packing, values.ravel().view(np.uint32), edges[1:], words)
+    found = radix.sort_buckets(words, edges, (0, 1), packing, radix.workspace(size, problem.tuning))
+    distinct = np.empty((found, columns), coords.dtype, problem.order)
+    out = problem.new_column(found)
+    keys.unpack_buckets(words, edges, (0, 1), 0, packing, distinct)
+    loop = column_loop(reduction.name, total_dtype(values.dtype, reduction), True)
+    loop(words, (0, size, 0), 0, words.view(values.dtype), out.ravel())
+    return Merged(distinct, [out])
+
+
+STRATEGY = Strategy("few_rows", _applies, _run)
+
+
+@kernel
+def _find_packing(coords: Array, zeros: Any) -> keys.Packing:
+    """Return what `keys.find_layout` does, and the payload's bits, in one call."""
+    assume(coords.shape[1] == len(zeros))
+    lows, widths, bits = zeros, zeros, 0
+    for column in range(len(zeros)):
+        low = high = coords[0, column]
+        for row in range(len(coords)):
+            value = coords[row, column]
+            low, high = value if value < low else low, value if value > high else high
+        width = 64 - int(np.int64(leading_zeros(np.uint64(high) - np.uint64(low))))
+        lows = tuple_setitem(lows, column, np.int64(low))
+        widths, bits = tuple_setitem(widths, column, width), bits + width
+    return lows, widths, bits, payload.BITS

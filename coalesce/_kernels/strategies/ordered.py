@@ -1,71 +1,62 @@
 """Rows that arrive in order need no sort."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels import rows
+from coalesce._kernels.folds.steps import FOLDS
+from coalesce._kernels.grouping import IN_PLACE, Runs, split_runs
+from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import BLOCK, assume, read_ahead
-from coalesce._kernels.runtime.jit import kernel
-from coalesce._kernels.sorting.keys import PerColumn, per_column
-from coalesce._kernels.sorting.runs import HEAD, IN_PLACE, Runs, split_runs
-
-# Sorting fewer rows is so quick that looking first would not pay.
-MIN_ROWS = 1 << 14
+from coalesce._kernels.runtime.jit import PerColumn, kernel, per_column
+from coalesce._kernels.sorting.keys import HEAD
 
 
-class Ordered(NamedTuple):
-    """Rows that never descend, or never ascend."""
-
-    flags: Array
-    """An int8 for each row, negative where it differs from the one before."""
-    spans: list[tuple[int, int]]
-    heads: list[int]
-    """How many flags are negative in each span."""
-    step: int
-    """-1 if rows descend, else 1."""
-    has_repeats: bool
+def _applies(problem: Problem) -> bool:
+    if problem.size < problem.tuning.min_ordered_rows:
+        return False
+    before, after = problem.sample()[0, :-1], problem.sample()[0, 1:]
+    return not ((before < after).any() and (before > after).any())
 
 
-def find_order(coords: Array, sample: Array) -> Ordered | None:
-    """Return the order of `coords`, if they have one that saves the sort."""
-    before, after = sample[0, :-1], sample[0, 1:]
-    if (before < after).any() and (before > after).any():
-        return None
-    size, columns = len(coords), per_column([0] * coords.shape[1])
-    flags, spans = np.empty(size, np.int8), threads.spans(size)
+def _run(problem: Problem, replan: Replan) -> Merged:
+    coords, size, tuning = problem.coords, problem.size, problem.tuning
+    columns, spans = per_column([0] * coords.shape[1]), threads.spans(size, tuning)
+    # A row's flag is negative where it differs from the row before.
+    flags = np.empty(size, np.int8)
     flags[0] = -1
     steps = threads.run(lambda span: _flag_steps(coords, *span, columns, flags), spans)
     rises, falls = map(sum, zip(*steps, strict=True))
     if rises and falls:
-        return None
+        return replan(problem)
+    # A fold leaves a row without repeats as it is.
+    is_folded = all([reduction.name in FOLDS for _, reduction in problem.values])
+    if rises + falls == size - 1 and is_folded and not problem.wants_grouping:
+        return _copy(problem, -1 if falls else 1)
+
     heads = [sum(counts) + (start == 0) for counts, (start, _) in zip(steps, spans, strict=True)]
-    return Ordered(flags, spans, heads, -1 if falls else 1, rises + falls < size - 1)
+    if falls:
+        coords, flags, heads = coords[::-1], np.concatenate([flags[:1], flags[:0:-1]]), []
+    runs = Runs(flags, IN_PLACE, *split_runs(flags, spans, heads), tuning)
+    distinct = runs.distinct_rows(coords, problem.order)
+    if falls:
+        runs = runs._replace(words=np.empty(size, np.int64), row_mask=~HEAD)
+        threads.run(lambda task: _number_backwards(flags, *task[:2], runs.words), runs.tasks)
+    return problem.solved_by(distinct, runs)
 
 
-def group(coords: Array, found: Ordered, order: rows.Order) -> tuple[Array, Runs]:
-    """Return the distinct rows of ordered `coords`, and their runs."""
-    flags, spans, heads, step, _ = found
-    if step < 0:
-        coords, flags = coords[::-1], np.concatenate([flags[:1], flags[:0:-1]])
-        heads = [int(np.count_nonzero(flags[slice(*span)])) for span in spans]
-    runs = split_runs(flags, IN_PLACE, spans, heads)
-    columns = per_column([0] * coords.shape[1])
-    out = np.empty((runs.size, coords.shape[1]), coords.dtype, order)
-    # Past the span where a task starts, it has only repeats.
-    stops = [stop for (_, stop), count in zip(spans, heads, strict=True) if count]
-    tasks = [
-        (start, stop, first) for (start, _, first), stop in zip(runs.tasks, stops, strict=True)
+def _copy(problem: Problem, step: int) -> Merged:
+    coords, tuning = problem.coords[::step], problem.tuning
+    values = [
+        rows.copy(array[::step], reduction.result_dtype(array.dtype), tuning)
+        for array, reduction in problem.values
     ]
-    threads.run(lambda task: _copy_heads(coords, flags, *task, columns, out), tasks)
-    if step > 0:
-        return out, runs
-    words = np.empty(len(flags), np.int64)
-    threads.run(lambda task: _number_backwards(flags, *task[:2], words), runs.tasks)
-    return out, runs._replace(words=words, row_mask=~HEAD)
+    return Merged(rows.copy(coords, coords.dtype, tuning, problem.order), values)
+
+
+STRATEGY = Strategy("ordered", _applies, _run)
 
 
 @kernel
@@ -91,20 +82,6 @@ def _flag_steps(
             falls += not (is_above | is_same)
         start = end
     return rises, falls
-
-
-@kernel
-def _copy_heads(
-    coords: Array, flags: Array, start: int, stop: int, group: int, columns: PerColumn, out: Array
-) -> None:
-    assume((coords.shape[1] == len(columns)) & (out.shape[1] == len(columns)))
-    group -= 1
-    for row in range(start, stop):
-        read_ahead(coords, row)
-        # Writing a repeated row again is cheaper than a mispredicted branch.
-        group += flags[uint64(row)] < 0
-        for column in range(len(columns)):
-            out[uint64(group), column] = coords[uint64(row), column]
 
 
 @kernel

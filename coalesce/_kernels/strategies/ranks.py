@@ -3,66 +3,59 @@
 Each value is replaced by its rank, which keeps the rows' order.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels import sampling
+from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.jit import kernel
-from coalesce._kernels.sorting import keys
-from coalesce._kernels.strategies import hashing
-
-# Ranking a column costs about as much as sorting by this many more bits.
-MIN_SAVED_BITS = 16
-# More than for whole rows, since the alternative is the slow sort of wide keys.
-MAX_VALUES = 1 << 18
+from coalesce._kernels.runtime.jit import kernel, per_column
+from coalesce._kernels.sorting.buckets import BucketHistogram
+from coalesce._kernels.sorting.keys import Layout
+from coalesce._kernels.sorting.labelling import label_rows, repeats_enough
 
 
-class Ranked(NamedTuple):
-    """Narrowed coordinates, their layout, and each ranked column's values, ascending."""
-
-    coords: Array
-    layout: keys.Layout
-    values: dict[int, Array]
-
-    def restore(self, distinct: Array) -> Array:
-        """Turn the ranks in `distinct` back into values, in place."""
-
-        def restore_span(span: tuple[int, int]) -> None:
-            for column, values in self.values.items():
-                _look_up(distinct, *span, column, values)
-
-        threads.run(restore_span, threads.spans(len(distinct)))
-        return distinct
+def _sparse_columns(problem: Problem) -> list[int]:
+    """Return the columns that seem to be worth ranking."""
+    tuning, found = problem.tuning, []
+    for column, width in enumerate(problem.histogram().layout.widths if problem.is_large else ()):
+        most = min(tuning.max_ranked_values, 2 ** max(int(width) - tuning.min_ranked_saving, 0) - 1)
+        if most and repeats_enough(problem.sample()[column, None], problem.size, most, tuning):
+            found.append(column)
+    return found
 
 
-def narrow(coords: Array, layout: keys.Layout, sample: Array) -> Ranked | None:
-    """Rank the columns where that pays, if there are any."""
-    size = len(coords)
-    lows, widths = list(layout.lows), list(layout.widths)
-    ranks, values = {}, {}
-    for column in [column for column, width in enumerate(widths) if width > MIN_SAVED_BITS]:
-        estimate = sampling.estimate_distinct(sample[column, None])
-        if widths[column] - estimate.bit_length() < MIN_SAVED_BITS:
-            continue
-        if found := hashing.label(coords[:, column, None], estimate, MAX_VALUES):
-            values[column], ranks[column] = found.distinct.ravel(), found.groups.labels
-            lows[column], widths[column] = 0, (found.groups.size - 1).bit_length()
-    if not ranks:
-        return None
-
+def _run(problem: Problem, replan: Replan) -> Merged:
+    coords, sample, tuning = problem.coords, problem.sample(), problem.tuning
+    lows, widths = map(list, problem.histogram().layout[:2])
+    columns, ranked = list(coords.T), {}
+    for column in _sparse_columns(problem):
+        if found := label_rows(coords[:, column, None], sample[column, None], "C", tuning):
+            ranked[column], columns[column] = found[0].ravel(), found[1].labels
+            lows[column], widths[column] = 0, (len(ranked[column]) - 1).bit_length()
+    if not ranked:
+        return replan(problem)
     narrowed = np.empty(coords.shape, coords.dtype, "F")
 
-    def copy_span(span: tuple[int, int]) -> None:
-        for column, given in enumerate(coords.T):
-            narrowed[slice(*span), column] = ranks.get(column, given)[slice(*span)]
+    def copy_span(span: threads.Span) -> None:
+        for column, source in enumerate(columns):
+            narrowed[slice(*span), column] = source[slice(*span)]
 
-    threads.run(copy_span, threads.spans(size))
-    layout = keys.Layout(keys.per_column(lows), keys.per_column(widths), int(sum(widths)))
-    return Ranked(narrowed, layout, values)
+    threads.run(copy_span, threads.spans(len(coords), tuning))
+    columns, found = [], None  # Frees the labels.
+    histogram = BucketHistogram(Layout(per_column(lows), per_column(widths), int(sum(widths))))
+    wanted = problem.values, problem.order, problem.wants_grouping
+    merged = replan(Problem(narrowed, *wanted, tuning, histogram))
+
+    def restore_span(span: threads.Span) -> None:
+        for column, values in ranked.items():
+            _look_up(merged.coords, *span, column, values)
+
+    threads.run(restore_span, threads.spans(len(merged.coords), tuning))
+    return merged
+
+
+STRATEGY = Strategy("ranks", lambda problem: bool(_sparse_columns(problem)), _run)
 
 
 @kernel

@@ -1,97 +1,140 @@
-"""Sums densely packed keys in a table with a slot per key, which needs no sort."""
+"""Folds a column into a table with a slot for every possible key, which needs no sort.
 
+A table that fits the cache is filled straight from the rows. A larger one is split by bucket.
+"""
+
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy import uint64
 
+from coalesce._common.reductions import Reduction
 from coalesce._common.types import Array
 from coalesce._kernels import rows
+from coalesce._kernels.folds.steps import FOLDS, total_dtype
+from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.intrinsics import STREAM_AHEAD, prefetch
-from coalesce._kernels.runtime.jit import kernel
-from coalesce._kernels.sorting import buckets
-from coalesce._kernels.sorting.runs import HEAD, LOW_HALF
-
-# Reading a slot costs about a tenth of sorting a row, so tables pay up to this many per row.
-MAX_SLOTS_PER_ROW = 4
-_FLAGS_PER_WORD = 8
+from coalesce._kernels.runtime.intrinsics import STREAM_AHEAD, assume, choose, prefetch
+from coalesce._kernels.runtime.jit import Kernel, helper, kernel
+from coalesce._kernels.sorting import keys, payload
+from coalesce._kernels.sorting.buckets import Buckets
 
 
-def pays(size: int, key_bits: int) -> bool:
-    """Return whether `size` rows fill their range of keys well enough for a table."""
-    return size > buckets.MAX_UNBUCKETED_ROWS and 1 << key_bits <= MAX_SLOTS_PER_ROW * size
+def _fits_unsplit(problem: Problem, bits: int) -> bool:
+    tuning = problem.tuning
+    if bits > tuning.max_unsplit_table_bits or 1 << bits > problem.size:
+        return False
+    busy = min(threads.thread_count(), threads.task_count(problem.size, tuning))
+    return busy <= tuning.max_unsplit_table_threads
 
 
-def sum_carried(
-    packed: buckets.Buckets,
-    coords: Array,
-    carried: np.dtype[Any],
-    dtype: np.dtype[Any],
-    order: rows.Order,
-) -> tuple[Array, Array]:
-    """Return the distinct rows, and in `dtype`, the sums of the `carried` numbers."""
-    words, edges = packed.words, packed.edges
-    slots = max(1 << packed.rest_bits, _FLAGS_PER_WORD)
+def _suits(problem: Problem, bits: int) -> bool:
+    if _fits_unsplit(problem, bits):
+        return True
+    is_dense = (
+        problem.is_large and 1 << bits <= problem.tuning.max_table_slots_per_row * problem.size
+    )
+    return is_dense and payload.can_carry(problem.values[0][0], problem.tuning)
 
-    def sum_span(span: tuple[int, int]) -> tuple[Array, Array]:
-        # Adding to -0.0 changes no float, so the bits are those that sorting gives.
-        totals = np.full(slots, -0.0, np.float64 if carried.kind == "f" else np.int64)
-        is_used, used = np.zeros(slots, np.uint8), np.empty(slots + 1, np.uint32)
-        table = (totals, is_used, is_used.view(np.uint64), used)
+
+def _applies(problem: Problem) -> bool:
+    if not problem.has_one_column:
+        return False
+    # The sample comes first, to spare a pass over rows that are plainly too wide.
+    guess = keys.layout_for([keys.guess_bounds(problem.sample())]).bits if problem.is_large else 0
+    return _suits(problem, guess) and _suits(problem, problem.histogram().layout.bits)
+
+
+def _run(problem: Problem, replan: Replan) -> Merged:
+    coords, histogram, tuning = problem.coords, problem.histogram(), problem.tuning
+    (values, reduction), layout = problem.values[0], histogram.layout
+    add_rows, fold_buckets, empty = _loops(reduction)
+    if is_unsplit := _fits_unsplit(problem, layout.bits):
+        # One bucket with no words in it, but with room for one for each key.
+        words, edges = np.empty(1 << layout.bits, np.int64), np.zeros(2, np.int64)
+        packed: Buckets | None = Buckets(words, edges, [(0, 1)], (*layout, payload.BITS))
+    else:
+        packed = payload.partition(coords, histogram, values, tuning)
+    if not packed:
+        return replan(problem)
+    words, edges, spans, packing = packed
+    halves, slots = words.view(payload.carried_dtype(values.dtype)), max(1 << packing[2], 8)
+
+    def fold_span(span: threads.Span) -> tuple[Array, Array]:
+        totals = np.full(slots, empty, total_dtype(values.dtype, reduction))
+        counts = np.zeros(slots, np.uint32 if FOLDS[reduction.name].divides else np.uint8)
+        if is_unsplit:
+            add_rows(coords, packing, rows.as_matrix(values, tuning).ravel(), totals, counts)
+        table = (totals, counts, counts.view(np.uint64), np.empty(slots + 1, np.uint32))
         # Only the part that is written takes up memory.
-        sums, new_edges = np.empty(edges[span[1]] - edges[span[0]], dtype), edges.copy()
-        size = _sum_buckets(words, words.view(carried), edges, *span, *table, new_edges, sums)
-        return sums[:size], new_edges
+        out, ends = problem.new_column(max(slots, edges[span[1]] - edges[span[0]])), edges.copy()
+        return out[: fold_buckets(words, halves, ends, span, table, out.ravel())], ends
 
-    parts = threads.run(sum_span, packed.spans)
-    *firsts, size = accumulate((len(sums) for sums, _ in parts), initial=0)
-    distinct, out = np.empty((size, coords.shape[1]), coords.dtype, order), np.empty(size, dtype)
+    parts = threads.run(fold_span, spans)
+    *firsts, size = accumulate((len(out) for out, _ in parts), initial=0)
+    distinct = np.empty((size, coords.shape[1]), coords.dtype, problem.order)
+    reduced = problem.new_column(size)
 
     def write_span(task: int) -> None:
-        (sums, new_edges), first = parts[task], firsts[task]
-        out[first : first + len(sums)] = sums
-        packed.unpack(new_edges, packed.spans[task], first, distinct)
+        (out, ends), first = parts[task], firsts[task]
+        reduced[first : first + len(out)] = out
+        keys.unpack_buckets(words, ends, spans[task], first, packing, distinct)
 
     threads.run(write_span, range(len(parts)))
-    return distinct, out
+    return Merged(distinct, [reduced])
 
 
-@kernel
-def _sum_buckets(
-    words: Array,
-    halves: Array,
-    edges: Array,
-    first: int,
-    stop: int,
-    totals: Array,
-    is_used: Array,
-    any_used: Array,
-    used: Array,
-    new_edges: Array,
-    sums: Array,
-) -> int:
-    """Write the sums, overwrite the words with one for each distinct key, and count those."""
-    empty, base, group = totals[0], edges[first], 0
-    for bucket in range(first, stop):
-        for position in range(edges[bucket], edges[bucket + 1]):
-            prefetch(words, 8 * position + STREAM_AHEAD)
-            slot = uint64(words[uint64(position)] >> buckets.CARRIED_BITS)
-            totals[slot] += halves[uint64(2 * position + LOW_HALF)]
-            is_used[slot] = 1
-        count = 0
-        for part in range(len(any_used)):
-            if any_used[part]:
-                for lane in range(_FLAGS_PER_WORD):
-                    used[uint64(count)] = key = _FLAGS_PER_WORD * part + lane
-                    count += is_used[uint64(key)]
-                any_used[part] = 0
-        for number in range(count):
-            slot = used[number]
-            total, totals[slot] = totals[slot], empty
-            sums[uint64(group)] = total if total == total else totals.dtype.type(np.nan)
-            words[uint64(base + group)] = (np.int64(slot) << buckets.CARRIED_BITS) | HEAD
-            group += 1
-        new_edges[bucket + 1] = base + group
-    return group
+STRATEGY = Strategy("table", _applies, _run)
+
+
+@cache
+def _loops(reduction: Reduction) -> tuple[Kernel, Kernel, Any]:
+    """Return the two kernels, and what an unused slot holds."""
+    (step, divides), picks = FOLDS[reduction.name], reduction.picks_a_value
+    empty = 0 if picks else reduction.identity
+
+    @helper
+    def add(totals: Array, counts: Array, slot: Any, given: Any) -> None:
+        """Unless the total will be divided, a count says only whether the slot is in use."""
+        value = totals.dtype.type(given)
+        totals[slot] = step(choose(picks and not counts[slot], value, totals[slot]), value)
+        counts[slot] = counts[slot] + 1 if divides else 1
+
+    def add_rows(coords: Array, packing: Any, values: Array, totals: Array, counts: Array) -> None:
+        widths, origin = packing[1], keys.key_origin(packing[0], packing[1])
+        assume(coords.shape[1] == len(widths))
+        for row in range(len(values)):
+            add(totals, counts, keys.pack(coords, row, widths) - origin, values[row])
+
+    def fold_buckets(
+        words: Array, halves: Array, edges: Array, span: threads.Span, table: Any, out: Array
+    ) -> int:
+        """Write the results, leave in each bucket a word for each distinct key, and count those."""
+        totals, counts, packed_counts, used = table
+        lanes, group = 8 // counts.itemsize, 0
+        base = start = edges[span[0]]
+        for bucket in range(*span):
+            for position in range(start, edges[bucket + 1]):
+                prefetch(words, 8 * position + STREAM_AHEAD)
+                slot = uint64(words[uint64(position)] >> payload.BITS)
+                add(totals, counts, slot, halves[uint64(2 * position + payload.LOW_HALF)])
+            found = 0
+            for part in range(len(packed_counts)):
+                if packed_counts[part]:
+                    for lane in range(lanes):
+                        used[uint64(found)] = key = lanes * part + lane
+                        found += counts[uint64(key)] != 0
+            for number in range(found):
+                slot = uint64(used[number])
+                if divides:
+                    out[uint64(group)] = totals[slot] / counts[slot]
+                else:
+                    out[uint64(group)] = totals[slot]
+                words[uint64(base + group)] = (np.int64(slot) << payload.BITS) | keys.HEAD
+                totals[slot], counts[slot], group = empty, 0, group + 1
+            start, edges[bucket + 1] = edges[bucket + 1], base + group
+        return group
+
+    return kernel(add_rows, reduction.name), kernel(fold_buckets, reduction.name), empty

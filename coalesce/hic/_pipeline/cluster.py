@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from coalesce._common.extras import require
+from coalesce._common.reductions import SUM
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce._out_of_core import shuffle
-from coalesce._out_of_core.steps import Part, concatenate
+from coalesce._out_of_core.parts import Part, concatenate
 from coalesce.hic._pipeline.binning import Rules
 from coalesce.hic._pipeline.genome import Genome
 from coalesce.hic._pipeline.inputs import Advance, Input, MatrixInput, Task
@@ -129,7 +130,7 @@ def merge(
         for shared in [delayed(source, traverse=False)]
         for span in own
     ]
-    merged = shuffle.merge_parts([read[0] for read in reads], ["sum"])
+    merged = shuffle.merge_parts([read[0] for read in reads], [SUM])
     futures = client.compute([*(read[1:] for read in reads), *merged])[::-1]
 
     for source, own in zip(job.inputs, spans, strict=True):

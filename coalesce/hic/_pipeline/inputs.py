@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coalesce._common.types import Array
-from coalesce._kernels.runtime import threads
 from coalesce.hic._bins import Bins
+from coalesce.hic._parallel import run_ahead
 from coalesce.hic._pipeline import binning as _binning
 from coalesce.hic._pipeline.binning import RowError, Rules, Target
 from coalesce.hic._pipeline.genome import Genome
@@ -104,8 +104,8 @@ class TextInput:
                         numbering = _numbering(section.layout.format, genome)
                 yield piece, genome.target, numbering
 
-        ahead = min(threads.thread_count(), _MAX_BLOCKS_AT_ONCE)
-        return threads.run_ahead(lambda job: _bin_piece(*job, rules), jobs(), ahead)
+        ahead = _MAX_BLOCKS_AT_ONCE
+        return run_ahead(lambda job: _bin_piece(*job, rules), jobs(), ahead)
 
 
 def _numbering(format: str, genome: Genome) -> _Numbering | None:
@@ -178,7 +178,7 @@ class MatrixInput:
                 raise ValueError(f"{self.name}, pixel {where}: {error.message}") from None
 
         left = self.bytes
-        for chunk in threads.run_ahead(rebin, matrix.read(tasks), min(threads.thread_count(), 2)):
+        for chunk in run_ahead(rebin, matrix.read(tasks), 2):
             if advance:
                 advance(step := min(self.bytes // len(tasks), left))
                 left -= step

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from coalesce._common import units as _units
 from coalesce._common.types import Array
+from coalesce._common.units import parse_bytes
 from coalesce._kernels.runtime import threads as _threads
 from coalesce.hic._bins import Bins
 from coalesce.hic._pipeline.binning import Rules
@@ -78,7 +78,7 @@ class Job:
         """Read every input, and give the merged pixels to consume within the `with` block."""
         if threads is not None and threads < 1:
             raise ValueError(f"--threads must be at least 1; got {threads}")
-        budget = _units.parse_bytes(memory)
+        budget = parse_bytes(memory)
         with ExitStack() as stack:
             stack.enter_context(_threads.thread_limit(threads))
             if scheduler is None:

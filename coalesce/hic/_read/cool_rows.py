@@ -4,6 +4,7 @@ import h5py
 import numpy as np
 
 from coalesce import _kernels
+from coalesce._common.reductions import SUM
 from coalesce._common.types import Array
 from coalesce.hic._read import matrices as _matrices
 
@@ -42,7 +43,7 @@ class RowReader:
         places = one * columns.stop + other
         if (places[1:] <= places[:-1]).any():
             # Some published files store a pixel more than once.
-            coords, (counts,) = _kernels.coalesce_rows(coords, [counts], ["sum"])
+            coords, (counts,), _ = _kernels.merge(coords, [(counts, SUM)])
         return coords, counts.astype(np.int64) if counts.dtype.kind == "i" else counts
 
     def _fault(self, fault: str) -> ValueError:

@@ -12,8 +12,8 @@ import pyarrow as pa
 from pyarrow import csv
 
 from coalesce._common.types import Array
-from coalesce._kernels.runtime import threads
 from coalesce.hic._bins import Bins
+from coalesce.hic._parallel import run_ahead
 from coalesce.hic._pipeline.binning import Rules, Target, bin_pixels
 from coalesce.hic._read import matrices as _matrices
 from coalesce.hic._write import cool as _cool_writer
@@ -97,7 +97,7 @@ def write_text(file: Any, stream: PixelStream, *, compress: bool = False) -> Non
 
     if compress:
         file.write(gzip.compress(b"", mtime=0))
-    for text in threads.run_ahead(render, stream.slices(), min(threads.thread_count(), 4)):
+    for text in run_ahead(render, stream.slices(), 4):
         rest = memoryview(text)
         # Under PYTHONUNBUFFERED, standard output may take only part of a write.
         while rest:

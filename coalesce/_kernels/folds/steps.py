@@ -1,0 +1,51 @@
+"""What the loops do with each value, for every reduction that is a fold.
+
+A total starts as its group's first value, and takes the others in input order on one thread. So
+results have the same bits at any thread count and in any strategy.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coalesce._common.reductions import Reduction
+from coalesce._kernels.runtime.jit import Kernel, helper
+
+_FLOAT64, _UINT64 = np.dtype(np.float64), np.dtype(np.uint64)
+
+
+class Fold(NamedTuple):
+    """A step from a total and a value to the next total, and whether the count divides the last."""
+
+    step: Kernel
+    divides: bool = False
+
+
+def _nan_wins(operation: Kernel) -> Kernel:
+    """Make a step in which the latest NaN survives. The compiler would keep either of two."""
+    compiled = helper(operation)
+    return helper(lambda total, value: value if value != value else compiled(total, value))
+
+
+FOLDS = {
+    "sum": Fold(_nan_wins(lambda total, value: total + value)),
+    "mean": Fold(_nan_wins(lambda total, value: total + value), divides=True),
+    "prod": Fold(_nan_wins(lambda total, value: total * value)),
+    "min": Fold(_nan_wins(lambda low, value: value if value < low else low)),
+    "max": Fold(_nan_wins(lambda high, value: value if value > high else high)),
+    "first": Fold(helper(lambda kept, _value: kept)),
+    "last": Fold(helper(lambda _kept, value: value)),
+}
+
+
+def can_fold(dtype: np.dtype[Any], reduction: Reduction) -> bool:
+    """Return whether the loops can reduce values of `dtype` as they are."""
+    fold = FOLDS.get(reduction.name)
+    # Numba has neither foreign byte orders nor float16, and an integer total may wrap around.
+    dtypes = "fd" if fold and fold.divides else "?bhilqBHILQfd"
+    return fold is not None and dtype.char in dtypes and dtype.isnative
+
+
+def total_dtype(dtype: np.dtype[Any], reduction: Reduction) -> np.dtype[Any]:
+    """Do arithmetic in 64 bits, so that long sums do not stall; unsigned, where it may wrap."""
+    return dtype if reduction.picks_a_value else _FLOAT64 if dtype.kind == "f" else _UINT64

@@ -1,0 +1,162 @@
+"""Which rows belong together, in the form that sorting gives or in the one that hashing gives."""
+
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from coalesce._common.types import Array, Order
+from coalesce._kernels import rows
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime.intrinsics import (
+    LOOK_AHEAD,
+    STREAM_AHEAD,
+    assume,
+    choose,
+    prefetch,
+    read_ahead,
+)
+from coalesce._kernels.runtime.jit import PerColumn, kernel, per_column
+from coalesce._kernels.runtime.threads import Span
+from coalesce._kernels.tuning import Tuning
+
+IN_PLACE = 0
+"""The row mask of rows that were sorted as they came. Their words are one-byte flags."""
+Task = tuple[int, int, int]
+"""`(start, stop, number of the first run)`. No run spans two tasks."""
+
+
+class Runs(NamedTuple):
+    """One word per input row, stably sorted; a negative word starts a run of equal rows."""
+
+    words: Array
+    row_mask: int  # The bits of a word that hold its row's number, or `IN_PLACE`.
+    tasks: list[Task]
+    size: int  # The number of runs.
+    tuning: Tuning
+
+    def indices(self) -> tuple[Array, Array, Array]:
+        """Return new arrays of each row's group, each group's size, and each group's first row."""
+        inverse = np.empty(len(self.words), np.int64)
+        found = inverse, np.empty(self.size, np.int64), np.empty(self.size, np.int64)
+        threads.run(lambda task: _index(self.words, task, self.row_mask, found), self.tasks)
+        return found
+
+    def distinct_rows(self, coords: Array, order: Order) -> Array:
+        """Return the row of `coords` that each run consists of."""
+        out = np.empty((self.size, coords.shape[1]), coords.dtype, order)
+        words, mask, columns = self.words, self.row_mask, per_column([0] * coords.shape[1])
+        # A task that has one run may be long, and its first row says all.
+        ends = [*(task[2] for task in self.tasks[1:]), self.size]
+        tasks = [
+            (start, start + 1 if end == group + 1 else stop, group)
+            for (start, stop, group), end in zip(self.tasks, ends, strict=True)
+        ]
+        threads.run(lambda task: _copy_heads(coords, words, task, mask, columns, out), tasks)
+        return out
+
+
+class Labels:
+    """Each row's group, and each group's first row."""
+
+    def __init__(self, labels: Array, first: Array, tuning: Tuning) -> None:
+        self.labels, self.first, self.size, self.tuning = labels, first, len(first), tuning
+        # Not `cached_property`, whose lock a fork could copy while another thread holds it.
+        self._counts: Array | None = None
+
+    def counts(self) -> Array:
+        """Return the number of rows in each group."""
+        if self._counts is None:
+            spans = table_spans(len(self.labels), self.size, self.tuning)
+            self._counts = np.sum(threads.run(self._count_span, spans), axis=0)
+        return self._counts
+
+    def _count_span(self, span: Span) -> Array:
+        counts = np.zeros(self.size, np.int64)
+        _count(self.labels[slice(*span)], counts)
+        return counts
+
+    def indices(self) -> tuple[Array, Array, Array]:
+        """Return what `Runs.indices` does."""
+        inverse = rows.copy(self.labels, np.dtype(np.int64), self.tuning)
+        return inverse, self.counts().copy(), self.first.copy()
+
+
+Grouping = Runs | Labels
+
+
+def table_spans(size: int, distinct: int, tuning: Tuning) -> list[Span]:
+    """Cut rows into tasks that each need a table of `distinct` rows, and so are few."""
+    worth = min(threads.task_count(size, tuning), size // (8 * distinct) + 1)
+    return threads.even_spans(size, min(threads.thread_count(), worth))
+
+
+def number_runs(spans: list[Span], heads: list[int]) -> tuple[list[Task], int]:
+    """Return the `tasks` and the `size` of runs, given how many start in each span."""
+    *firsts, total = accumulate(heads, initial=0)
+    return [(*span, first) for span, first in zip(spans, firsts, strict=True)], total
+
+
+def split_runs(
+    words: Array, spans: list[Span], heads: list[int] | None = None
+) -> tuple[list[Task], int]:
+    """Return what `number_runs` does. A run that crosses spans goes to the one where it starts."""
+    heads = heads or threads.run(lambda span: int(np.count_nonzero(words[slice(*span)] < 0)), spans)
+    starts = [_next_head(words, span[0]) for span, count in zip(spans, heads, strict=True) if count]
+    return number_runs(list(pairwise([*starts, len(words)])), [count for count in heads if count])
+
+
+@kernel
+def _next_head(words: Array, position: int) -> int:
+    while words[position] >= 0:
+        position += 1
+    return position
+
+
+@kernel
+def _index(words: Array, task: Task, row_mask: int, found: tuple[Array, Array, Array]) -> None:
+    (start, stop, group), (inverse, counts, first) = task, found
+    group -= 1
+    head = head_row = start
+    for position in range(start, stop):
+        if row_mask and position + LOOK_AHEAD < stop:
+            prefetch(inverse, 8 * (words[uint64(position + LOOK_AHEAD)] & row_mask))
+        word = words[uint64(position)]
+        row = word & row_mask if row_mask else position
+        group += word < 0
+        prefetch(words, words.itemsize * position + STREAM_AHEAD)
+        prefetch(counts, 8 * group + STREAM_AHEAD)
+        prefetch(first, 8 * group + STREAM_AHEAD)
+        head = choose(word < 0, position, head)
+        head_row = choose(word < 0, row, head_row)
+        inverse[uint64(row)] = group
+        counts[uint64(group)] = position - head + 1
+        first[uint64(group)] = head_row
+
+
+@kernel
+def _copy_heads(
+    coords: Array, words: Array, task: Task, row_mask: int, columns: PerColumn, out: Array
+) -> None:
+    assume((coords.shape[1] == len(columns)) & (out.shape[1] == len(columns)))
+    (start, stop, group), last = task, len(columns) - 1
+    group -= 1
+    for position in range(start, stop):
+        word = words[uint64(position)]
+        if not row_mask:
+            read_ahead(coords, position)
+        elif position + LOOK_AHEAD < stop:
+            ahead = (words[uint64(position + LOOK_AHEAD)] & row_mask) * coords.strides[0]
+            prefetch(coords, ahead)
+            prefetch(coords, ahead + last * coords.strides[1])
+        # Writing a repeated row again is cheaper than a mispredicted branch.
+        group, row = group + (word < 0), word & row_mask if row_mask else position
+        for column in range(len(columns)):
+            out[uint64(group), column] = coords[uint64(row), column]
+
+
+@kernel
+def _count(labels: Array, counts: Array) -> None:
+    for row in range(len(labels)):
+        counts[labels[row]] += 1

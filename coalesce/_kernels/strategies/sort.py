@@ -1,0 +1,17 @@
+"""Sorts the rows' numbers by key, and then reduces the values that they point to."""
+
+import numpy as np
+
+from coalesce._kernels.grouping import IN_PLACE, Runs
+from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
+from coalesce._kernels.sorting.sort import sort_rows
+
+
+def _run(problem: Problem, _replan: Replan) -> Merged:
+    coords, order, tuning = problem.coords, problem.order, problem.tuning
+    if problem.size:
+        return problem.solved_by(*sort_rows(coords, tuning, order, problem.histogram()))
+    return problem.solved_by(coords.copy(order), Runs(np.empty(0, "i1"), IN_PLACE, [], 0, tuning))
+
+
+STRATEGY = Strategy("sort", lambda _problem: True, _run)

@@ -1,0 +1,47 @@
+"""Every threshold of the engine. `make bench ARGS=thresholds` measures both sides of them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Settings that change how fast a merge is, and never its result."""
+
+    disabled: tuple[str, ...] = ()  # The names of strategies to pass over.
+
+    # Strategies.
+    max_few_rows: int = 1 << 13  # With more, the general path's overhead is slight.
+    min_ordered_rows: int = 1 << 14  # Fewer sort so quickly that looking first would not pay.
+    max_unsplit_table_bits: int = 16  # A larger table leaves the cache.
+    max_unsplit_table_threads: int = 4  # One thread fills it, which more would overtake.
+    max_table_slots_per_row: int = 4  # Reading a slot costs about a tenth of sorting a row.
+    min_converted_rows: int = 1 << 18  # Fewer values are gathered from the cache anyway.
+    max_hashed_rows: int = 1 << 15  # More distinct rows leave the cache, and sorting wins.
+    min_hashed_repeats: int = 16  # With fewer, filling the slots costs more than it saves.
+    max_ranked_values: int = 1 << 18  # More than for whole rows, as wide keys sort slowly.
+    min_ranked_saving: int = 16  # Ranking a column costs as much as sorting by this many bits.
+    max_sampled_rows: int = 1 << 12  # Enough to tell those counts apart.
+
+    # Hashing.
+    first_hash_slot_bits: int = 13  # The slots start small enough for the fastest cache.
+    hash_slots_per_row: int = 8  # Nearly empty slots make collisions, and mispredictions, rare.
+    max_hash_table_rows: int = 1 << 19  # Rare rows escape the estimate, but seldom miss the cache.
+    max_hash_collisions: int = 2  # For each row. Some evenly spaced ids crowd together.
+
+    # Sorting.
+    max_unbucketed_rows: int = 1 << 16  # This many fit the cache as they are.
+    bucket_size_bits: int = 13  # Larger buckets fill quicker, but sort slower.
+    max_bucket_bits: int = 12  # With more buckets, the lines being written leave the cache.
+    max_digit_bits: int = 11  # A wider digit's histogram leaves the fastest cache.
+    max_byte_digit_words: int = 1024  # A wide digit's histogram would be larger than these words.
+    min_presorted_percent: int = 25  # A shorter sorted stretch does not repay a merging pass.
+    max_merge_sorted_tie: int = 1024  # A longer tie is worth a radix sort of its own.
+
+    # Threads.
+    min_task_rows: int = 1 << 16  # Waking a thread costs more than two smaller tasks save.
+    bytes_per_task_row: int = 64  # Moving this much takes as long as a pass over a narrow row.
+    tasks_per_thread: int = 8  # So that a slow core or a heavy task does not hold up the rest.
+    min_task_row_bytes: int = 128  # Threads that split rows more finely share cache lines.
+
+
+DEFAULT_TUNING = Tuning()

@@ -1,0 +1,84 @@
+"""Gets a back end's grouping in whichever mode torch is in, and applies it to arrays."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from coalesce._backends import Grouping, load_backend, numba_backend, torch_backend
+from coalesce._common.values import Leaf
+from coalesce._merging import autograd
+from coalesce._merging.derivatives import reduce_differentiably
+from coalesce._torch.arrays import same_kind, to_tensor
+from coalesce._torch.operators import define_operator
+from coalesce._torch.private import is_eager, is_traced, outside_transforms, unwrapped
+
+_RULES = (
+    "inverse must number the groups 0 to G - 1 and leave none empty",
+    "counts must hold how often each group occurs in inverse",
+    "first must hold each group's first position in inverse",
+)
+
+
+def _run_group(coords: Tensor, backend: str) -> tuple[Tensor, ...]:
+    distinct, found = load_backend(backend).group(coords)
+    return tuple(part.contiguous() for part in (distinct, found.inverse, found.counts, found.first))
+
+
+def _group_shapes(coords: Tensor, backend: str) -> tuple[Tensor, ...]:
+    size = torch.library.get_ctx().new_dynamic_size()
+    indices = (coords.new_empty(n, dtype=torch.int64) for n in (coords.shape[0], size, size))
+    return (coords.new_empty(size, coords.shape[1]), *indices)
+
+
+define_operator(
+    "group(Tensor coords, str backend) -> (Tensor, Tensor, Tensor, Tensor)",
+    _run_group,
+    _group_shapes,
+)
+
+
+def group_rows(coords: Tensor, backend: str) -> tuple[Tensor, Grouping]:
+    """Return the distinct rows of checked `coords`, and their grouping."""
+    if is_eager():
+        return load_backend(backend).group(coords)
+    distinct, *indices = torch.ops.coalesce.group(coords, backend)
+    return distinct, regroup(indices, backend)
+
+
+def regroup(indices: list[Tensor], backend: str) -> Grouping:
+    """Make a grouping from `inverse`, `counts` and `first`, which must agree with each other."""
+    if is_traced():
+        return torch_backend.Grouping(indices[0], indices[1], indices[2])
+    plain = [unwrapped(index) for index in indices]
+    if any([index.dim() > 1 for index in plain]):
+        raise ValueError("vmap works over values, not coordinates: group outside it")
+    with outside_transforms():
+        found = load_backend(backend).group(plain[0][:, None])[1]
+        for ours, given, rule in zip(
+            (found.inverse, found.counts, found.first), plain, _RULES, strict=True
+        ):
+            if not torch.equal(ours, given):
+                raise ValueError(f"Groups.{rule}")
+    return found
+
+
+def _suits_kernels(array: Any, grouping: Grouping) -> bool:
+    """NumPy arrays go to the kernels as they are, so they may have dtypes that torch lacks."""
+    is_numpy = not isinstance(array, Tensor)
+    return is_numpy and isinstance(grouping, numba_backend.Grouping) and is_eager()
+
+
+def reduce_leaf(leaf: Leaf, grouping: Grouping) -> Any:
+    """Reduce one checked array."""
+    if _suits_kernels(leaf.array, grouping):
+        return grouping.reduce(leaf.array, leaf.reduction)
+    reduced = reduce_differentiably(to_tensor(leaf.array), grouping, leaf.reduction)
+    return same_kind(reduced, leaf.array)
+
+
+def expand_leaf(leaf: Leaf, grouping: Grouping) -> Any:
+    """Give each row its group's row of one checked array."""
+    if _suits_kernels(leaf.array, grouping):
+        return grouping.expand(leaf.array)
+    return same_kind(autograd.expand(to_tensor(leaf.array), grouping), leaf.array)

@@ -1,0 +1,27 @@
+"""Works on a file's next blocks while the current one is being used."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
+
+from coalesce._kernels.runtime.threads import Result, Task, pool, thread_count
+
+
+def run_ahead(
+    function: Callable[[Task], Result], tasks: Iterable[Task], most: int
+) -> Iterator[Result]:
+    """Map lazily and in order, with a task under way on each thread, but at most `most`."""
+    ahead = min(thread_count(), most)
+    if ahead <= 1:
+        yield from map(function, tasks)
+        return
+    running: deque[Future[Result]] = deque()
+    try:
+        for task in tasks:
+            running.append(pool().submit(function, task))
+            if len(running) > ahead:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        wait(running)
