@@ -10,6 +10,7 @@ import graph_batches
 import hic_jobs
 import joining
 import merging
+import released
 import thresholds
 import torch
 
@@ -17,6 +18,7 @@ ANY_DEVICE = {"merge": merging.main, "awkward": merging.awkward, "reuse": mergin
 CPU_ONLY = {
     "costs": merging.costs,
     "thresholds": thresholds.main,
+    "released": released.main,
     "join": joining.main,
     "graphs": graph_batches.main,
     "hic": hic_jobs.against_cooler,
