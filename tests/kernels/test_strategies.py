@@ -9,27 +9,38 @@ from support import members, reference
 
 from coalesce import coalesce, coalesce_edges, group
 from coalesce._backends.torch_backend import MAX_SEGMENT_ROWS
-from coalesce._kernels import _choose_strategy, sampling
-from coalesce._kernels.folds import loops as folds
-from coalesce._kernels.folds.reduce import reduce_groups
+from coalesce._common.reductions import find_reduction
+from coalesce._kernels import merge
+from coalesce._kernels.plan import STRATEGIES, make_plan
+from coalesce._kernels.problem import Problem
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.sorting import buckets, keys, radix, sort, ties
-from coalesce._kernels.strategies import carried, hashing, one_table, ordered, ranks
-from coalesce._kernels.strategies import few_rows as small
-from coalesce._kernels.strategies import table as tables
+from coalesce._kernels.sorting import buckets, payload, sampling
+from coalesce._kernels.sorting.labelling import label_rows
+from coalesce._kernels.tuning import DEFAULT_TUNING as TUNING
+from coalesce._kernels.tuning import Tuning
 
+ONLY_SORT = Tuning(disabled=tuple(strategy.name for strategy in STRATEGIES[:-1]))
 SIZES = [
     size + step
     for size in (
         32,
-        radix.MAX_NARROW_DIGIT_WORDS,
-        small.MAX_ROWS,
-        ordered.MIN_ROWS - 1,
-        buckets.MAX_UNBUCKETED_ROWS,
-        2 * threads.MIN_TASK_ROWS - 1,
+        TUNING.max_byte_digit_words,
+        TUNING.max_few_rows,
+        TUNING.min_ordered_rows - 1,
+        TUNING.max_unbucketed_rows,
+        2 * TUNING.min_task_rows - 1,
     )
     for step in (0, 1)
 ]
+
+
+def problem_of(coords, values=None, reduce="sum"):
+    pairs = [] if values is None else [(values, find_reduction(reduce))]
+    return Problem(coords, pairs, "C", values is None, TUNING)
+
+
+def chosen(*problem):
+    return make_plan(problem_of(*problem)).strategy.name
 
 
 def check(coords, backend="numba", device="cpu"):
@@ -74,25 +85,24 @@ def test_sizes(size, bits, columns, seed):
     check(keys_of_width(size, bits, columns, seed))
 
 
-@pytest.mark.parametrize("size", [100, 2 * buckets.MAX_UNBUCKETED_ROWS])
-@pytest.mark.parametrize("payload", ["none", "value", "row"])
+@pytest.mark.parametrize("size", [100, 2 * TUNING.max_unbucketed_rows])
+@pytest.mark.parametrize("carries", ["none", "value", "row"])
 @pytest.mark.parametrize("excess", [0, 1])
-def test_keys_that_just_fit_a_word(size, payload, excess):
-    payload_bits = {"none": 0, "value": buckets.CARRIED_BITS, "row": (size - 1).bit_length()}[
-        payload
-    ]
-    check(keys_of_width(size, buckets.key_capacity(size, payload_bits) + excess, 2))
+def test_keys_that_just_fit_a_word(size, carries, excess):
+    payload_bits = {"none": 0, "value": payload.BITS, "row": (size - 1).bit_length()}[carries]
+    check(keys_of_width(size, buckets.key_capacity(size, payload_bits, TUNING) + excess, 2))
 
 
 @pytest.mark.parametrize("excess", [0, 1])
 @pytest.mark.parametrize("dtype", [np.float32, np.int32, np.uint32])
 def test_tables_give_the_bits_that_sorting_gives(excess, dtype):
-    size = 2 * threads.MIN_TASK_ROWS
-    bits = (tables.MAX_SLOTS_PER_ROW * size).bit_length() - 1 + excess
-    assert tables.pays(size, bits) != excess
+    size = 2 * TUNING.min_task_rows
+    bits = (TUNING.max_table_slots_per_row * size).bit_length() - 1 + excess
     coords = keys_of_width(size, bits, 2)
+    coords -= coords.min(axis=0)
     values = np.random.default_rng(0).integers(-(2**31), 2**31, size).astype(dtype)
     values[::3] = -0.0
+    assert (chosen(coords, values) == "table") != excess
     groups = group(coords)
     rows, sums = coalesce(coords, values)
     assert (rows.tobytes(), sums.tobytes()) == (
@@ -106,7 +116,7 @@ def test_key_widths(backend, device, bits):
     check(keys_of_width(300, bits, 2), backend, device)
 
 
-@pytest.mark.parametrize("tie", [2, ties.MAX_MERGED_ROWS, ties.MAX_MERGED_ROWS + 1])
+@pytest.mark.parametrize("tie", [2, TUNING.max_merge_sorted_tie, TUNING.max_merge_sorted_tie + 1])
 def test_wide_rows_that_share_a_prefix(tie):
     rng = np.random.default_rng(0)
     ids = rng.integers(-(2**63), 2**63, 40)
@@ -115,7 +125,7 @@ def test_wide_rows_that_share_a_prefix(tie):
 
 
 def test_ties_within_ties():
-    coords = np.random.default_rng(0).integers(3, size=(3 * ties.MAX_MERGED_ROWS, 6))
+    coords = np.random.default_rng(0).integers(3, size=(3 * TUNING.max_merge_sorted_tie, 6))
     for column in range(4):
         coords[:, column] = 0
         coords[column, column] = 2**62
@@ -145,7 +155,7 @@ SHAPES = {
     "sorted": lambda rows: rows,
     "reversed": lambda rows: rows[::-1].copy(),
     "sorted-with-repeats": lambda rows: rows[np.arange(len(rows)) // 3],
-    "one-swap-between-tasks": lambda rows: _swap(rows, threads.spans(len(rows))[1][0]),
+    "one-swap-between-tasks": lambda rows: _swap(rows, threads.spans(len(rows), TUNING)[1][0]),
     "last-row-repeated": lambda rows: _set(rows, -1, rows[-2]),
     "reversed-with-repeats": lambda rows: rows[np.arange(len(rows))[::-1] // 3],
     "sorted-with-a-long-run": lambda rows: _set(rows, slice(9, -9), rows[9]),
@@ -165,11 +175,11 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_awkward_shapes(shape):
-    packed = 3 * np.arange(2 * threads.MIN_TASK_ROWS + 77)
+    packed = 3 * np.arange(2 * TUNING.min_task_rows + 77)
     check(SHAPES[shape](np.stack(np.divmod(packed, 500), axis=1)))
 
 
-ROWS = 2 * buckets.MAX_UNBUCKETED_ROWS
+ROWS = 2 * TUNING.max_unbucketed_rows
 
 
 def _drawn(ids, columns=2, size=ROWS):
@@ -185,25 +195,25 @@ def _sorted_rows(coords):
     return coords[np.lexsort(coords.T[::-1])]
 
 
-STRATEGIES = {
-    "ordered": (ordered.Ordered, lambda: _sorted_rows(_drawn(200))),
-    "descending": (ordered.Ordered, lambda: _sorted_rows(_drawn(200))[::-1].copy()),
-    "hashed": (hashing.Hashed, lambda: _drawn(_wide_ids(30))),
-    "hashed-six-columns": (hashing.Hashed, lambda: _drawn(_wide_ids(3, np.int8), 6)),
-    "hashed-by-column": (hashing.Hashed, lambda: np.asfortranarray(_drawn(20))),
-    "ranked": (ranks.Ranked, lambda: _drawn(_wide_ids(300))),
-    "ranked-unsigned": (ranks.Ranked, lambda: _drawn(_wide_ids(300, np.uint64))),
-    "ranked-five-columns": (ranks.Ranked, lambda: _drawn(_wide_ids(10, np.int32), 5)),
-    "ranked-beside-wide": (ranks.Ranked, lambda: np.c_[_drawn(_wide_ids(9), 1), _wide_ids(ROWS)]),
-    "bucketed": (buckets.Census, lambda: _drawn(300)),
+INPUTS = {
+    "ordered": ("ordered", lambda: _sorted_rows(_drawn(200))),
+    "descending": ("ordered", lambda: _sorted_rows(_drawn(200))[::-1].copy()),
+    "hashed": ("hashing", lambda: _drawn(_wide_ids(30))),
+    "hashed-six-columns": ("hashing", lambda: _drawn(_wide_ids(3, np.int8), 6)),
+    "hashed-by-column": ("hashing", lambda: np.asfortranarray(_drawn(20))),
+    "ranked": ("ranks", lambda: _drawn(_wide_ids(300))),
+    "ranked-unsigned": ("ranks", lambda: _drawn(_wide_ids(300, np.uint64))),
+    "ranked-five-columns": ("ranks", lambda: _drawn(_wide_ids(10, np.int32), 5)),
+    "ranked-beside-wide": ("ranks", lambda: np.c_[_drawn(_wide_ids(9), 1), _wide_ids(ROWS)]),
+    "bucketed": ("sort", lambda: _drawn(300)),
 }
 
 
-@pytest.mark.parametrize("name", STRATEGIES)
+@pytest.mark.parametrize("name", INPUTS)
 def test_each_strategy_is_chosen_and_right(name):
-    strategy, make = STRATEGIES[name]
+    strategy, make = INPUTS[name]
     coords = make()
-    assert isinstance(_choose_strategy(coords, "C"), strategy)
+    assert chosen(coords) == strategy
     rows, first, inverse, counts = np.unique(coords, True, True, True, axis=0)
     groups = group(coords)
     for ours, theirs in zip(
@@ -224,8 +234,7 @@ def _odd_values(dtype, shape):
 
 
 def assert_bits_of_a_plain_sort(coords, values, reduce):
-    rows, runs = sort.sort_rows(coords)
-    expected = reduce_groups(runs, values, reduce)
+    rows, (expected,), _ = merge(coords, [(values, find_reduction(reduce))], tuning=ONLY_SORT)
     merged, out = coalesce(coords, values, reduce=reduce)
     np.testing.assert_array_equal(merged, rows, strict=True)
     np.testing.assert_array_equal(out, expected, strict=True)
@@ -238,14 +247,14 @@ def assert_bits_of_a_plain_sort(coords, values, reduce):
     [
         (np.float32, 1, "sum mean prod min max first last"),
         (np.float32, 3, "sum max"),
-        (np.float32, 2 * folds.MIN_TASK_ROW_BYTES // 4 + 1, "mean max"),
+        (np.float32, 2 * TUNING.min_task_row_bytes // 4 + 1, "mean max"),
         (np.complex64, 1, "mean"),
         (np.int64, 1, "sum mean min mode"),
         (np.bool_, 2, "sum max"),
     ],
 )
 def test_strategies_give_the_same_bits(name, dtype, width, reduces):
-    coords, values = STRATEGIES[name][1](), _odd_values(dtype, (ROWS, width))
+    coords, values = INPUTS[name][1](), _odd_values(dtype, (ROWS, width))
     for reduce in reduces.split():
         assert_bits_of_a_plain_sort(coords, values, reduce)
 
@@ -257,18 +266,17 @@ def test_strategies_give_the_same_bits(name, dtype, width, reduces):
         (np.bool_, None),
         (np.int8, None),
         (np.uint16, None),
-        (np.float16, None),
         (np.int64, 2**31),
         (np.uint64, 2**64 - 1),
         (np.float64, 0.1),
     ],
 )
 def test_values_converted_to_be_carried(bins, dtype, too_wide):
-    coords = _drawn(bins, size=carried.MIN_CONVERTED_ROWS)
+    coords = _drawn(bins, size=TUNING.min_converted_rows)
     values = np.random.default_rng(2).integers(0, 2**31, len(coords))
     values = (values if np.dtype(dtype).kind != "f" else values % 999 / 8).astype(dtype)
     for reduce in ("sum", "max", "last"):
-        assert carried._as_payload(values, reduce) is not None
+        assert chosen(coords, values, reduce) == ("table" if bins == 500 else "carried")
         assert_bits_of_a_plain_sort(coords, values, reduce)
     if too_wide is not None:
         values[-5] = too_wide
@@ -278,12 +286,12 @@ def test_values_converted_to_be_carried(bins, dtype, too_wide):
 @pytest.mark.parametrize("width", [1, 2], ids=["whole-rows", "one-column"])
 def test_a_sample_that_hides_most_values(width):
     coords = np.c_[_wide_ids(ROWS), np.arange(ROWS)][:, :width].copy()
-    coords[sampling.positions(ROWS), 0] = _drawn(_wide_ids(3), 1)[
-        : len(sampling.positions(ROWS)), 0
+    coords[sampling.positions(ROWS, TUNING), 0] = _drawn(_wide_ids(3), 1)[
+        : len(sampling.positions(ROWS, TUNING)), 0
     ]
-    estimate = sampling.estimate_distinct(sampling.draw(coords)[:1])
-    assert estimate == 3
-    assert hashing.label(coords[:, :1], estimate, estimate) is None
+    sample = problem_of(coords).sample()[:1]
+    assert sampling.estimate_distinct(sample) == 3
+    assert label_rows(coords[:, :1], sample, "C", TUNING) is None
     check(coords)
 
 
@@ -294,7 +302,7 @@ def test_an_unsampled_row_at_the_other_end_of_the_range(dtype, end, column):
     limits = np.iinfo(dtype)
     near, far = (limits.min + 1, limits.max) if end == "min" else (limits.max - 300, limits.min)
     coords = _drawn(300).astype(dtype) + dtype(near)
-    coords[np.setdiff1d(np.arange(ROWS), sampling.positions(ROWS))[-1], column] = far
+    coords[np.setdiff1d(np.arange(ROWS), sampling.positions(ROWS, TUNING))[-1], column] = far
     rows, counts = np.unique(coords, return_counts=True, axis=0)
     merged, sums = coalesce(coords, np.ones(ROWS, np.float32))
     assert (merged.tolist(), sums.tolist()) == (rows.tolist(), counts.tolist())
@@ -303,7 +311,7 @@ def test_an_unsampled_row_at_the_other_end_of_the_range(dtype, end, column):
 @pytest.mark.parametrize("distinct", [1, 7, 5000])
 def test_few_wide_rows_are_shared_between_threads(distinct):
     coords, values = _drawn(distinct, 1, 8192), np.arange(8192 * 256).reshape(8192, 256)
-    assert threads.task_count(len(values), values[0].nbytes) > 2
+    assert threads.task_count(len(values), TUNING, values[0].nbytes) > 2
     groups, expected = group(coords), np.zeros((distinct, 256), np.int64)
     np.add.at(expected, coords[:, 0], values)
     sums = groups.reduce(values)
@@ -326,43 +334,55 @@ def test_mixed_nans_give_the_same_bits(distinct, gap, width, reduce):
 def test_ids_that_collide_are_sorted_instead():
     # Multiples of a large Fibonacci number hash to neighbouring slots.
     coords = _drawn(2000, 1) * 2_971_215_073
-    assert hashing.label(coords, 2000, 2000) is None
+    assert label_rows(coords, problem_of(coords).sample(), "C", TUNING) is None
     check(coords)
 
 
-def test_mostly_zero_rows_are_split_off_a_word_at_a_time(monkeypatch):
+def test_mostly_zero_rows():
     coords = _drawn([0] * 99 + [999], 20)
-    widths, pack = [], keys.key_prefixes
-    monkeypatch.setattr(keys, "key_prefixes", lambda *args: widths.append(args[2]) or pack(*args))
-    np.testing.assert_array_equal(sort.sort_rows(coords)[0], np.unique(coords, axis=0))
-    assert sum(bits < 10 for bits in widths) == 2, "one look at a sample, and one split"
+    np.testing.assert_array_equal(coalesce(coords)[0], np.unique(coords, axis=0))
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("size", [10, carried.MIN_CONVERTED_ROWS])
+@pytest.mark.parametrize("size", [10, TUNING.min_converted_rows])
 def test_half_sums_overflow_without_a_warning(size):
     sums = coalesce(np.arange(size)[:, None] % (size // 2), np.full(size, 60_000, np.float16))[1]
     assert np.isposinf(sums).all()
 
 
-@pytest.mark.parametrize(("outlier", "strategy"), [(0, buckets.Census), (2**40, hashing.Hashed)])
+@pytest.mark.parametrize(("outlier", "strategy"), [(0, "table"), (2**40, "hashing")])
 def test_dense_sums_prefer_tables_unless_an_outlier_rules_them_out(outlier, strategy):
     coords = _drawn(60)
-    coords[np.setdiff1d(np.arange(ROWS), sampling.positions(ROWS))[0]] = outlier
-    assert isinstance(_choose_strategy(coords, "C", is_one_sum=True), strategy)
+    coords[np.setdiff1d(np.arange(ROWS), sampling.positions(ROWS, TUNING))[0]] = outlier
+    assert chosen(coords, np.ones(ROWS, np.float32)) == strategy
     assert_bits_of_a_plain_sort(coords, _odd_values(np.float32, ROWS), "sum")
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f2", "f4", "f8", ">f4", "c8"])
-def test_one_table_gives_the_bits_that_sorting_gives(dtype):
-    assert one_table.pays(ROWS, 10)
-    assert_bits_of_a_plain_sort(_drawn(30) - 7, _odd_values(dtype, (ROWS, 1)), "sum")
+def test_an_unsplit_table_gives_the_bits_that_sorting_gives(dtype):
+    coords, values = _drawn(30) - 7, _odd_values(dtype, (ROWS, 1))
+    assert (chosen(coords, values) == "table") == (dtype not in ("f2", ">f4", "c8"))
+    assert_bits_of_a_plain_sort(coords, values, "sum")
+
+
+@pytest.mark.parametrize("bins", [30, 400], ids=["unsplit", "split"])
+@pytest.mark.parametrize("reduce", ["sum", "mean", "prod", "min", "max", "first", "last"])
+def test_tables_serve_every_fold(bins, reduce):
+    coords, values = _drawn(bins), _odd_values(np.float32, ROWS)
+    assert chosen(coords, values, reduce) == "table"
+    assert_bits_of_a_plain_sort(coords, values, reduce)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_few_keys_are_hashed_where_their_values_do_not_fit_a_word(reduce):
+    coords = np.random.default_rng(1).choice(_drawn(500, size=4096), ROWS)
+    assert chosen(coords, np.random.default_rng(2).random(ROWS), reduce) == "hashing"
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])
 @pytest.mark.parametrize("reduce", ["sum", "mean", "prod", "min", "last"])
 def test_few_rows_give_the_bits_that_sorting_gives(dtype, reduce):
     coords, values = _drawn(20, size=999) - 7, _odd_values(dtype, (1998, 1))[::-2]
-    is_direct = small.coalesce(coords, values, reduce, "C") is not None
+    is_direct = chosen(coords, values, reduce) == "few_rows"
     assert is_direct == ((dtype, reduce) != (np.int32, "mean"))
     assert_bits_of_a_plain_sort(coords, values, reduce)

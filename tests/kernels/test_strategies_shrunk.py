@@ -4,30 +4,26 @@ import numpy as np
 import pytest
 from support import members, reference
 
-from coalesce import coalesce, group
+from coalesce._common.reductions import find_reduction
+from coalesce._kernels import merge
+from coalesce._kernels.plan import STRATEGIES, make_plan
+from coalesce._kernels.problem import Problem
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.sorting import buckets, ties
-from coalesce._kernels.strategies import carried, hashing, one_table, ordered
+from coalesce._kernels.tuning import Tuning
 
-SHRUNK = [
-    (threads, "MIN_TASK_ROWS", 16),
-    (buckets, "MAX_UNBUCKETED_ROWS", 32),
-    (buckets, "_BUCKET_SIZE_BITS", 3),
-    (ordered, "MIN_ROWS", 4),
-    (hashing, "MIN_REPEATS", 4),
-    (hashing, "MAX_DISTINCT_ROWS", 40),
-    (hashing, "MAX_DISTINCT_DENSE_ROWS", 10),
-    (hashing, "_FIRST_SLOT_BITS", 4),
-    (one_table, "MAX_KEY_BITS", 5),
-    (carried, "MIN_CONVERTED_ROWS", 0),
-    (ties, "MAX_MERGED_ROWS", 6),
-]
-
-
-@pytest.fixture(autouse=True)
-def shrunk(monkeypatch):
-    for module, name, value in SHRUNK:
-        monkeypatch.setattr(module, name, value)
+SHRUNK = Tuning(
+    min_task_rows=16,
+    max_few_rows=8,
+    max_unbucketed_rows=32,
+    bucket_size_bits=3,
+    min_ordered_rows=4,
+    min_hashed_repeats=4,
+    max_hashed_rows=40,
+    first_hash_slot_bits=4,
+    max_unsplit_table_bits=5,
+    min_converted_rows=0,
+    max_merge_sorted_tie=6,
+)
 
 
 def _column(rng, size, dtype):
@@ -61,23 +57,29 @@ def _rearranged(rng, coords):
     ("dtype", "columns", "order"), [(np.int64, 2, "C"), (np.uint64, 2, "F"), (np.int32, 5, "C")]
 )
 def test_random_inputs_match_a_dictionary(dtype, columns, order):
-    for seed in range(200):
+    chosen = set()
+    for seed in range(300):
         rng = np.random.default_rng(seed)
-        size = rng.integers(1, 700)
+        size = rng.integers(1, rng.choice([9, 700, 700, 700]))
         coords = np.stack([_column(rng, size, dtype) for _ in range(columns)], axis=1)
         coords = np.array(_rearranged(rng, coords), order=order)
-        values = rng.integers(-99, 99, (len(coords), rng.choice([1, 1, 3])))
+        values = rng.integers(
+            -99, 99, (len(coords), rng.choice([1, 1, 3])), rng.choice(["i4", "i8"])
+        )
         reduce = str(rng.choice(["sum", "sum", "max", "first", "last"]))
         expected, found = reference(coords, values, reduce), members(coords).values()
+        pairs = [(values, find_reduction(reduce))]
 
         with threads.thread_limit(int(rng.integers(1, 5))):
-            merged, out = coalesce(coords, values, reduce=reduce)
-            groups = group(coords)
-            assert (merged.tolist(), out.tolist()) == expected, seed
-            assert (groups.coords.tolist(), groups.reduce(values, reduce).tolist()) == expected, (
-                seed
-            )
-            assert coalesce(coords)[0].tolist() == expected[0], seed
-        assert groups.first.tolist() == [positions[0] for positions in found], seed
-        assert groups.counts.tolist() == [len(positions) for positions in found], seed
-        assert (groups.coords[groups.inverse] == coords).all(), seed
+            chosen.add(make_plan(Problem(coords, pairs, order, False, SHRUNK)).strategy.name)
+            for wants_grouping in (False, True):
+                rows, (out,), grouping = merge(
+                    coords, pairs, order, wants_grouping=wants_grouping, tuning=SHRUNK
+                )
+                assert (rows.tolist(), out.tolist()) == expected, seed
+            assert merge(coords, tuning=SHRUNK).coords.tolist() == expected[0], seed
+            inverse, counts, first = grouping.indices()
+        assert first.tolist() == [positions[0] for positions in found], seed
+        assert counts.tolist() == [len(positions) for positions in found], seed
+        assert (rows[inverse] == coords).all(), seed
+    assert columns > 2 or chosen == {strategy.name for strategy in STRATEGIES}
