@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from coalesce._common.units import DEFAULT_MEMORY
+from coalesce.cli._summary import describe
 
 __all__ = ["main"]
 
@@ -70,10 +71,11 @@ def _contacts(**options: Any) -> None:
     signal.signal(signal.SIGTERM, _terminate)
     warnings.showwarning = _show_warning
     # Imported here, so that --help is instant.
-    from coalesce.hic import _command
+    from coalesce.cli._progress import progress_bar
+    from coalesce.hic._convert import convert
 
     try:
-        click.echo(_command.describe(_command.convert(**options)), err=True)
+        click.echo(describe(convert(progress=progress_bar, **options)), err=True)
     except BrokenPipeError:
         # The reader has seen enough. Python would complain when it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,6 +1,7 @@
 """Reads, bins, merges and writes Hi-C contacts. Never imports torch."""
 
 from coalesce.hic._bins import Bins
-from coalesce.hic._contacts import ContactFile, Contacts, open_contacts, read_contacts
+from coalesce.hic._contacts import ContactFile, Contacts
+from coalesce.hic._open import open_contacts, read_contacts
 
 __all__ = ["Bins", "ContactFile", "Contacts", "open_contacts", "read_contacts"]

@@ -67,7 +67,7 @@ class Bins:
         return (
             isinstance(other, Bins)
             and len(self.chromsizes) == len(other.chromsizes)
-            and self._leads(other)
+            and self._is_prefix_of(other)
         )
 
     def __repr__(self) -> str:
@@ -93,7 +93,7 @@ class Bins:
         ids = np.searchsorted(self._starts, along, side="right") - 1
         return np.where((ids >= 0) & (along < self._ends[ids]), ids, GAP)
 
-    def _leads(self, other: "Bins") -> bool:
+    def _is_prefix_of(self, other: "Bins") -> bool:
         """Return whether these bins are the first ones of `other`, so that ids carry over."""
         return (
             self.bin_size == other.bin_size
@@ -107,6 +107,10 @@ class Bins:
         """Return each chromosome's number in `other`, or -1."""
         numbers = {name: number for number, name in enumerate(other.chromsizes)}
         return np.array([numbers.get(name, -1) for name in self.chromsizes], np.int64)
+
+    def _ids_in(self, coarser: "Bins", ids: Array) -> Array:
+        """Return the bins of `coarser`, on the same chromosomes, that hold the bins `ids`."""
+        return coarser._locate(*self.intervals(ids)[:2])
 
     def _coarsened(self, factor: int) -> "Bins":
         """Return bins that each join `factor` of these, within a chromosome."""

@@ -56,7 +56,7 @@ def _is_before(coords: Array, position: int, row: int, column: int) -> bool:
 
 
 @helper
-def _has_twin(row: int, column: int, bottom: int, left: int) -> bool:
+def _is_mirrored_in_block(row: int, column: int, bottom: int, left: int) -> bool:
     return left <= row < column < bottom
 
 
@@ -72,7 +72,7 @@ def _measure(
         spans[row - top, 0], spans[row - top, 1] = start, stop
         for position in range(start, stop):
             column = coords[uint64(position), 1]
-            if _has_twin(row, column, bottom, left):
+            if _is_mirrored_in_block(row, column, bottom, left):
                 cursors[uint64(column - top)] += 1
         stored += stop - start
         cursors[row - top], size = size, size + cursors[row - top] + stop - start
@@ -91,7 +91,7 @@ def _fill(
     sources: Array,
     positions: Array,
 ) -> None:
-    """A row's twins come from earlier rows and lie left of its own pixels, so no sort is needed."""
+    """Mirror images come from earlier rows and lie left of a row's own pixels: no sort is due."""
     source = 0
     for row in range(top, bottom):
         place = uint64(cursors[row - top])
@@ -99,9 +99,13 @@ def _fill(
             column = coords[uint64(position), 1]
             local[place, 0], local[place, 1], sources[place] = row - top, column - left, source
             place += uint64(1)
-            if _has_twin(row, column, bottom, left):
-                twin = uint64(cursors[uint64(column - top)])
+            if _is_mirrored_in_block(row, column, bottom, left):
+                mirror = uint64(cursors[uint64(column - top)])
                 cursors[uint64(column - top)] += 1
-                local[twin, 0], local[twin, 1], sources[twin] = column - top, row - left, source
+                local[mirror, 0], local[mirror, 1], sources[mirror] = (
+                    column - top,
+                    row - left,
+                    source,
+                )
             positions[uint64(source)] = position
             source += 1

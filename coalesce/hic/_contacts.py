@@ -1,25 +1,21 @@
 """Contact matrices, in memory or left on disk."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from coalesce import _kernels
-from coalesce._common.reductions import SUM
-from coalesce._common.types import Array
-from coalesce._common.units import DEFAULT_MEMORY, parse_bases
+from coalesce._common.types import Array, Path
 from coalesce.hic._bins import Bins
 from coalesce.hic._block import check_block, cut_block
-from coalesce.hic._pipeline.binning import Rules
-from coalesce.hic._pipeline.job import Job, Path
-from coalesce.hic._pipeline.tally import exact_sum
-from coalesce.hic._read import matrices as _matrices
+from coalesce.hic._pipeline.coarsening import sum_pixels
+from coalesce.hic._read.cool import Cool
 from coalesce.hic._read.cool_rows import RowReader
-from coalesce.hic._write import drafts as _files
-from coalesce.hic._write import output as _output
+from coalesce.hic._records import Header, exact_sum, in_slices, is_divisive
+from coalesce.hic._write.drafts import drafts
+from coalesce.hic._write.output import check_output, write_file
 
 
 def _multipliers(weights: Mapping[str, Array], name: str) -> Array:
@@ -29,7 +25,7 @@ def _multipliers(weights: Mapping[str, Array], name: str) -> Array:
             "some, and merging or changing the bin size drops them"
         )
     with np.errstate(divide="ignore"):
-        factors = 1 / weights[name] if _matrices.is_divisive(name) else weights[name]
+        factors = 1 / weights[name] if is_divisive(name) else weights[name]
     return np.where(np.isfinite(factors), factors, np.nan)
 
 
@@ -57,8 +53,7 @@ class Contacts:
         if not isinstance(factor, (int, np.integer)) or factor < 1:
             raise ValueError(f"factor must be a positive integer; got {factor!r}")
         bins = self.bins._coarsened(int(factor))
-        coarse = bins._locate(*self.bins.intervals(self.coords)[:2])
-        coords, (counts,), _ = _kernels.merge(coarse, [(self.counts, SUM)])
+        coords, counts, _ = sum_pixels(self.bins._ids_in(bins, self.coords), self.counts)
         kept = self.report.get("rows_kept") or len(coords) or 1
         merged = {
             "pixels": len(coords),
@@ -77,17 +72,11 @@ class Contacts:
     def save(self, path: Path, *, force: bool = False) -> None:
         """Write a `.cool`, `.mcool`, `.tsv`, `.tsv.gz` or `.parquet`, whole or not at all."""
         name = os.fspath(path)
-        suffix = _output.check_output(name, ())
-        stream = _output.PixelStream(
-            self.bins,
-            exact_sum(self.counts),
-            [(self.coords, self.counts)],
-            lambda _: self.weights,
-            0,
-            None,
-        )
-        with _files.drafts([name], force=force) as drafts, drafts[name].writing() as temporary:
-            _output.write_file(temporary, suffix, stream)
+        suffix = check_output(name, ())
+        header = Header(self.bins, exact_sum(self.counts), self.weights)
+        chunks = in_slices([(self.coords, self.counts)], header.dtype)
+        with drafts([name], force=force) as files, files[name].writing() as temporary:
+            write_file(temporary, suffix, [header], chunks)
 
     def multipliers(self, name: str = "weight") -> Array:
         """Return each bin's factor under the weights `name`, or NaN where it is masked."""
@@ -111,7 +100,7 @@ class ContactFile:
     Get one from `open_contacts`. Each process opens the file for itself.
     """
 
-    def __init__(self, matrix: _matrices.Cool) -> None:
+    def __init__(self, matrix: Cool) -> None:
         self.bins = matrix.bins
         self._matrix = matrix
         self._opened: tuple[int, RowReader] | None = None
@@ -129,56 +118,3 @@ class ContactFile:
         if self._opened is None or self._opened[0] != os.getpid():
             self._opened = os.getpid(), RowReader(self._matrix)
         return cut_block(*self._opened[1].read(rows, columns), rows, columns)
-
-
-def open_contacts(path: Path, *, bin_size: int | str | None = None) -> Contacts | ContactFile:
-    """Leave a `.cool` on disk if it stores the wanted matrix as it is; else read the file."""
-    uri = os.fspath(path)
-    size = None if bin_size is None else parse_bases(bin_size)
-    if os.path.exists(_matrices.split_uri(uri)[0]) and _matrices.is_cool(uri):
-        matrix, *other_cells = _matrices.open_cool(uri, size)
-        if matrix.is_square:
-            # Adding the triangles of a full matrix would double it.
-            return read_contacts(uri, bin_size=size, mirrored=True)
-        if not other_cells and size in (None, matrix.bins.bin_size):
-            return ContactFile(matrix)
-    return read_contacts(uri, bin_size=size)
-
-
-def read_contacts(
-    paths: Path | Sequence[Path],
-    *,
-    bin_size: int | str | None = None,
-    chromsizes: Path | Mapping[str, int] | None = None,
-    bins: Path | None = None,
-    format: str | None = None,
-    columns: str | Sequence[int] | None = None,
-    zero_based: bool = False,
-    mirrored: bool = False,
-    keep_pcr_duplicates: bool = False,
-    skip_invalid: bool = False,
-    threads: int | None = None,
-    memory: int | str = DEFAULT_MEMORY,
-    tmpdir: Path | None = None,
-    scheduler: str | None = None,
-) -> Contacts:
-    """Bin, fold and merge any mix of Hi-C files, as `coalesce contacts` does.
-
-    The options are that command's input flags. `chromsizes` may also be a dict, and `columns` a
-    list. `memory` bounds the work but not the result, which is held in memory.
-    """
-    job = Job(
-        [paths] if isinstance(paths, (str, os.PathLike)) else list(paths),
-        None if bin_size is None else parse_bases(bin_size),
-        chromsizes,
-        bins,
-        format,
-        columns,
-        Rules(zero_based, mirrored, keep_pcr_duplicates, skip_invalid),
-    )
-    with job.run(threads, memory, tmpdir, scheduler) as stream:
-        empty = np.empty((0, 2), np.int64), np.empty(0, stream.dtype)
-        coords, counts = map(np.concatenate, zip(empty, *stream.chunks, strict=True))
-    return Contacts(
-        coords, counts, stream.bins, job.tally.report(len(coords)), job.weights(stream.bins)
-    )

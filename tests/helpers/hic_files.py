@@ -62,3 +62,16 @@ def ask_hictkpy(expression):
     """Evaluate in another process: once hictkpy is loaded, forked workers can deadlock."""
     script = f"import hictkpy, pickle, sys; sys.stdout.buffer.write(pickle.dumps({expression}))"
     return pickle.loads(subprocess.check_output([sys.executable, "-c", script]))
+
+
+def write_hic(name, pixels, genome=GENOME, bin_size=10):
+    """Write with hictkpy, in another process."""
+    table = pd.DataFrame(pixels, columns=["bin1_id", "bin2_id", "count"]).to_dict("list")
+    script = (
+        "import hictkpy, pandas, pickle, sys\n"
+        f"writer = hictkpy.hic.FileWriter({name!r}, {genome!r}, {bin_size})\n"
+        "writer.add_pixels(pandas.DataFrame(pickle.load(sys.stdin.buffer)))\n"
+        "writer.finalize()"
+    )
+    subprocess.run([sys.executable, "-c", script], input=pickle.dumps(table), check=True)
+    return name

@@ -75,8 +75,7 @@ def test_weights_survive_only_a_plain_conversion(here, name, size, weight):
     assert not contacts.coarsen(2).weights
 
 
-def test_weights_of_a_hic_file(here, monkeypatch):
-    monkeypatch.setattr("coalesce.hic._read.matrices._HIC_BAND_BINS", 100)
+def test_weights_of_a_hic_file(here):
     path = data_file("hic/dm6.hic")
     contacts = read_contacts(path)
     assert same_contacts(contacts, read_contacts(data_file("hic/dm6.mcool"), bin_size="100kb"))

@@ -9,6 +9,8 @@ import pytest
 from hic_files import GENOME, HEADER, pixels_of, write
 
 from coalesce.hic import read_contacts
+from coalesce.hic._open import collect
+from coalesce.hic._pipeline.job import Options
 from coalesce.hic._read.text import lines
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -55,17 +57,21 @@ def read(path, **options):
 
 
 @pytest.fixture(params=[lines.BLOCK_BYTES, 7], ids=["one block", "tiny blocks"])
-def blocks(request, monkeypatch):
-    monkeypatch.setattr(lines, "BLOCK_BYTES", request.param)
+def block_bytes(request):
+    return request.param
 
 
-@pytest.mark.usefixtures("blocks")
+def read_in_blocks(block_bytes, path, **options):
+    options = {"bin_size": 10, "chromsizes": GENOME, **options}
+    return collect(path, Options(block_bytes=block_bytes, **options))
+
+
 @pytest.mark.parametrize("habit", HABITS)
 @pytest.mark.parametrize("format", FORMATS)
-def test_formats_are_recognised_however_saved(format, habit):
+def test_formats_are_recognised_however_saved(block_bytes, format, habit):
     path = Path(write("in.txt", FORMATS[format]))
     path.write_bytes(HABITS[habit](path.read_text()).encode())
-    contacts = read(path)
+    contacts = read_in_blocks(block_bytes, path)
     assert pixels_of(contacts) == EXPECTED
     assert (contacts.counts.dtype, contacts.report["rows_dropped"]) == ("int64", {})
 
@@ -82,10 +88,11 @@ def test_formats_are_recognised_however_saved(format, habit):
         ("coo", "bin1_id bin2_id count"),
     ],
 )
-@pytest.mark.usefixtures("blocks")
-def test_a_row_of_column_names(format, names):
+def test_a_row_of_column_names(block_bytes, format, names):
     twice = f"{names};{FORMATS[format]};" * 2
-    assert pixels_of(read(write("in.txt", twice))) == [(i, j, 2 * n) for i, j, n in EXPECTED]
+    assert pixels_of(read_in_blocks(block_bytes, write("in.txt", twice))) == [
+        (i, j, 2 * n) for i, j, n in EXPECTED
+    ]
 
 
 @pytest.mark.parametrize(
@@ -177,20 +184,18 @@ def test_any_layout_by_columns():
     assert pixels_of(read(path, columns="3,2,5,4,1", zero_based=True)) == [(0, 2, 2.5), (1, 1, 1)]
 
 
-@pytest.mark.usefixtures("blocks")
-def test_joined_files_may_differ_in_header():
+def test_joined_files_may_differ_in_header(block_bytes):
     first = Path(write("1", "r a 1 b 1", HEADER)).read_text()
     header = "#chromsize: c 5\n#chromsize: a 20\n#columns: chr2 pos2 chr1 pos1 pair_type\n"
     second = Path(write("2", "c 5 a 1 UU; c 5 a 1 DD", header)).read_text()
     Path("in.pairs").write_text(first + second + first)
-    contacts = read_contacts("in.pairs", bin_size=10)
+    contacts = read_in_blocks(block_bytes, "in.pairs", chromsizes=None)
     assert (pixels_of(contacts), list(contacts.bins.chromsizes)) == (
         [(0, 2, 2), (0, 5, 1)],
         list("abc"),
     )
 
 
-@pytest.mark.usefixtures("blocks")
 @pytest.mark.parametrize(
     ("good", "bad", "message"),
     [
@@ -211,11 +216,11 @@ def test_joined_files_may_differ_in_header():
         ("0 0 1", "0 5 1", "none of the 5 bins has the id 5"),
     ],
 )
-def test_faults_give_file_line_and_remedy(good, bad, message):
+def test_faults_give_file_line_and_remedy(block_bytes, good, bad, message):
     path = write("in.txt", f"{good}; ;{good};{bad};{good};{bad}", "# one\n")
     with pytest.raises(ValueError, match=f"^in.txt, line 5: .*{message}.*--skip-invalid"):
-        read(path)
-    skipped = read(path, skip_invalid=True)
+        read_in_blocks(block_bytes, path)
+    skipped = read_in_blocks(block_bytes, path, skip_invalid=True)
     assert (pixels_of(skipped), skipped.report["rows_dropped"]) == ([(0, 0, 3)], {"invalid": 2})
 
 

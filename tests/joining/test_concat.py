@@ -1,5 +1,3 @@
-from unittest.mock import patch
-
 import pytest
 import torch
 from hypothesis import given, settings
@@ -49,13 +47,13 @@ def joinable(draw):
     return tensors, dim
 
 
-@pytest.mark.parametrize("huge_bytes", [memory.HUGE_BYTES, 0])
+# Shared results are allocated and filled by us, as huge ones are.
+@pytest.mark.parametrize("shared", [False, True])
 @settings(max_examples=300)
 @given(joinable())
-def test_equals_torch_cat(huge_bytes, case):
+def test_equals_torch_cat(shared, case):
     tensors, dim = case
-    with patch.object(memory, "HUGE_BYTES", huge_bytes):
-        ours, theirs = concat(tensors, dim), torch.cat(tensors, dim)
+    ours, theirs = concat(tensors, dim, shared=shared), torch.cat(tensors, dim)
     assert_equal(ours, theirs)
     assert ours.stride() == theirs.stride() or not ours.numel()
     if inputs := [tensor for tensor in tensors if tensor.requires_grad]:

@@ -91,10 +91,9 @@ def test_frames_equal_memory(reduce):
 
 
 @pytest.mark.usefixtures("cluster")
-def test_parquet_through_a_staged_exchange(tmp_path, monkeypatch):
-    monkeypatch.setattr(shuffle, "MAX_FAN_OUT", 3)
+def test_parquet_through_a_staged_exchange(tmp_path):
     table = edges()
-    dd.from_pandas(table, npartitions=11).to_parquet(tmp_path)
+    dd.from_pandas(table, npartitions=shuffle.MAX_FAN_OUT + 3).to_parquet(tmp_path)
     check(table, dd.read_parquet(tmp_path), {"w": "mean", "x": "last"})
 
 

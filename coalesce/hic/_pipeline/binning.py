@@ -7,8 +7,9 @@ import numpy as np
 
 from coalesce._common.types import Array
 from coalesce.hic._bins import GAP, Bins
-from coalesce.hic._pipeline.tally import Chunk, Tally, exact_sum
+from coalesce.hic._pipeline.tally import Chunk, Tally
 from coalesce.hic._read.text.table import Names
+from coalesce.hic._records import exact_sum
 
 _UNMAPPED_NAMES = ("!", ".", "*")
 _UNLISTED, _UNMAPPED = -1, -2
@@ -44,7 +45,7 @@ class Target:
         self.is_unbounded = np.array([name in unbounded for name in self.names])
 
 
-class Sieve:
+class RowFilter:
     """Drops rows, each for the first reason that applies to it, and bins the rest."""
 
     def __init__(self, size: int, target: Target, rules: Rules) -> None:
@@ -150,27 +151,27 @@ class Sieve:
 
 def bin_positions(columns: dict[str, Any], format: str, target: Target, rules: Rules) -> Chunk:
     """Bin rows that give each end as a position or an interval on a named chromosome."""
-    sieve = Sieve(len(columns["chrom1"].codes), target, rules)
+    rows = RowFilter(len(columns["chrom1"].codes), target, rules)
     tags = columns.get("pair_type")
     if tags and "DD" in tags.distinct and not rules.keep_pcr_duplicates:
-        sieve.drop(tags.codes == tags.distinct.index("DD"), "pcr_duplicate")
-    chroms = sieve.chromosomes(columns["chrom1"], columns["chrom2"])
+        rows.drop(tags.codes == tags.distinct.index("DD"), "pcr_duplicate")
+    chroms = rows.chromosomes(columns["chrom1"], columns["chrom2"])
     ids, positions = [], []
     for chrom, end in zip(chroms, "12", strict=True):
         if f"pos{end}" in columns:
             positions.append(columns[f"pos{end}"])
-            ids.append(sieve.locate(chrom, positions[-1], 0 if rules.zero_based else 1))
+            ids.append(rows.locate(chrom, positions[-1], 0 if rules.zero_based else 1))
             continue
         start, stop = columns[f"start{end}"], columns[f"end{end}"]
-        sieve.refuse((start < 0) | (stop < start), _backwards(start, stop))
+        rows.refuse((start < 0) | (stop < start), _backwards(start, stop))
         positions.append(start if format == "bg2" else start + (stop - start) // 2)
         ids.append(
-            sieve.locate_whole(chrom, start, stop)
+            rows.locate_whole(chrom, start, stop)
             if format == "bg2"
-            else sieve.locate(chrom, positions[-1])
+            else rows.locate(chrom, positions[-1])
         )
     side = np.where(chroms[0] == chroms[1], positions[0] - positions[1], chroms[0] - chroms[1])
-    return sieve.finish(ids, side, columns.get("count"))
+    return rows.finish(ids, side, columns.get("count"))
 
 
 def _backwards(start: Array, stop: Array) -> Callable[[int], str]:
@@ -186,15 +187,15 @@ def bin_pixels(
     shown: list[Array] | None = None,
 ) -> Chunk:
     """Move pixels from the bins `source` to the target's. `shown` are the file's own ids."""
-    sieve = Sieve(len(counts), target, rules)
+    rows = RowFilter(len(counts), target, rules)
     for column, original in zip(ids, shown or ids, strict=True):
-        sieve.refuse((column < 0) | (column >= len(source)), _no_such_bin(original, len(source)))
+        rows.refuse((column < 0) | (column >= len(source)), _no_such_bin(original, len(source)))
     side = np.subtract(*ids, dtype=np.int64)
-    if not source._leads(target.bins):
-        ends = [source.intervals(np.where(sieve.keep, column, 0)) for column in ids]
-        chroms = sieve.chromosomes(*(Names(end[0], list(source.chromsizes)) for end in ends))
-        ids = [sieve.locate_whole(chrom, *end[1:]) for chrom, end in zip(chroms, ends, strict=True)]
-    return sieve.finish(ids, side, counts)
+    if not source._is_prefix_of(target.bins):
+        ends = [source.intervals(np.where(rows.keep, column, 0)) for column in ids]
+        chroms = rows.chromosomes(*(Names(end[0], list(source.chromsizes)) for end in ends))
+        ids = [rows.locate_whole(chrom, *end[1:]) for chrom, end in zip(chroms, ends, strict=True)]
+    return rows.finish(ids, side, counts)
 
 
 def _no_such_bin(ids: Array, count: int) -> Callable[[int], str]:

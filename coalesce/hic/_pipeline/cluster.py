@@ -2,9 +2,9 @@
 
 import logging
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +15,12 @@ from coalesce._kernels.runtime import threads
 from coalesce._out_of_core import shuffle
 from coalesce._out_of_core.parts import Part, concatenate
 from coalesce.hic._pipeline.binning import Rules
+from coalesce.hic._pipeline.chunks import Task, read_chunks
 from coalesce.hic._pipeline.genome import Genome
-from coalesce.hic._pipeline.inputs import Advance, Input, MatrixInput, Task
 from coalesce.hic._pipeline.tally import Tally
+from coalesce.hic._read.inputs import Advance, Input, MatrixInput
 from coalesce.hic._read.text.lines import LineError, codec_of
 from coalesce.stream import coalesce_chunks
-
-if TYPE_CHECKING:
-    from coalesce.hic._pipeline.job import Job
 
 distributed = require("distributed", "dask")
 
@@ -30,7 +28,7 @@ CONNECT_SECONDS = 5
 WORKER_SECONDS = 30
 # Text per task: enough to dwarf Dask's overhead, and little enough for any worker.
 _MIN_TASK_BYTES, _MAX_TASK_BYTES = 1 << 20, 256 << 20
-_MATRIX_PIECES_PER_TASK = 8
+_MATRIX_PARTS_PER_TASK = 8
 
 
 @contextmanager
@@ -75,8 +73,8 @@ def connect(address: str, tmpdir: Any) -> Iterator[Any]:
 
 def _spans(source: Input, task_bytes: int) -> list[Any]:
     if isinstance(source, MatrixInput):
-        pieces, step = source.matrix.tasks(), _MATRIX_PIECES_PER_TASK
-        return [pieces[first : first + step] for first in range(0, len(pieces) or 1, step)]
+        parts, step = source.matrix.parts(), _MATRIX_PARTS_PER_TASK
+        return [parts[first : first + step] for first in range(0, len(parts) or 1, step)]
     if source.bytes is None:
         raise ValueError(f"workers cannot read {source.name}; save it to a file that they share")
     if codec_of(source.path):
@@ -101,7 +99,7 @@ def _read(
     parts = [Part(np.empty((0, 2), np.int32), [[np.empty(0, np.int64)]])]
 
     def chunks() -> Iterator[tuple[Array, Array]]:
-        for chunk in source.chunks(genome, rules, task=Task(span)):
+        for chunk in read_chunks(source, genome, rules, None, Task(span)):
             tally.add(chunk.tally)
             yield chunk.coords, chunk.counts
 
@@ -115,25 +113,31 @@ def _read(
 
 
 def merge(
-    client: Any, job: "Job", memory: int, advance: Advance | None
+    client: Any,
+    inputs: list[Input],
+    genome: Genome,
+    rules: Rules,
+    memory: int,
+    account: Callable[[Input, Tally], None],
+    advance: Advance | None,
 ) -> Generator[tuple[Array, Array], None, None]:
-    """Yield the job's merged pixels, fetching one range of keys at a time."""
+    """Yield the merged pixels a range of keys at a time. `account` is told of each input first."""
     cores = sum(client.nthreads().values()) or 1
-    task_bytes = sum(source.bytes or 0 for source in job.inputs) // (4 * cores)
+    task_bytes = sum(source.bytes or 0 for source in inputs) // (4 * cores)
     task_bytes = min(max(task_bytes, _MIN_TASK_BYTES), _MAX_TASK_BYTES)
     delayed = shuffle.dask.delayed
-    genome = delayed(job.genome, traverse=False)
-    spans = [_spans(source, task_bytes) for source in job.inputs]
+    shared_genome = delayed(genome, traverse=False)
+    spans = [_spans(source, task_bytes) for source in inputs]
     reads = [
-        delayed(_read)(shared, os.path.getsize(source.path), span, genome, job.rules, memory)
-        for source, own in zip(job.inputs, spans, strict=True)
+        delayed(_read)(shared, os.path.getsize(source.path), span, shared_genome, rules, memory)
+        for source, own in zip(inputs, spans, strict=True)
         for shared in [delayed(source, traverse=False)]
         for span in own
     ]
     merged = shuffle.merge_parts([read[0] for read in reads], [SUM])
     futures = client.compute([*(read[1:] for read in reads), *merged])[::-1]
 
-    for source, own in zip(job.inputs, spans, strict=True):
+    for source, own in zip(inputs, spans, strict=True):
         total = Tally()
         for _ in own:
             tally, fault = futures.pop().result()
@@ -142,7 +146,7 @@ def merge(
                 raise fault.within(source.name, total.lines)
             if advance:
                 advance((source.bytes or 0) // len(own))
-        job.account(source, total)
+        account(source, total)
     while futures:
         coords, ((counts,),) = futures.pop().result()
         if len(coords):

@@ -6,111 +6,144 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
 from math import isclose
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from coalesce._common.types import Array
-from coalesce._common.units import parse_bytes
-from coalesce._kernels.runtime import threads as _threads
+from coalesce._common.types import Array, Path
+from coalesce._common.units import DEFAULT_MEMORY, parse_bases, parse_bytes
+from coalesce._kernels.runtime.threads import thread_limit
 from coalesce.hic._bins import Bins
 from coalesce.hic._pipeline.binning import Rules
+from coalesce.hic._pipeline.chunks import read_chunks
 from coalesce.hic._pipeline.genome import Genome, list_names
-from coalesce.hic._pipeline.inputs import Advance, Input, MatrixInput, open_inputs
 from coalesce.hic._pipeline.tally import Tally
-from coalesce.hic._read.text import formats, genome
-from coalesce.hic._read.text.lines import STDIN, LineError
-from coalesce.hic._write.output import PixelStream
+from coalesce.hic._pipeline.weights import weights_on
+from coalesce.hic._read.hic import HicHelper
+from coalesce.hic._read.inputs import Advance, Input, MatrixInput, open_inputs, open_matrices
+from coalesce.hic._read.text import formats
+from coalesce.hic._read.text.genome import read_bed, read_chromsizes
+from coalesce.hic._read.text.lines import BLOCK_BYTES, STDIN, LineError
+from coalesce.hic._records import Header
 from coalesce.stream import coalesce_chunks
 
-Path = str | os.PathLike[str]
+
+class Options(NamedTuple):
+    """The keywords of `read_contacts`, and how much text to read at a time."""
+
+    bin_size: int | str | None = None
+    chromsizes: Path | Mapping[str, int] | None = None
+    bins: Path | None = None
+    format: str | None = None
+    columns: str | Sequence[int] | None = None
+    zero_based: bool = False
+    mirrored: bool = False
+    keep_pcr_duplicates: bool = False
+    skip_invalid: bool = False
+    threads: int | None = None
+    memory: int | str = DEFAULT_MEMORY
+    tmpdir: Path | None = None
+    scheduler: str | None = None
+    block_bytes: int = BLOCK_BYTES
+
+
+@contextmanager
+def open_job(paths: Sequence[Path], options: Options) -> Iterator["Job"]:
+    """Check the options, read the inputs' headers, and settle the genome."""
+    with closing(HicHelper()) as helper:
+        yield Job(paths, options, helper)
 
 
 class Job:
-    """Opened inputs with checked options, which are those of `read_contacts`."""
+    """Opened inputs with checked options."""
 
-    def __init__(
-        self,
-        paths: Sequence[Path],
-        bin_size: int | None,
-        chromsizes: Path | Mapping[str, int] | None,
-        bins: Path | None,
-        format: str | None,
-        columns: str | Sequence[int] | None,
-        rules: Rules,
-    ) -> None:
-        self.uris = [os.fspath(path) for path in paths]
-        if not self.uris or self.uris.count(STDIN) > 1:
+    def __init__(self, paths: Sequence[Path], options: Options, helper: HicHelper) -> None:
+        bin_size = None if options.bin_size is None else parse_bases(options.bin_size)
+        self._uris = [os.fspath(path) for path in paths]
+        self._options, self._helper = options, helper
+        if not self._uris or self._uris.count(STDIN) > 1:
             raise ValueError("give at least one input, and standard input at most once")
-        if format not in (None, *formats.FORMATS):
+        if options.format not in (None, *formats.FORMATS):
             raise ValueError(
-                f"--format must be one of {', '.join(formats.FORMATS)}; got {format!r}"
+                f"--format must be one of {', '.join(formats.FORMATS)}; got {options.format!r}"
             )
-        bed = None if bins is None else genome.read_bed(os.fspath(bins))
-        self.genome, self.rules = Genome(_chromsizes(chromsizes), bed), rules
+        bed = None if options.bins is None else read_bed(os.fspath(options.bins))
+        self.genome = Genome(_chromsizes(options.chromsizes), bed)
+        self.rules = Rules(*(getattr(options, name) for name in Rules._fields))
         own_ids = bed and bed.ids is not None and bool((bed.ids != np.arange(len(bed.ids))).any())
-        choice = formats.Choice(
-            format, None if columns is None else formats.parse_columns(columns), own_ids
-        )
+        columns = None if options.columns is None else formats.parse_columns(options.columns)
+        choice = formats.Choice(options.format, columns, own_ids)
+        self.inputs = [
+            source
+            for uri in self._uris
+            for source in open_inputs(uri, choice, bin_size, helper, options.block_bytes)
+        ]
+        self._settle_genome(bin_size)
+        self.tally = Tally()
 
-        self.inputs = [one for uri in self.uris for one in open_inputs(uri, choice, bin_size)]
+    def _settle_genome(self, bin_size: int | None) -> None:
         for source in self.inputs:
             self.genome.learn(source.chromsizes, source.name)
         self.genome.bin_size = bin_size
         try:
-            if bin_size is None and bed is None:
+            if bin_size is None and self.genome.bed is None:
                 stored = [one for one in self.inputs if isinstance(one, MatrixInput)]
                 self.genome.adopt([(one.name, one.matrix.bins) for one in stored])
             self.genome.target  # noqa: B018 (built now, so that its faults come before the work)
         except ValueError as error:
             raise ValueError(f"{self.inputs[0].name}: {error}") from None
-        self.tally = Tally()
 
     @contextmanager
-    def run(
-        self,
-        threads: int | None,
-        memory: int | str,
-        tmpdir: Path | None,
-        scheduler: str | None,
-        advance: Advance | None = None,
-    ) -> Iterator[PixelStream]:
+    def run(self, advance: Advance | None = None) -> Iterator[Iterator[tuple[Array, Array]]]:
         """Read every input, and give the merged pixels to consume within the `with` block."""
-        if threads is not None and threads < 1:
-            raise ValueError(f"--threads must be at least 1; got {threads}")
-        budget = parse_bytes(memory)
+        options = self._options
+        if options.threads is not None and options.threads < 1:
+            raise ValueError(f"--threads must be at least 1; got {options.threads}")
+        budget = parse_bytes(options.memory)
         with ExitStack() as stack:
-            stack.enter_context(_threads.thread_limit(threads))
-            if scheduler is None:
-                merged = coalesce_chunks(self._read(advance), memory=budget, tmpdir=tmpdir)
+            stack.enter_context(thread_limit(options.threads))
+            if options.scheduler is None:
+                merged = coalesce_chunks(self._read(advance), memory=budget, tmpdir=options.tmpdir)
             else:
                 # Imported here, as Dask is optional and slow to import.
-                from coalesce.hic._pipeline import cluster as _cluster
+                from coalesce.hic._pipeline import cluster
 
-                client = stack.enter_context(_cluster.connect(scheduler, tmpdir))
-                merged = _cluster.merge(client, self, budget, advance)
+                client = stack.enter_context(cluster.connect(options.scheduler, options.tmpdir))
+                merged = cluster.merge(
+                    client, self.inputs, self.genome, self.rules, budget, self._account, advance
+                )
             stack.enter_context(closing(merged))
             # The first chunk comes once all input is read, when bins and totals are final.
             first = next(merged, None)
             self._check_something_is_left()
             chunks = chain([first] if first else [], merged)
             del first
-            yield PixelStream(
-                self.genome.target.bins, self.tally.total, chunks, self.weights, budget, tmpdir
-            )
+            yield chunks
+
+    def header(self, bins: Bins, *, with_weights: bool = True) -> Header:
+        """Describe the result on `bins`, once `run` has read the inputs."""
+        source, *others = self.inputs
+        if others or not isinstance(source, MatrixInput) or not with_weights:
+            return Header(bins, self.tally.total, {})
+        matrix = source.matrix
+        if bins.bin_size and bins.bin_size != matrix.bins.bin_size:
+            # A file of several resolutions may have weights for this one too.
+            (matrix,) = open_matrices(self._uris[0], bins.bin_size, self._helper)
+        is_doubled = matrix.is_square and not self.rules.mirrored
+        return Header(bins, self.tally.total, {} if is_doubled else weights_on(bins, matrix))
 
     def _read(self, advance: Advance | None) -> Iterator[tuple[Array, Array]]:
         for source in self.inputs:
             tally = Tally()
             try:
-                for chunk in source.chunks(self.genome, self.rules, advance):
+                for chunk in read_chunks(source, self.genome, self.rules, advance):
                     tally.add(chunk.tally)
                     yield chunk.coords, chunk.counts
             except LineError as error:
                 raise error.within(source.name, tally.lines) from None
-            self.account(source, tally)
+            self._account(source, tally)
 
-    def account(self, source: Input, tally: Tally) -> None:
+    def _account(self, source: Input, tally: Tally) -> None:
         """Add a finished input to the totals, and warn of what looks like a mistake."""
         self.tally.add(tally)
         is_symmetric = tally.below > 0 and isclose(tally.above, tally.below)
@@ -142,38 +175,12 @@ class Job:
                 f"{self._both_sets_of_names(self.tally)}. Pass --chromsizes with the rows' names"
             )
 
-    def weights(self, bins: Bins) -> dict[str, Array]:
-        """Return the input's balancing weights, if the pixels in `bins` are still its own."""
-        source, *others = self.inputs
-        if others or not isinstance(source, MatrixInput):
-            return {}
-        if bins.bin_size != source.matrix.bins.bin_size and bins.bin_size:
-            # A file of several resolutions may have weights for this one too.
-            (source,) = open_inputs(self.uris[0], formats.Choice(), bins.bin_size)
-        return _weights_in(source, bins, folded=not self.rules.mirrored)
-
-
-def _weights_in(source: Any, bins: Bins, *, folded: bool) -> dict[str, Array]:
-    stored: Bins = source.matrix.bins
-    if (source.matrix.is_square and folded) or (
-        stored.bin_size,
-        len(stored),
-        stored.chromsizes,
-    ) != (bins.bin_size, len(bins), bins.chromsizes):
-        return {}
-    weights: dict[str, Array] = source.matrix.weights()
-    if not weights or stored == bins:
-        return weights
-    chrom, start, _ = bins.intervals()
-    same_bin = stored._locate(bins._numbers_in(stored)[chrom], start)
-    return {name: column[same_bin] for name, column in weights.items()}
-
 
 def _chromsizes(given: Path | Mapping[str, int] | None) -> dict[str, int] | None:
     if given is None:
         return None
     if isinstance(given, (str, os.PathLike)):
-        return genome.read_chromsizes(os.fspath(given))
+        return read_chromsizes(os.fspath(given))
     for name, length in given.items():
         if not isinstance(length, (int, np.integer)) or length < 1:
             raise ValueError(f"chromsizes[{name!r}] must be a positive integer; got {length!r}")

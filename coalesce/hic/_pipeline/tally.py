@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coalesce._common.types import Array
+from coalesce.hic._records import MAX_TOTAL
 
-_MAX_TOTAL = 2**63 - 1
 _NAMES_KEPT = 50
 
 
@@ -41,7 +41,7 @@ class Tally:
         self.lines += other.lines
         if len(self.unlisted) < _NAMES_KEPT:
             self.unlisted |= other.unlisted
-        if self.total > _MAX_TOTAL and (isinstance(self.total, int) or self.total == np.inf):
+        if self.total > MAX_TOTAL and (isinstance(self.total, int) or self.total == np.inf):
             raise ValueError("the counts add up to more than 64 bits can hold; scale them down")
 
     def report(self, pixels: int) -> dict[str, Any]:
@@ -62,11 +62,3 @@ class Chunk(NamedTuple):
     coords: Array
     counts: Array
     tally: Tally
-
-
-def exact_sum(counts: Array) -> float:
-    """Add up non-negative counts, without wrapping around."""
-    if counts.dtype.kind == "f":
-        return float(counts.sum())
-    fits = int(counts.max(initial=0)) * len(counts) <= _MAX_TOTAL
-    return int(counts.sum(dtype=np.int64 if fits else object))

@@ -1,8 +1,8 @@
-"""Answers one question about a `.hic` file, as a process of its own.
+"""Answers questions about `.hic` files, as a process of its own.
 
 Once hictkpy is loaded, a forked child can deadlock in its logger, and users fork DataLoader
-workers. So only this script loads it. The request comes pickled on standard input, and the answers
-leave pickled on standard output, with `None` after the last.
+workers. So only this script loads it. Each request comes pickled on standard input, and its
+answers leave pickled on standard output, with `None` after the last.
 """
 
 import pickle
@@ -38,12 +38,14 @@ def _answers(question: str, path: str, resolution: int, items: list[Any]) -> Ite
 
 def _main() -> None:
     with open(sys.stdout.fileno(), "wb", closefd=False) as out:
-        try:
-            for answer in _answers(*pickle.load(sys.stdin.buffer)):
-                pickle.dump(answer, out)
-        except Exception as error:
-            pickle.dump(OSError(str(error) or type(error).__name__), out)
-        pickle.dump(None, out)
+        while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+            try:
+                for answer in _answers(*pickle.load(sys.stdin.buffer)):
+                    pickle.dump(answer, out)
+            except Exception as error:
+                pickle.dump(OSError(str(error) or type(error).__name__), out)
+            pickle.dump(None, out)
+            out.flush()
 
 
 if __name__ == "__main__":

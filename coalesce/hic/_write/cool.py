@@ -1,7 +1,7 @@
-"""Writes one matrix in the `.cool` schema, version 3, as its pixels stream past."""
+"""Writes matrices in the `.cool` schema, version 3, as their pixels stream past."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce.hic._bins import Bins
-from coalesce.hic._read.matrices import is_divisive
+from coalesce.hic._records import Header, Pixels, is_divisive
 
 MAX_COOL_BINS = 500_000_000
 # Small enough that reading one window inflates little besides it.
@@ -32,7 +32,7 @@ def check_fits(bins: Bins) -> None:
 
 
 @contextmanager
-def creating(path: Any) -> Iterator[Any]:
+def _creating(path: Any) -> Iterator[Any]:
     """Create an HDF5 file. After a failed write, closing fails too and must not hide why."""
     # With no chunk cache, a full disk shows in the write that meets it.
     file = h5py.File(path, "w", rdcc_nbytes=0)
@@ -107,46 +107,62 @@ def _write_bins(root: Any, bins: Bins, weights: Mapping[str, Array]) -> None:
         column.close()
 
 
-def write_cool(
-    root: Any,
-    bins: Bins,
-    chunks: Iterable[tuple[Array, Array]],
-    total: float,
-    weights: Mapping[str, Array],
-) -> None:
-    """Write sorted pixels, whose counts add up to `total`, into the HDF5 group `root`."""
-    check_fits(bins)
-    _write_bins(root, bins, weights)
-    count = np.float64 if isinstance(total, float) else np.int32 if total < 2**31 else np.int64
-    dtypes = {"bin1_id": np.int64, "bin2_id": np.int64, "count": count}
-    columns = [_Column(root, f"pixels/{name}", dtype) for name, dtype in dtypes.items()]
-    index = _Column(root, "indexes/bin1_offset", np.int64, len(bins) + 1)
-    pixels = indexed = 0
-    for coords, counts in chunks:
+class _Matrix:
+    """One matrix being written into an HDF5 group."""
+
+    def __init__(self, root: Any, header: Header) -> None:
+        self._root, self._header = root, header
+        _write_bins(root, header.bins, header.weights)
+        count = np.int32 if header.dtype is np.int64 and header.total < 2**31 else header.dtype
+        dtypes = {"bin1_id": np.int64, "bin2_id": np.int64, "count": count}
+        self._columns = [_Column(root, f"pixels/{name}", dtype) for name, dtype in dtypes.items()]
+        self._index = _Column(root, "indexes/bin1_offset", np.int64, len(header.bins) + 1)
+        self._pixels = self._indexed = 0
+
+    def append(self, coords: Array, counts: Array) -> None:
         rows = coords[:, 0].astype(np.int64)
-        for column, values in zip(columns, (rows, coords[:, 1], counts), strict=True):
+        for column, values in zip(self._columns, (rows, coords[:, 1], counts), strict=True):
             column.append(values)
-        for ids in _slabs(indexed, int(rows[-1]) + 1):
-            index.append(pixels + np.searchsorted(rows, ids))
-        pixels, indexed = pixels + len(rows), int(rows[-1]) + 1
-    for ids in _slabs(indexed, len(bins) + 1):
-        index.append(np.full(len(ids), pixels))
-    for column in (*columns, index):
-        column.close()
-    root.attrs.update(
-        {
-            "format": "HDF5::Cooler",
-            "format-version": 3,
-            "format-url": "https://github.com/open2c/cooler",
-            "bin-type": "fixed" if bins.bin_size else "variable",
-            "bin-size": bins.bin_size or "null",
-            "storage-mode": "symmetric-upper",
-            "nbins": len(bins),
-            "nchroms": len(bins.chromsizes),
-            "nnz": pixels,
-            "sum": total,
-            "generated-by": "torch-coalesce",
-            "creation-date": datetime.now(UTC).isoformat(),
-            "metadata": "{}",
-        }
-    )
+        for ids in _slabs(self._indexed, int(rows[-1]) + 1):
+            self._index.append(self._pixels + np.searchsorted(rows, ids))
+        self._pixels, self._indexed = self._pixels + len(rows), int(rows[-1]) + 1
+
+    def close(self) -> None:
+        bins = self._header.bins
+        for ids in _slabs(self._indexed, len(bins) + 1):
+            self._index.append(np.full(len(ids), self._pixels))
+        for column in (*self._columns, self._index):
+            column.close()
+        self._root.attrs.update(
+            {
+                "format": "HDF5::Cooler",
+                "format-version": 3,
+                "format-url": "https://github.com/open2c/cooler",
+                "bin-type": "fixed" if bins.bin_size else "variable",
+                "bin-size": bins.bin_size or "null",
+                "storage-mode": "symmetric-upper",
+                "nbins": len(bins),
+                "nchroms": len(bins.chromsizes),
+                "nnz": self._pixels,
+                "sum": self._header.total,
+                "generated-by": "torch-coalesce",
+                "creation-date": datetime.now(UTC).isoformat(),
+                "metadata": "{}",
+            }
+        )
+
+
+def write_cool(
+    path: str, headers: Sequence[Header], chunks: Iterable[Pixels], *, is_multi: bool
+) -> None:
+    """Write one matrix as a `.cool`, or several resolutions as a `.mcool`."""
+    with _creating(path) as file:
+        roots = [file]
+        if is_multi:
+            file.attrs.update({"format": "HDF5::MCOOL", "format-version": 2})
+            roots = [file.create_group(f"resolutions/{one.bins.bin_size}") for one in headers]
+        matrices = [_Matrix(*pair) for pair in zip(roots, headers, strict=True)]
+        for coords, counts, number in chunks:
+            matrices[number].append(coords, counts)
+        for matrix in matrices:
+            matrix.close()

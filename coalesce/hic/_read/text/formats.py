@@ -11,6 +11,7 @@ from coalesce.hic._read.text.lines import LineError
 from coalesce.hic._read.text.table import NUMBER, Column, Kind
 
 FORMATS = ("pairs", "hicpro", "juicer", "bedpe", "bg2", "coo", "hicpro-matrix")
+BY_BIN_ID = ("coo", "hicpro-matrix")
 _KINDS: dict[str, Kind] = {
     "chrom1": "name",
     "chrom2": "name",

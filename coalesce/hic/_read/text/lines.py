@@ -39,17 +39,17 @@ def codec_of(path: str) -> str | None:
 
 def read_blocks(
     path: str,
+    size: int = BLOCK_BYTES,
     span: tuple[int, int] | None = None,
     advance: Callable[[int], object] | None = None,
-    size: int | None = None,
 ) -> Generator[bytes, None, None]:
     """Yield blocks that end in a line feed, except for an unfinished last line.
 
     Args:
         path: A file, or `-`.
+        size: The bytes to read at a time.
         span: Only the lines that start within these bytes of an uncompressed file.
         advance: Told how many more bytes of the file have been read.
-        size: The bytes to read at a time.
     """
     with ExitStack() as stack:
         raw: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(open(path, "rb"))
@@ -60,7 +60,7 @@ def read_blocks(
             start, stop = (_line_start(raw, position) for position in span)
             left = stop - raw.seek(start)
         rest, told = b"", 0
-        while data := _read(stream, min(size or BLOCK_BYTES, left), path):
+        while data := _read(stream, min(size, left), path):
             left -= len(data)
             if advance:
                 position = raw.tell() if raw.seekable() else told + len(data)

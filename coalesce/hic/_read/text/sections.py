@@ -9,6 +9,7 @@ from typing import NamedTuple
 from coalesce.hic._read.text import formats
 from coalesce.hic._read.text.formats import Choice, Layout
 from coalesce.hic._read.text.lines import LineError, check_block
+from coalesce.hic._read.text.table import Table, parse
 
 _SAMPLE_ROWS = 100
 
@@ -28,6 +29,11 @@ class Piece(NamedTuple):
     rows: bytes
     skipped: int
     section: Section
+
+    def parse(self) -> Table:
+        """Return the columns that the section's layout lists."""
+        format, columns, width = self.section.layout
+        return parse(self.rows, columns, width, exact=format in formats.BY_BIN_ID)
 
 
 class _Header:

@@ -1,0 +1,156 @@
+"""Turns what the readers yield into chunks of pixels on the job's bins."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coalesce._common.types import Array
+from coalesce.hic._bins import Bins
+from coalesce.hic._parallel import run_ahead
+from coalesce.hic._pipeline.binning import (
+    SKIP_ADVICE,
+    RowError,
+    Rules,
+    Target,
+    bin_pixels,
+    bin_positions,
+)
+from coalesce.hic._pipeline.genome import Genome
+from coalesce.hic._pipeline.tally import Chunk
+from coalesce.hic._read.inputs import Advance, Input, MatrixInput, TextInput
+from coalesce.hic._read.matrices import StoredPixels, choose_resolution
+from coalesce.hic._read.text.formats import BY_BIN_ID
+from coalesce.hic._read.text.lines import LineError
+from coalesce.hic._read.text.sections import Piece, Section
+
+# Each block being parsed takes several times its size, so memory must not grow with the cores.
+_MAX_TEXT_BLOCKS_AT_ONCE = 8
+_MAX_MATRIX_PARTS_AT_ONCE = 2
+
+
+class Task(NamedTuple):
+    """A Dask worker's share: a byte range, some parts of a matrix, or `None` for everything."""
+
+    span: Any
+
+
+class _Numbering(NamedTuple):
+    """The bins that a file's ids refer to; with a BED, its sorted ids and the bin of each."""
+
+    bins: Bins
+    ids: Array | None = None
+    targets: Array | None = None
+
+    def translate(self, ids: Array) -> Array:
+        if self.ids is None or self.targets is None:
+            return ids
+        places = np.minimum(np.searchsorted(self.ids, ids), len(self.ids) - 1)
+        return np.where(self.ids[places] == ids, self.targets[places], -1)
+
+
+def read_chunks(
+    source: Input, genome: Genome, rules: Rules, advance: Advance | None, task: Task | None = None
+) -> Iterator[Chunk]:
+    """Yield the pixels of a whole input, or of what a worker's `task` covers.
+
+    A `LineError` counts from the line after those that the chunks' tallies cover.
+    """
+    if isinstance(source, MatrixInput):
+        return _matrix_chunks(source, genome.target, rules, advance, task)
+    pieces = _settled_pieces(source, genome, advance, task)
+    return run_ahead(lambda piece: _bin_piece(*piece, rules), pieces, _MAX_TEXT_BLOCKS_AT_ONCE)
+
+
+def _settled_pieces(
+    source: TextInput, genome: Genome, advance: Advance | None, task: Task | None
+) -> Iterator[tuple[Piece | LineError, Target, _Numbering | None]]:
+    """Let each header extend the genome, and yield its rows with the bins as they then are."""
+    section, numbering = None, None
+    for piece in source.pieces(task.span if task else None, advance):
+        if isinstance(piece, Piece) and piece.section is not section:
+            section = piece.section
+            if task and not _is_known_to_all_workers(section, source, genome, task):
+                piece = LineError(
+                    "this header differs from the file's first, which other workers "
+                    "cannot know; pass the joined files separately",
+                    max(piece.skipped - 1, 0),
+                )
+            else:
+                genome.learn(section.chromsizes, source.name)
+                numbering = _numbering(section.layout.format, genome)
+        yield piece, genome.target, numbering
+
+
+def _is_known_to_all_workers(
+    section: Section, source: TextInput, genome: Genome, task: Task
+) -> bool:
+    same_columns = task.span is None or section.layout[:2] == source.section.layout[:2]
+    return same_columns and (genome.is_given or section.chromsizes.keys() <= genome.lengths.keys())
+
+
+def _numbering(format: str, genome: Genome) -> _Numbering | None:
+    if format not in BY_BIN_ID:
+        return None
+    if format == "coo" and genome.bed is None:
+        return _Numbering(genome.target.bins)
+    bins, of_row = genome.bed_bins
+    ids = genome.bed.ids if genome.bed and format == "hicpro-matrix" else np.arange(len(bins))
+    if ids is None:
+        raise ValueError(
+            "the --bins of a HiC-Pro matrix need distinct ids in column 4; pass its own BED"
+        )
+    order = ids.argsort()
+    return _Numbering(bins, ids[order], of_row[order])
+
+
+def _bin_piece(
+    piece: Piece | LineError, target: Target, numbering: _Numbering | None, rules: Rules
+) -> Chunk:
+    if isinstance(piece, LineError):
+        raise piece
+    layout, parsed = piece.section.layout, piece.parse()
+    faults = []
+    if parsed.first_fault and not rules.skip_invalid:
+        message, line = parsed.first_fault
+        faults.append((line, f"{message}; {SKIP_ADVICE}"))
+    try:
+        if numbering is None:
+            chunk = bin_positions(parsed.columns, layout.format, target, rules)
+        else:
+            shown = [parsed.columns["bin1"], parsed.columns["bin2"]]
+            ids, counts = [numbering.translate(column) for column in shown], parsed.columns["count"]
+            chunk = bin_pixels(ids, counts, numbering.bins, target, rules, shown)
+    except RowError as error:
+        line = error.row if parsed.line_of_row is None else int(parsed.line_of_row[error.row])
+        faults.append((line, error.message))
+    if faults:
+        line, message = min(faults)
+        raise LineError(message, piece.skipped + line)
+    chunk.tally.lines = piece.skipped + parsed.lines
+    if parsed.malformed:
+        chunk.tally.dropped["invalid"] += parsed.malformed
+    return chunk
+
+
+def _matrix_chunks(
+    source: MatrixInput, target: Target, rules: Rules, advance: Advance | None, task: Task | None
+) -> Iterator[Chunk]:
+    matrix = source.matrix
+    parts = matrix.parts() if task is None else task.span
+    if matrix.bins.bin_size and target.bins.bin_size:
+        choose_resolution(source.name, [matrix.bins.bin_size], target.bins.bin_size)
+
+    def rebin(pixels: StoredPixels) -> Chunk:
+        try:
+            return bin_pixels(*pixels, matrix.bins, target, rules)
+        except RowError as error:
+            where = tuple(int(column[error.row]) for column in pixels[0])
+            raise ValueError(f"{source.name}, pixel {where}: {error.message}") from None
+
+    left = source.bytes
+    for chunk in run_ahead(rebin, matrix.read(parts), _MAX_MATRIX_PARTS_AT_ONCE):
+        if advance:
+            advance(step := min(source.bytes // len(parts), left))
+            left -= step
+        yield chunk

@@ -1,0 +1,84 @@
+"""Opens a job's inputs: text files, and binned matrices."""
+
+import os
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from coalesce.hic._read import cool
+from coalesce.hic._read.hic import Hic, HicHelper
+from coalesce.hic._read.matrices import Matrix
+from coalesce.hic._read.text import lines
+from coalesce.hic._read.text.formats import Choice
+from coalesce.hic._read.text.lines import LineError
+from coalesce.hic._read.text.sections import Piece, split_sections
+
+Advance = Callable[[int], object]
+"""Is told how much more of the work is done."""
+_HEADER_BLOCK_BYTES = 1 << 16
+
+
+class TextInput:
+    """A text file whose first header has been read."""
+
+    def __init__(self, path: str, choice: Choice, block_bytes: int) -> None:
+        self.name, self._choice, self._block_bytes = lines.label(path), choice, block_bytes
+        is_file = path != lines.STDIN and os.path.isfile(path)
+        self.path = os.path.abspath(path) if is_file else path
+        self.bytes = os.path.getsize(path) if is_file else None
+        blocks = lines.read_blocks(path, _HEADER_BLOCK_BYTES if is_file else block_bytes)
+        pieces = split_sections(blocks, path, choice)
+        first = next(pieces)
+        if isinstance(first, LineError):
+            raise first.within(self.name, 0)
+        self.section, self.chromsizes = first.section, first.section.chromsizes
+        # A pipe cannot be opened again. Files are, so that thousands can be merged.
+        self._piped = None if is_file else chain([first], pieces)
+        if is_file:
+            blocks.close()
+
+    def pieces(
+        self, span: tuple[int, int] | None, advance: Advance | None
+    ) -> Iterator[Piece | LineError]:
+        """Yield the rows of the whole file, or of a range of its bytes, each with its header."""
+        if self._piped:
+            return self._piped
+        blocks = lines.read_blocks(self.path, self._block_bytes, span, advance)
+        section = self.section if span and span[0] else None
+        return split_sections(blocks, self.path, self._choice, section)
+
+
+class MatrixInput(NamedTuple):
+    """A binned matrix, and its share of its file's bytes, for the progress bar."""
+
+    matrix: Matrix
+    name: str
+    path: str
+    chromsizes: dict[str, int]
+    bytes: int
+
+
+Input = TextInput | MatrixInput
+
+
+def open_matrices(uri: str, bin_size: int | None, helper: HicHelper) -> list[Matrix]:
+    """Return the matrix that `uri` names, or each cell of an `.scool`; none for a text file."""
+    path = cool.split_uri(uri)[0]
+    if cool.is_cool(uri):
+        return [*cool.open_cool(uri, bin_size)]
+    return [Hic(path, bin_size, helper)] if path.lower().endswith(".hic") else []
+
+
+def open_inputs(
+    uri: str, choice: Choice, bin_size: int | None, helper: HicHelper, block_bytes: int
+) -> list[Input]:
+    """Return what `uri` holds."""
+    path = cool.split_uri(uri)[0]
+    if uri != lines.STDIN and not os.path.exists(path):
+        raise FileNotFoundError(f"{path} does not exist; check the path")
+    if os.path.isdir(path):
+        raise IsADirectoryError(f"{path} is a folder; name the files in it")
+    if not (matrices := open_matrices(uri, bin_size, helper)):
+        return [TextInput(uri, choice, block_bytes)]
+    share = os.path.getsize(path) // len(matrices)
+    return [MatrixInput(one, one.name, one.path, one.bins.chromsizes, share) for one in matrices]
