@@ -4,13 +4,13 @@ from ._graphs.batching import batch as batch
 from ._graphs.batching import unbatch as unbatch
 from ._graphs.budgets import find_tight_size_constraints as find_tight_size_constraints
 from ._graphs.budgets import learn_size_constraints as learn_size_constraints
+from ._graphs.constraints import SizeConstraints as SizeConstraints
+from ._graphs.constraints import satisfies_size_constraints as satisfies_size_constraints
 from ._graphs.padding import pad_to_total_sizes as pad_to_total_sizes
 from ._graphs.padding import padding_masks as padding_masks
 from ._graphs.padding import unpad as unpad
 from ._graphs.sampling import BudgetBatchSampler as BudgetBatchSampler
 from ._graphs.sampling import dynamic_batch as dynamic_batch
-from ._graphs.sizes import SizeConstraints as SizeConstraints
-from ._graphs.sizes import satisfies_size_constraints as satisfies_size_constraints
 from ._graphs.store import GraphStore as GraphStore
 from ._sparse.collation import sparse_collate_fn as sparse_collate_fn
 from ._sparse.collation import sparse_uncollate as sparse_uncollate

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 import coalesce
-from collate._sparse import coordinates as _coordinates
-from collate._sparse import items as _items
-from collate._sparse.coordinates import batched_coordinates
+from collate._pickling import Versioned
+from collate._sparse.coordinates import batched_coordinates, convert
+from collate._sparse.items import as_tensor, check_rows, in_worker, join
 
 __all__ = [
     "SparseCollation",
@@ -50,19 +50,19 @@ def sparse_collate(
             )
     joined = batched_coordinates(coords, dtype, device)
     features = [
-        _items.check_rows(_items.as_tensor(part, f"feats[{i}]"), len(coords[i]), f"feats[{i}]")
+        check_rows(as_tensor(part, f"feats[{i}]"), len(coords[i]), f"feats[{i}]")
         for i, part in enumerate(feats)
     ]
-    out = joined, _items.join(features, "feats[{}]", shared=_items.in_worker())
+    out = joined, join(features, "feats[{}]", shared=in_worker())
     if labels is None:
         return out
     if not isinstance(labels[0], (Tensor, np.ndarray)):
         return *out, list(labels)
-    arrays = [_items.as_tensor(part, f"labels[{i}]") for i, part in enumerate(labels)]
+    arrays = [as_tensor(part, f"labels[{i}]") for i, part in enumerate(labels)]
     for number, array in enumerate(arrays):
         if not array.dim():
             raise ValueError(f"labels[{number}] has no dimensions; pass a number or shape (1,)")
-    return *out, _items.join(arrays, "labels[{}]", shared=_items.in_worker())
+    return *out, join(arrays, "labels[{}]", shared=in_worker())
 
 
 def _check_lengths(data: Sequence[Sequence[Any]], allowed: tuple[int, ...], form: str) -> None:
@@ -83,7 +83,7 @@ def batch_sparse_collate(
 
 
 @dataclass
-class SparseCollation:
+class SparseCollation(Versioned):
     """A `collate_fn` for `(coords, feats, labels)` items.
 
     With a positive `limit_numpoints`, it keeps the longest run of leading items within that many
@@ -146,7 +146,7 @@ def sparse_quantize(
     """
     if return_inverse and not (return_index or return_maps_only):
         raise ValueError("return_inverse=True needs return_index=True")
-    points = _items.as_tensor(coordinates, "coordinates").to(device)
+    points = as_tensor(coordinates, "coordinates").to(device)
     groups = coalesce.voxelize(points, 1 if quantization_size is None else quantization_size)
     index, order = groups.first.sort()
     maps = [index] if return_index or return_maps_only else []
@@ -156,19 +156,19 @@ def sparse_quantize(
         )
         maps.append(ranks[groups.inverse])
 
-    results = [_coordinates.convert(groups.coords[order], torch.int32, "the voxel grid")]
+    results = [convert(groups.coords[order], torch.int32, "the voxel grid")]
     if labels is not None:
-        given = _items.check_rows(_items.as_tensor(labels, "labels"), len(points), "labels")
+        given = check_rows(as_tensor(labels, "labels"), len(points), "labels")
         if given.is_floating_point() and (given % 1).any():
             raise ValueError(f"labels must be whole numbers; got fractions of dtype {given.dtype}")
-        given = _coordinates.convert(given, torch.int32, "labels").to(points.device)
+        given = convert(given, torch.int32, "labels").to(points.device)
         lowest, highest = groups.reduce(given, "min"), groups.reduce(given, "max")
         results.append(torch.where(lowest == highest, lowest, ignore_label)[order])
     out: list[Any] = maps if return_maps_only else results + maps
     if labels is not None and isinstance(coordinates, np.ndarray):
         out = [tensor.cpu().numpy() for tensor in out]
     if features is not None and not return_maps_only:
-        rows = _items.check_rows(_items.as_tensor(features, "features"), len(points), "features")
+        rows = check_rows(as_tensor(features, "features"), len(points), "features")
         rows = rows[index.to(rows.device)]
         out.insert(1, rows.numpy() if isinstance(features, np.ndarray) else rows)
     return out[0] if len(out) == 1 else tuple(out)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from coalesce._common.pickling import public
 from coalesce._joining import increments as shifting
 from coalesce._joining import memory, shapes
 from coalesce._torch.arrays import to_numpy
@@ -36,6 +37,7 @@ class _Job(NamedTuple):
     numbered: bool
 
 
+@public("coalesce")
 def concat(
     tensors: Sequence[Tensor],
     dim: int = 0,

@@ -7,14 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from coalesce._common.pickling import Versioned, public
 from coalesce._joining import shapes
 from coalesce._joining.concat import concat
 
 Axis = tuple[Any, Sequence[Any] | None]
 
 
+@public("coalesce")
 @dataclass(frozen=True, eq=False)
-class Labeled:
+class Labeled(Versioned):
     """A tensor with a name, and a name and labels for each axis.
 
     Attributes:
@@ -62,6 +64,9 @@ class Labeled:
         return Labeled(self.tensor.index_select(dim, index), self.name, axes)
 
 
+torch.serialization.add_safe_globals([Labeled])
+
+
 def _checked_axis(axis: Any, dim: int, length: int) -> Axis:
     if not isinstance(axis, (tuple, list)) or len(axis) != 2 or isinstance(axis[1], str):
         raise ValueError(f"axes[{dim}] must be (axis name, list of labels or None); got {axis!r}")
@@ -90,6 +95,7 @@ def _find_axis(items: Sequence[Labeled], axis: int | str) -> int:
     return dims[0]
 
 
+@public("coalesce")
 def concat_labeled(items: Sequence[Labeled | Tensor], dim: int | str = 0) -> Labeled:
     """Join labelled or plain tensors along `dim`, a number or an axis name.
 

@@ -7,6 +7,7 @@ from operator import index
 import torch
 from torch import Tensor
 
+from coalesce._common.pickling import public
 from coalesce._common.types import Array
 
 # As in `torch.cat`, this shape may stand beside tensors of any rank.
@@ -60,6 +61,7 @@ def measure(tensors: Sequence[Tensor], dim: int) -> tuple[int, list[int], list[i
     return dim, lengths, expected
 
 
+@public("coalesce")
 def offsets(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Return the bounds of each input within `concat(tensors, dim)`.
 
@@ -73,6 +75,7 @@ def offsets(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return torch.tensor([0, *accumulate(measure(tensors, dim)[1])], device="cpu")
 
 
+@public("coalesce")
 def split_at(
     tensor: Tensor, offsets: Tensor | Array | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic
+from typing import Any, Generic
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from coalesce._backends import BackendName, Grouping, choose_backend, load_backend
 from coalesce._common.checks import check_row_count
+from coalesce._common.pickling import Versioned, public
 from coalesce._common.reductions import Reduce
 from coalesce._common.values import Values, rebuild
 from coalesce._merging.checks import check_coords, checked_leaves
@@ -19,8 +21,9 @@ from coalesce._torch.private import edit_count, is_eager, is_traced, register_re
 _FIELDS = ("coords", "inverse", "counts", "first")
 
 
+@public("coalesce")
 @dataclass(frozen=True, eq=False)
-class Groups(Generic[ArrayT]):
+class Groups(Versioned, Generic[ArrayT]):
     """The distinct rows of `N` coordinates, and which of the `G` each input row is.
 
     Attributes:
@@ -80,6 +83,26 @@ class Groups(Generic[ArrayT]):
             vars(moved)["_backend"] = self._backend
         return moved
 
+    def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        # Making the grouping again costs about as much as sending it to another process.
+        attributes.pop("_checked", None)
+        arrays = {name: attributes[name] for name in _FIELDS}
+        as_numpy = {
+            name: array.dtype.name
+            for name, array in arrays.items()
+            if isinstance(array, np.ndarray)
+        }
+        # As bytes in a tensor, which `torch.load` trusts and which pickles whatever the dtype.
+        raw = {name: to_tensor(arrays[name]).view(torch.uint8) for name in as_numpy}
+        return {**attributes, **raw, "_as_numpy": as_numpy}
+
+    def _from_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        if version == 1 and (cache := state.pop("_cache", None)):
+            (state["_backend"],) = cache.arguments
+        for name, dtype in state.pop("_as_numpy", {}).items():
+            state[name] = state[name].cpu().numpy().view(dtype)
+        return state
+
     def _grouping(self) -> Grouping:
         """Return the back end's form of these groups, checking them if they may have changed."""
         indices = self._indices()
@@ -111,6 +134,7 @@ class Groups(Generic[ArrayT]):
         return indices
 
 
+torch.serialization.add_safe_globals([Groups])
 register_record(
     Groups,
     _FIELDS,
@@ -119,6 +143,7 @@ register_record(
 )
 
 
+@public("coalesce")
 def group(coords: ArrayT, *, backend: BackendName = "auto") -> Groups[ArrayT]:
     """Find the distinct rows of `coords`, to reduce or expand any number of values over them.
 
@@ -144,5 +169,6 @@ def group(coords: ArrayT, *, backend: BackendName = "auto") -> Groups[ArrayT]:
         distinct, *indices = torch.ops.coalesce.group(to_tensor(coords), chosen)
     groups = Groups(*(same_kind(part, coords) for part in (distinct.contiguous(), *indices)))
     if not is_traced():
-        vars(groups).update(private, _backend=chosen)
+        # Left on `auto`, the groups also work once they are loaded onto a GPU.
+        vars(groups).update(private, _backend="auto" if chosen == "numba" else chosen)
     return groups

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from coalesce._backends import BackendName, choose_backend, numba_backend
+from coalesce._common.pickling import public
 from coalesce._common.reductions import Reduce
 from coalesce._common.values import Values, flatten, rebuild
 from coalesce._merging.checks import check_coords, checked_leaves
@@ -31,6 +32,7 @@ def coalesce(
 def coalesce(
     coords: ArrayT, values: Values, *, reduce: Reduce = ..., backend: BackendName = ...
 ) -> tuple[ArrayT, Values]: ...
+@public("coalesce")
 def coalesce(
     coords: ArrayT, values: Any = None, *, reduce: Reduce = "sum", backend: BackendName = "auto"
 ) -> tuple[ArrayT, Any]:
@@ -65,6 +67,7 @@ def coalesce_edges(
 def coalesce_edges(
     edge_index: ArrayT, values: Values, *, reduce: Reduce = ..., backend: BackendName = ...
 ) -> tuple[ArrayT, Values]: ...
+@public("coalesce")
 def coalesce_edges(
     edge_index: ArrayT, values: Any = None, *, reduce: Reduce = "sum", backend: BackendName = "auto"
 ) -> tuple[ArrayT, Any]:
@@ -112,6 +115,7 @@ def to_undirected(
 def to_undirected(
     edge_index: ArrayT, values: Values, *, reduce: Reduce | None = ..., backend: BackendName = ...
 ) -> tuple[ArrayT, Values]: ...
+@public("coalesce")
 def to_undirected(
     edge_index: ArrayT,
     values: Any = None,

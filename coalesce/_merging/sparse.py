@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from coalesce._backends import BackendName
+from coalesce._common.pickling import public
 from coalesce._common.reductions import ReductionName, find_reduction
 from coalesce._merging.autograd import LINEAR
 from coalesce._merging.merge import coalesce_edges
@@ -14,6 +15,7 @@ from coalesce._torch.arrays import per_row
 from coalesce._torch.private import is_eager, sparse_entries
 
 
+@public("coalesce")
 def coalesce_sparse(
     tensor: Tensor, *, reduce: ReductionName = "sum", backend: BackendName = "auto"
 ) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from coalesce._backends import BackendName
 from coalesce._common.checks import check_row_count, kind_of
+from coalesce._common.pickling import public
 from coalesce._common.types import Array
 from coalesce._merging.groups import Groups, group
 from coalesce._torch.arrays import (
@@ -25,6 +26,7 @@ from coalesce._torch.private import assert_when_run, is_traced
 _INT64_BOUND = 2.0**63
 
 
+@public("coalesce")
 def voxelize(
     points: ArrayT,
     size: float | Sequence[float] | Tensor | Array,

@@ -1,18 +1,29 @@
 """What a `Graph`'s constructor checks."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from coalesce._common.checks import check_coords, kind_of
-
-if TYPE_CHECKING:
-    from coalesce.graph._graph import EdgeSet, Graph, NodeSet
+from coalesce.graph._sets import EdgeSet, Features, NodeSet
 
 
-def _sets(graph: "Graph") -> Iterator[tuple[str, "NodeSet | EdgeSet"]]:
+class GraphParts(Protocol):
+    """The fields of a `Graph`."""
+
+    @property
+    def nodes(self) -> Mapping[str, NodeSet]: ...
+    @property
+    def edges(self) -> Mapping[str, EdgeSet]: ...
+    @property
+    def context(self) -> Features: ...
+    @property
+    def num_components(self) -> int: ...
+
+
+def _sets(graph: GraphParts) -> Iterator[tuple[str, NodeSet | EdgeSet]]:
     yield from ((f"nodes[{name!r}]", items) for name, items in graph.nodes.items())
     yield from ((f"edges[{name!r}]", items) for name, items in graph.edges.items())
 
@@ -33,10 +44,10 @@ def check_edge_index(edge_index: Any, name: str) -> None:
     check_coords(edge_index, name, transposed=True)
 
 
-def check_types(graph: "Graph", node_set: type, edge_set: type) -> None:
+def check_types(graph: GraphParts) -> None:
     """Check all that must hold before the components can be counted."""
     for name, items in _sets(graph):
-        expected = node_set if name.startswith("nodes") else edge_set
+        expected = NodeSet if name.startswith("nodes") else EdgeSet
         if not isinstance(items, expected):
             raise TypeError(f"{name} must be a {expected.__name__}; got {type(items).__name__}")
         sizes = items.sizes
@@ -48,7 +59,7 @@ def check_types(graph: "Graph", node_set: type, edge_set: type) -> None:
         row_count(feature, f"context[{name!r}]")
 
 
-def check_contents(graph: "Graph") -> None:
+def check_contents(graph: GraphParts) -> None:
     """Check sizes, row counts, and that every node id names a node."""
     if graph.num_components < 0:
         raise ValueError(f"num_components must not be negative; got {graph.num_components}")
@@ -93,7 +104,7 @@ def _check_rows(features: Mapping[str, Any], rows: int, where: str, per: str) ->
             )
 
 
-def _check_ids(graph: "Graph", ids: Tensor, target: str, where: str, *, sentinels: bool) -> None:
+def _check_ids(graph: GraphParts, ids: Tensor, target: str, where: str, *, sentinels: bool) -> None:
     if target not in graph.nodes:
         raise ValueError(
             f"{where} refers to the node set {target!r}; the graph has {list(graph.nodes)}"

@@ -9,16 +9,19 @@ from torch import Tensor
 
 from coalesce._backends import Grouping, choose_backend
 from coalesce._common.checks import check_row_count
+from coalesce._common.pickling import public
 from coalesce._common.reductions import REDUCTIONS, Reduction, ReductionName, find_reduction
 from coalesce._merging.checks import checked_leaves
 from coalesce._merging.grouping import group_rows, reduce_leaf
 from coalesce._torch.arrays import needs_derivative, take_rows
 from coalesce._torch.private import is_traced
-from coalesce.graph._graph import EdgeSet, Graph
+from coalesce.graph._graph import Graph
+from coalesce.graph._sets import EdgeSet
 
 EdgeReduce = ReductionName | Mapping[str, ReductionName | Mapping[str, ReductionName]]
 
 
+@public("coalesce")
 def to_simple(
     graph: Graph, *, reduce: EdgeReduce = "arbitrary", counts: str | None = "count"
 ) -> tuple[Graph, dict[str, Tensor]]:
@@ -57,6 +60,7 @@ def to_simple(
     return _with_edges(graph, merged), mapping
 
 
+@public("coalesce")
 def to_bidirected(graph: Graph, *, reduce: EdgeReduce = "arbitrary") -> Graph:
     """Give every connected pair of nodes one edge in each direction, in every edge set.
 

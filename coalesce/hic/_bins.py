@@ -5,6 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from coalesce._common.pickling import Versioned, public
 from coalesce._common.types import Array
 
 MAX_BINS = 10**12
@@ -12,7 +13,8 @@ MAX_GENOME_BASES = 10**18
 GAP = -1
 
 
-class Bins:
+@public("coalesce.hic")
+class Bins(Versioned):
     """Bins numbered through the genome, chromosome after chromosome. `len()` counts them.
 
     Bins of one size are never held as a table, so billions of them take no memory.

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from coalesce._common.pickling import Versioned, public
 from coalesce._common.types import Array, Path
 from coalesce.hic._bins import Bins
 from coalesce.hic._block import check_block, cut_block
@@ -29,8 +30,9 @@ def _multipliers(weights: Mapping[str, Array], name: str) -> Array:
     return np.where(np.isfinite(factors), factors, np.nan)
 
 
+@public("coalesce.hic")
 @dataclass(frozen=True, eq=False)
-class Contacts:
+class Contacts(Versioned):
     """The upper triangle of a contact matrix.
 
     Attributes:
@@ -94,7 +96,8 @@ class Contacts:
         return cut_block(self.coords, self.counts, rows, columns)
 
 
-class ContactFile:
+@public("coalesce.hic")
+class ContactFile(Versioned):
     """A `.cool` matrix left on disk, with the `bins`, `multipliers` and `block` of `Contacts`.
 
     Get one from `open_contacts`. Each process opens the file for itself.
@@ -105,8 +108,12 @@ class ContactFile:
         self._matrix = matrix
         self._opened: tuple[int, RowReader] | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_opened": None}
+    def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        return {**attributes, "_matrix": dict(vars(self._matrix)), "_opened": None}
+
+    def _from_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        fields = vars(state["_matrix"]) if version == 1 else state["_matrix"]
+        return {**state, "_matrix": Cool(**fields)}
 
     def multipliers(self, name: str = "weight") -> Array:
         """Return each bin's factor under the weights `name`, or NaN where it is masked."""

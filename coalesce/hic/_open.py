@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from coalesce._common.pickling import public
 from coalesce._common.types import Path
 from coalesce._common.units import DEFAULT_MEMORY, parse_bases
 from coalesce.hic._contacts import ContactFile, Contacts
@@ -12,6 +13,7 @@ from coalesce.hic._pipeline.job import Options, open_job
 from coalesce.hic._read import cool
 
 
+@public("coalesce.hic")
 def open_contacts(path: Path, *, bin_size: int | str | None = None) -> Contacts | ContactFile:
     """Leave a `.cool` on disk if it stores the wanted matrix as it is; else read the file."""
     uri = os.fspath(path)
@@ -26,6 +28,7 @@ def open_contacts(path: Path, *, bin_size: int | str | None = None) -> Contacts 
     return read_contacts(uri, bin_size=size)
 
 
+@public("coalesce.hic")
 def read_contacts(
     paths: Path | Sequence[Path],
     *,

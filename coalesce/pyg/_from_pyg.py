@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from coalesce._common.extras import require
+from coalesce._common.pickling import public
 from coalesce._torch.arrays import per_row
-from coalesce.graph._graph import EdgeSet, Graph, NodeSet
+from coalesce.graph._graph import Graph
+from coalesce.graph._sets import EdgeSet, NodeSet
 
 ORIGINS = "_coalesce_origins"
 """Where `to_pyg` records each feature's level and node set, by store and name."""
@@ -21,6 +23,7 @@ def is_connectivity(name: Any) -> bool:
     return name == "face" or (isinstance(name, str) and name.endswith("_index"))
 
 
+@public("coalesce.pyg")
 def from_pyg(data: Any, *, levels: Mapping[str, str] | None = None) -> Graph:
     """Convert a `Data`, a `HeteroData` or a `Batch` of either, sharing its tensors.
 

@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from coalesce._common.extras import require
-from coalesce.graph._graph import EdgeSet, Graph, NodeSet
+from coalesce._common.pickling import public
+from coalesce.graph._graph import Graph
+from coalesce.graph._sets import EdgeSet, NodeSet
 from coalesce.pyg._from_pyg import ORIGINS, is_connectivity
 
 
+@public("coalesce.pyg")
 def to_pyg(graph: Graph, *, as_batch: bool = False) -> Any:
     """Convert to `Data` if the sets are named as `from_pyg` names them, else to `HeteroData`.
 

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from coalesce import EdgeSet, Graph, NodeSet, concat
+from collate._pickling import public
 
 Items = NodeSet | EdgeSet
 
 
+@public("collate")
 def batch(graphs: Iterable[Graph]) -> Graph:
     """Join graphs into one whose components are theirs, in order; a DataLoader's `collate_fn`.
 
@@ -192,6 +194,7 @@ def _join_indices(sets: Sequence[EdgeSet], starts: Mapping[str, Tensor], where: 
         ) from None
 
 
+@public("collate")
 def unbatch(graph: Graph) -> list[Graph]:
     """Split a graph into its components; the inverse of `batch`. Features come back as views.
 

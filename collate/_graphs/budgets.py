@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coalesce import Graph
-from collate._graphs.sizes import SizeConstraints, SizeTable
+from collate._graphs.constraints import SizeConstraints
+from collate._graphs.measuring import SizeTable
 from collate._graphs.store import size_table
+from collate._pickling import public
 
 _CANDIDATES = 1000
 
 
+@public("collate")
 def find_tight_size_constraints(
     graphs: Iterable[Graph],
     *,
@@ -35,6 +38,7 @@ def find_tight_size_constraints(
     return _with_room(table, _needs(table, minima).max(axis=0) * count, minima)
 
 
+@public("collate")
 def learn_size_constraints(
     graphs: Iterable[Graph],
     batch_size: int,

@@ -10,9 +10,12 @@ from torch import Tensor
 
 from coalesce import EdgeSet, Graph, NodeSet, concat
 from collate._graphs.batching import narrow_ids
-from collate._graphs.sizes import Budget, Schema, SizeConstraints, find_obstacle
+from collate._graphs.constraints import Budget, SizeConstraints, find_obstacle
+from collate._graphs.measuring import Schema
+from collate._pickling import public
 
 
+@public("collate")
 def pad_to_total_sizes(
     graph: Graph,
     sizes: SizeConstraints,
@@ -153,6 +156,7 @@ def _check_mask(graph: Graph, mask: Tensor) -> None:
         )
 
 
+@public("collate")
 def padding_masks(graph: Graph, mask: Tensor) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """Spread a mask over components to the items of each node set and of each edge set."""
     _check_mask(graph, mask)
@@ -166,6 +170,7 @@ def padding_masks(graph: Graph, mask: Tensor) -> tuple[dict[str, Tensor], dict[s
     return spread(graph.nodes), spread(graph.edges)
 
 
+@public("collate")
 def unpad(graph: Graph, mask: Tensor) -> Graph:
     """Return the real components of a padded graph, as views; the inverse of padding."""
     _check_mask(graph, mask)

@@ -4,16 +4,20 @@ import heapq
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import cycle, islice
+from typing import Any
 
 import numpy as np
 from torch.utils.data import Sampler
 
 from coalesce import Graph
 from collate._graphs.batching import batch
-from collate._graphs.sizes import Budget, Schema, SizeConstraints
+from collate._graphs.constraints import Budget, SizeConstraints
+from collate._graphs.measuring import Schema
 from collate._graphs.store import iterate, size_table
+from collate._pickling import Versioned, public
 
 
+@public("collate")
 def dynamic_batch(graphs: Iterable[Graph], sizes: SizeConstraints) -> Iterator[Graph]:
     """Yield batches, in order and unpadded, each as large as can still be padded to `sizes`.
 
@@ -39,7 +43,8 @@ def dynamic_batch(graphs: Iterable[Graph], sizes: SizeConstraints) -> Iterator[G
         yield batch(pending)
 
 
-class BudgetBatchSampler(Sampler[list[int]]):
+@public("collate")
+class BudgetBatchSampler(Versioned, Sampler[list[int]]):
     """A DataLoader's `batch_sampler` whose every batch can be padded to `sizes`.
 
     Args:
@@ -97,6 +102,14 @@ class BudgetBatchSampler(Sampler[list[int]]):
 
     def __iter__(self) -> Iterator[list[int]]:
         return (indices.tolist() for indices in self._batches)
+
+    def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        return {**attributes, "_budget": (tuple(self._budget.schema), self._budget.sizes)}
+
+    def _from_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        stored = state["_budget"]
+        schema, sizes = (stored.schema.arguments, stored.sizes) if version == 1 else stored
+        return {**state, "_budget": Budget(Schema(*schema), sizes, strict=True)}
 
     def _fill(self, order: list[int]) -> list[tuple[int, int]]:
         """Cut `order` greedily. Any part of a batch that fits does too, so bisection works."""

@@ -12,12 +12,14 @@ from torch.utils.data import Dataset, IterableDataset
 
 from coalesce import EdgeSet, Graph, NodeSet
 from collate._graphs import batching
-from collate._graphs.sizes import SizeTable
+from collate._graphs.measuring import Schema, SizeTable
+from collate._pickling import Versioned, public
 
 _Indices = NDArray[np.int64]
 
 
-class GraphStore(Dataset[Graph]):
+@public("collate")
+class GraphStore(Versioned, Dataset[Graph]):
     """Graphs packed once, from which any batch is gathered without a Python loop over graphs.
 
     Give it to a DataLoader with `collate_fn=collate.batch`.
@@ -34,8 +36,18 @@ class GraphStore(Dataset[Graph]):
         # Node ids stay relative to their graph, so a narrow dtype need only hold one batch.
         self._packed = batching.join(listed, shift=False)
         self._table = SizeTable.of(listed)
-        self._totals = np.ascontiguousarray(self._table.totals.T)
-        self._starts = self._totals.cumsum(axis=1) - self._totals
+        self._totals, self._starts = _totals_and_starts(self._table)
+
+    def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        del attributes["_totals"], attributes["_starts"]
+        return {**attributes, "_table": [torch.tensor(part) for part in self._table[1:]]}
+
+    def _from_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        stored = state["_table"]
+        parts = stored.arguments[1:] if version == 1 else [part.cpu().numpy() for part in stored]
+        table = SizeTable(Schema.of(state["_packed"]), *parts)
+        totals, starts = _totals_and_starts(table)
+        return {**state, "_table": table, "_totals": totals, "_starts": starts}
 
     def __len__(self) -> int:
         return len(self._table.totals)
@@ -99,6 +111,15 @@ class GraphStore(Dataset[Graph]):
         if (outside := (chosen < -len(self)) | (chosen >= len(self))).any():
             raise IndexError(f"index {chosen[outside][0]} is outside a store of {len(self)} graphs")
         return chosen.astype(np.int64, copy=False)
+
+
+torch.serialization.add_safe_globals([GraphStore])
+
+
+def _totals_and_starts(table: SizeTable) -> tuple[_Indices, _Indices]:
+    """Return each graph's number of items and its first item, a row for each set."""
+    totals = np.ascontiguousarray(table.totals.T)
+    return totals, totals.cumsum(axis=1) - totals
 
 
 def _gather(feature: Any, rows: Tensor) -> Any:

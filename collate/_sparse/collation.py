@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 import coalesce
-from collate._sparse import coordinates as _coordinates
-from collate._sparse import items as _items
+from collate._pickling import public
+from collate._sparse.coordinates import convert
+from collate._sparse.items import as_tensor, check_rows, in_worker, join
 
 if TYPE_CHECKING:
     from coalesce._common.reductions import Reduce
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _VALUES = ("features", "target")
 
 
+@public("collate")
 def sparse_collate_fn(
     batch: Sequence[Mapping[str, Any]],
     *,
@@ -51,11 +53,11 @@ def sparse_collate_fn(
     items = items or [(torch.empty(0, ndim, dtype=torch.int64), torch.empty(0, 1), torch.empty(0))]
     coords, *values = zip(*items, strict=True)
 
-    final: dict[str, Any] = {"pad_to": pad_to, "shared": _items.in_worker()}
+    final: dict[str, Any] = {"pad_to": pad_to, "shared": in_worker()}
     options = final if reduce is None else {}
-    out = {"coords": _items.join(coords, "item {}: coords", numbered=True, **options)}
+    out = {"coords": join(coords, "item {}: coords", numbered=True, **options)}
     for key, parts in zip(_VALUES, values, strict=True):
-        out[key] = _items.join(parts, f"item {{}}: {key}", **options)
+        out[key] = join(parts, f"item {{}}: {key}", **options)
     rows = sum(map(len, coords))
     if reduce is not None:
         merged, out = coalesce.coalesce(out.pop("coords"), out, reduce=reduce)
@@ -78,7 +80,7 @@ def _checked(item: Mapping[str, Any], number: int, ndim: int) -> tuple[Tensor, T
         if key not in item:
             raise ValueError(f"item {number} has no {key!r}; its keys are {list(item)}")
     name = f"item {number}: coords"
-    coords = _items.as_tensor(item["coords"], name)
+    coords = as_tensor(item["coords"], name)
     if coords.shape == (0,):
         coords = coords.reshape(0, ndim)
     if coords.shape[1:] != (ndim,):
@@ -90,15 +92,16 @@ def _checked(item: Mapping[str, Any], number: int, ndim: int) -> tuple[Tensor, T
                 f"{name} must have an integer dtype; got {coords.dtype}. "
                 "coalesce.voxelize turns points into integer coordinates"
             )
-        coords = _coordinates.convert(coords, torch.int64, name)
+        coords = convert(coords, torch.int64, name)
     features, target = [
-        _items.check_rows(_items.as_tensor(item[key], name), rows, name)
+        check_rows(as_tensor(item[key], name), rows, name)
         for key in _VALUES
         for name in [f"item {number}: {key}"]
     ]
     return coords, features, target
 
 
+@public("collate")
 def sparse_uncollate(batch: Mapping[str, Any], values: Tensor) -> list[Tensor]:
     """Split `values`, one row per row of `batch`, into a view per item. Fake rows are left out.
 
@@ -108,7 +111,7 @@ def sparse_uncollate(batch: Mapping[str, Any], values: Tensor) -> list[Tensor]:
         [tensor([1]), tensor([], dtype=torch.int64), tensor([2, 3])]
     """
     numbers = batch["coords"][:, 0].contiguous()
-    values = _items.check_rows(_items.as_tensor(values, "values"), len(numbers), "values")
+    values = check_rows(as_tensor(values, "values"), len(numbers), "values")
     if (numbers.diff() < 0).any():
         raise ValueError("batch['coords'] must be in order of item number, as it was collated")
     items = torch.arange(len(batch["infos"]) + 1, device=numbers.device)

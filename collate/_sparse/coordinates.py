@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from collate._sparse import items as _items
+from collate._pickling import public
+from collate._sparse.items import as_tensor, in_worker, join
 
 _DTYPES = (torch.int32, torch.int64, torch.float32, torch.float64)
 
 
+@public("collate")
 def batched_coordinates(
     coords: Sequence[Any] | Tensor,
     dtype: torch.dtype = torch.int32,
@@ -39,11 +41,11 @@ def batched_coordinates(
     parts = []
     for number, item in enumerate(coords):
         name = f"coords[{number}]"
-        part = _items.as_tensor(item, name)
+        part = as_tensor(item, name)
         if part.dim() != 2:
             raise ValueError(f"{name} has shape {tuple(part.shape)}; it must be (N, D)")
         parts.append(convert(part, dtype, name).to(device))
-    return _items.join(parts, "coords[{}]", numbered=True, shared=_items.in_worker())
+    return join(parts, "coords[{}]", numbered=True, shared=in_worker())
 
 
 def convert(numbers: Tensor, dtype: torch.dtype, name: str) -> Tensor:

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from coalesce.hic import ContactFile, Contacts, open_contacts
+from collate._pickling import Versioned, public
 
 
-class ContactWindows(Dataset[dict[str, Any]]):
+@public("collate.hic")
+class ContactWindows(Versioned, Dataset[dict[str, Any]]):
     """Square windows of a contact matrix, each within one chromosome.
 
     An item has window-local `coords` in both triangles, float32 `features` `(N, 1)` and `target`
@@ -107,9 +109,9 @@ class ContactWindows(Dataset[dict[str, Any]]):
             corners.append(np.column_stack([chrom[row], sides[row], sides[row + step]]))
         return np.concatenate(corners)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._epoch.share_memory_()
+    def _from_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+        state["_epoch"].share_memory_()
+        return state
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the downsampling noise, in persistent workers too."""

@@ -1,20 +1,19 @@
 """Total sizes, and whether a graph of some totals can be padded to others."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+import torch
 
 from coalesce import Graph
+from collate._graphs.measuring import Schema
+from collate._pickling import Versioned, public
 
-NO_COMPONENT = np.iinfo(np.int64).max
-"""The smallest component of a graph that has none."""
 
-
+@public("collate")
 @dataclass(frozen=True)
-class SizeConstraints:
+class SizeConstraints(Versioned):
     """The totals that a graph is padded to.
 
     Attributes:
@@ -38,61 +37,14 @@ class SizeConstraints:
             object.__setattr__(self, part, counts)
 
 
+torch.serialization.add_safe_globals([SizeConstraints])
+
+
 def _count(value: Any, name: str) -> int:
     number = value.item() if hasattr(value, "item") else value
     if not isinstance(number, int) or number < 0:
         raise ValueError(f"{name} must be a non-negative integer; got {value!r}")
     return number
-
-
-class Schema(NamedTuple):
-    """A graph's sets. *Totals* are its components, then its nodes and edges in this order."""
-
-    nodes: list[str]
-    endpoints: dict[str, Sequence[str]]
-
-    @classmethod
-    def of(cls, graph: Graph) -> "Schema":
-        """Return the schema of `graph`."""
-        if not isinstance(graph, Graph):
-            raise TypeError(f"expected a Graph; got {type(graph).__name__}")
-        return cls(
-            list(graph.nodes), {name: edges.endpoints for name, edges in graph.edges.items()}
-        )
-
-    def measure(self, graph: Graph, name: str) -> tuple[list[int], list[int]]:
-        """Return the totals of `graph`, and its smallest component in each node set."""
-        nodes, endpoints = Schema.of(graph)
-        if set(nodes) != set(self.nodes) or endpoints != self.endpoints:
-            raise ValueError(
-                f"{name} has the node sets {nodes} and the edge sets {endpoints}; "
-                f"graphs[0] has {self.nodes} and {self.endpoints}"
-            )
-        sizes = [graph.nodes[key].sizes.tolist() for key in self.nodes]
-        edges = [graph.edges[key].total_size for key in self.endpoints]
-        totals = [graph.num_components, *map(sum, sizes), *edges]
-        return totals, [min(each, default=NO_COMPONENT) for each in sizes]
-
-
-class SizeTable(NamedTuple):
-    """What `Schema.measure` gives for a data set, a row per graph."""
-
-    schema: Schema
-    totals: NDArray[np.int64]
-    smallest: NDArray[np.int64]
-
-    @classmethod
-    def of(cls, graphs: Iterable[Graph]) -> "SizeTable":
-        """Measure every graph, keeping none of them."""
-        schema, totals, smallest = None, [], []
-        for number, graph in enumerate(graphs):
-            schema = schema or Schema.of(graph)
-            row = schema.measure(graph, f"graphs[{number}]")
-            totals.append(row[0])
-            smallest.append(row[1])
-        if schema is None:
-            raise ValueError("graphs is empty; it must hold at least one graph")
-        return cls(schema, np.array(totals, np.int64), np.array(smallest, np.int64))
 
 
 class Budget:
@@ -165,6 +117,7 @@ def find_obstacle(graph: Graph, sizes: SizeConstraints) -> str | None:
     return Budget(schema, sizes, strict=False).obstacle(*schema.measure(graph, "graph"))
 
 
+@public("collate")
 def satisfies_size_constraints(graph: Graph, sizes: SizeConstraints) -> bool:
     """Return whether `pad_to_total_sizes` can pad `graph` to `sizes`."""
     return find_obstacle(graph, sizes) is None

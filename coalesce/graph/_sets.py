@@ -1,0 +1,121 @@
+"""A graph's node sets and edge sets."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from coalesce._common.pickling import Versioned, public
+from coalesce._torch.arrays import to_tensor
+from coalesce.graph import _flatten
+
+Features = Mapping[str, Any]
+"""Each is a tensor with a row per item, or a list with an entry per item."""
+
+
+def as_feature(value: Any) -> Any:
+    """Return NumPy's numbers as a tensor, and other arrays and tuples as lists."""
+    if isinstance(value, np.ndarray):
+        return to_tensor(value) if value.dtype.kind in "biufc" else value.tolist()
+    return list(value) if isinstance(value, tuple) else value
+
+
+def set_frozen(record: Any, **fields: Any) -> None:
+    """Set fields of a frozen record that is being built."""
+    for name, value in fields.items():
+        object.__setattr__(record, name, value)
+
+
+def _normalize(items: "NodeSet | EdgeSet") -> None:
+    sizes = as_feature(items.sizes)
+    if isinstance(sizes, list):
+        sizes = torch.tensor(sizes, dtype=None if sizes else torch.int64)
+    features = {name: as_feature(value) for name, value in items.features.items()}
+    set_frozen(items, sizes=sizes, features=features, node_ids=dict(items.node_ids))
+
+
+def describe_features(features: Features, node_ids: Mapping[str, str]) -> str:
+    """Return each feature's dtype and shape, in one line."""
+    parts = []
+    for name, value in features.items():
+        is_tensor = isinstance(value, Tensor)
+        kind = f"{str(value.dtype)[6:]}{list(value.shape)}" if is_tensor else f"list[{len(value)}]"
+        parts.append(f"{name}: {kind}" + (f" of {node_ids[name]}" if name in node_ids else ""))
+    return "{" + ", ".join(parts) + "}"
+
+
+@public("coalesce")
+@dataclass(frozen=True, eq=False)
+class NodeSet(Versioned):
+    """Nodes of one type, component after component.
+
+    Attributes:
+        sizes: int64, the number of nodes in each component.
+        features: Tensors with a row per node, or lists with an entry per node.
+        node_ids: For each feature that holds node ids, the node set that they refer to. Batching
+            shifts only these, and leaves their negative sentinels alone.
+    """
+
+    sizes: Tensor
+    features: Features = field(default_factory=dict)
+    node_ids: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _normalize(self)
+
+    @property
+    def total_size(self) -> int:
+        """The number of nodes in all components."""
+        # A shape, unlike a sum, is known to the compiler and never waits for a GPU.
+        for value in self.features.values():
+            return len(value)
+        return int(self.sizes.sum())
+
+    def __repr__(self) -> str:
+        return (
+            f"NodeSet({self.total_size} nodes, {describe_features(self.features, self.node_ids)})"
+        )
+
+
+@public("coalesce")
+@dataclass(frozen=True, eq=False)
+class EdgeSet(Versioned):
+    """Edges of one type, component after component.
+
+    Attributes:
+        sizes: int64, the number of edges in each component.
+        edge_index: `(K, E)` node ids, which count over a whole node set. `K > 2` is a hyperedge.
+        endpoints: The node set of each of the `K` rows.
+        features: As for `NodeSet`, per edge.
+        node_ids: As for `NodeSet`.
+    """
+
+    sizes: Tensor
+    edge_index: Tensor
+    endpoints: Sequence[str]
+    features: Features = field(default_factory=dict)
+    node_ids: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _normalize(self)
+        if isinstance(self.endpoints, str):
+            raise TypeError(f"endpoints must name a node set per row; got {self.endpoints!r}")
+        set_frozen(self, edge_index=as_feature(self.edge_index), endpoints=tuple(self.endpoints))
+
+    @property
+    def total_size(self) -> int:
+        """The number of edges in all components."""
+        return self.edge_index.shape[1]
+
+    def __repr__(self) -> str:
+        ends = " -> ".join(map(str, self.endpoints))
+        features = describe_features(self.features, self.node_ids)
+        return f"EdgeSet({self.total_size} edges, {ends}, {features})"
+
+
+_flatten.register(NodeSet, ("sizes",), "features", ("node_ids",))
+_flatten.register(EdgeSet, ("sizes", "edge_index"), "features", ("endpoints", "node_ids"))
+torch.serialization.add_safe_globals([NodeSet, EdgeSet])

@@ -1,0 +1,62 @@
+"""Measures graphs: which sets they have, and how many items in each."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coalesce import Graph
+
+NO_COMPONENT = np.iinfo(np.int64).max
+"""The smallest component of a graph that has none."""
+
+
+class Schema(NamedTuple):
+    """A graph's sets. *Totals* are its components, then its nodes and edges in this order."""
+
+    nodes: list[str]
+    endpoints: dict[str, Sequence[str]]
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Schema":
+        """Return the schema of `graph`."""
+        if not isinstance(graph, Graph):
+            raise TypeError(f"expected a Graph; got {type(graph).__name__}")
+        return cls(
+            list(graph.nodes), {name: edges.endpoints for name, edges in graph.edges.items()}
+        )
+
+    def measure(self, graph: Graph, name: str) -> tuple[list[int], list[int]]:
+        """Return the totals of `graph`, and its smallest component in each node set."""
+        nodes, endpoints = Schema.of(graph)
+        if set(nodes) != set(self.nodes) or endpoints != self.endpoints:
+            raise ValueError(
+                f"{name} has the node sets {nodes} and the edge sets {endpoints}; "
+                f"graphs[0] has {self.nodes} and {self.endpoints}"
+            )
+        sizes = [graph.nodes[key].sizes.tolist() for key in self.nodes]
+        edges = [graph.edges[key].total_size for key in self.endpoints]
+        totals = [graph.num_components, *map(sum, sizes), *edges]
+        return totals, [min(each, default=NO_COMPONENT) for each in sizes]
+
+
+class SizeTable(NamedTuple):
+    """What `Schema.measure` gives for a data set, a row per graph."""
+
+    schema: Schema
+    totals: NDArray[np.int64]
+    smallest: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, graphs: Iterable[Graph]) -> "SizeTable":
+        """Measure every graph, keeping none of them."""
+        schema, totals, smallest = None, [], []
+        for number, graph in enumerate(graphs):
+            schema = schema or Schema.of(graph)
+            row = schema.measure(graph, f"graphs[{number}]")
+            totals.append(row[0])
+            smallest.append(row[1])
+        if schema is None:
+            raise ValueError("graphs is empty; it must hold at least one graph")
+        return cls(schema, np.array(totals, np.int64), np.array(smallest, np.int64))
