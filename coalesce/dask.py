@@ -35,6 +35,17 @@ def coalesce_frame(frame: Any, by: Hashable | Sequence[Hashable], *, reduce: Red
 
     Returns:
         A Dask DataFrame with as many partitions, the columns `by` first, sorted by them.
+
+    Raises:
+        TypeError: `frame` is not a Dask DataFrame, or a column's dtype is not supported.
+        ValueError: `by` or `reduce` does not fit the columns; or, once computed, integers are
+            missing.
+
+    Example:
+        >>> import dask.dataframe as dd
+        >>> edges = dd.from_dict({"u": [1, 0, 1], "w": [1, 2, 4]}, npartitions=2)
+        >>> coalesce_frame(edges, "u").compute(scheduler="sync").values.tolist()
+        [[0, 2], [1, 5]]
     """
     frames = require("dask.dataframe", "dask")
     if not isinstance(frame, frames.DataFrame):

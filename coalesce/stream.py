@@ -58,6 +58,11 @@ def coalesce_chunks(
         Ascending, disjoint `(coords, values)`, the first once all input has been read. Together
         they equal `coalesce` of all the input, up to the rounding of float arithmetic.
 
+    Raises:
+        TypeError: A chunk is not a pair of NumPy arrays, or its dtypes cannot join earlier ones.
+        ValueError: Shapes do not match, or `reduce` or `memory` is not valid.
+        OSError: `tmpdir` is not a folder, or has no room.
+
     Example:
         >>> chunks = [(np.array([[2], [1]]), np.array([1, 2])), (np.array([[2]]), np.array([4]))]
         >>> [(coords.tolist(), sums.tolist()) for coords, sums in coalesce_chunks(chunks)]

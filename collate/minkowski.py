@@ -34,10 +34,22 @@ def sparse_collate(
     dtype: torch.dtype = torch.int32,
     device: _Device = None,
 ) -> tuple[Any, ...]:
-    """Return `(coords, feats)`, and `labels` if given, joined over the items.
+    """Join the coordinates, features and labels of several items.
 
-    `dtype` and `device` are those of `batched_coordinates`, and govern the coordinates alone.
-    Labels that are arrays are concatenated; any others come back as a list.
+    Args:
+        coords: `(N_i, D)` arrays.
+        feats: An array with `N_i` rows for each item.
+        labels: Arrays, which are concatenated; or anything else, which comes back as a list.
+        dtype: As for `batched_coordinates`; it governs the coordinates alone.
+        device: Likewise.
+
+    Returns:
+        `(coords, feats)`, and `labels` if given. Column 0 of `coords` is the item's number.
+
+    Raises:
+        TypeError: Coordinates or features are not arrays of numbers.
+        ValueError: The batch is empty, rows or shapes do not match, or a coordinate does not fit
+            `dtype`.
 
     Example:
         >>> sparse_collate([torch.tensor([[5]])] * 2, [torch.ones(1, 3)] * 2, ["cup", "mug"])[2]
@@ -76,7 +88,26 @@ def _check_lengths(data: Sequence[Sequence[Any]], allowed: tuple[int, ...], form
 def batch_sparse_collate(
     data: Sequence[Sequence[Any]], dtype: torch.dtype = torch.int32, device: _Device = None
 ) -> tuple[Any, ...]:
-    """`sparse_collate` for a list of `(coords, feats)` or of `(coords, feats, labels)`."""
+    """Join a list of items; a DataLoader's `collate_fn`.
+
+    Args:
+        data: Each item as `(coords, feats)`, or each as `(coords, feats, labels)`.
+        dtype: As for `batched_coordinates`; it governs the coordinates alone.
+        device: Likewise.
+
+    Returns:
+        What `sparse_collate` does.
+
+    Raises:
+        TypeError: Coordinates or features are not arrays of numbers.
+        ValueError: The batch is empty, rows or shapes do not match, or a coordinate does not fit
+            `dtype`.
+
+    Example:
+        >>> item = torch.tensor([[5], [6]]), torch.ones(2, 3), "cup"
+        >>> batch_sparse_collate([item, item])[0].tolist()
+        [[0, 5], [0, 6], [1, 5], [1, 6]]
+    """
     _check_lengths(data, (2, 3), "(coords, feats), or every item (coords, feats, labels)")
     coords, feats, *labels = zip(*data, strict=True)
     return sparse_collate(coords, feats, labels[0] if labels else None, dtype, device)
@@ -86,8 +117,19 @@ def batch_sparse_collate(
 class SparseCollation(Versioned):
     """A `collate_fn` for `(coords, feats, labels)` items.
 
-    With a positive `limit_numpoints`, it keeps the longest run of leading items within that many
-    points, and logs a warning about the rest.
+    Attributes:
+        limit_numpoints: If positive, a batch keeps the longest run of leading items within this
+            many points, and a warning about the rest is logged.
+        dtype: As for `batched_coordinates`; it governs the coordinates alone.
+        device: Likewise.
+
+    Raises:
+        ValueError: When called: as for `sparse_collate`, or the first item exceeds the limit.
+
+    Example:
+        >>> item = torch.tensor([[5], [6]]), torch.ones(2, 3), "cup"
+        >>> SparseCollation(limit_numpoints=5)([item] * 3)[2]
+        ['cup', 'cup']
     """
 
     limit_numpoints: int = -1
@@ -138,6 +180,11 @@ def sparse_quantize(
         Those that apply of int32 voxels, features, int32 labels, index and inverse; a lone result
         is not wrapped. Features keep their kind. The others are tensors, but NumPy arrays where
         NumPy coordinates come with labels.
+
+    Raises:
+        TypeError: An input is not an array of real numbers.
+        ValueError: Rows do not match, a voxel or a label does not fit int32, or `return_inverse`
+            comes alone.
 
     Example:
         >>> points = torch.tensor([[9], [9], [5], [5]])

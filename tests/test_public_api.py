@@ -1,11 +1,21 @@
 """Pins the public names and signatures. Entries may be added and extended, never removed."""
 
+import doctest
 import inspect
+import re
 import subprocess
 import sys
 from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
+import pytest
+import torch
+from support import ROOT
+
+import coalesce
+import collate
 from coalesce.cli import main
 
 MODULES = [
@@ -30,23 +40,75 @@ def signature(function):
     return str(inspect.Signature([shown(one) for one in parameters if one.name != "self"]))
 
 
-def surface():
+def definitions():
+    """Yield the module, full name and value of each public name, and of its methods."""
     for module in map(import_module, MODULES):
         for name in sorted(module.__all__):
             value, full = getattr(module, name), f"{module.__name__}.{name}"
-            yield full + (signature(value) if callable(value) else "")
+            yield module, full, value
             for member in sorted(vars(value)) if inspect.isclass(value) else ():
                 found = getattr(value, member, None)
                 if not member.startswith("_") and (
                     inspect.isroutine(found) or isinstance(found, property)
                 ):
-                    yield f"{full}.{member}" + (signature(found) if callable(found) else "")
+                    yield module, f"{full}.{member}", found
+
+
+def surface():
+    for _, name, value in definitions():
+        yield name + (signature(value) if callable(value) else "")
     for option in main.commands["contacts"].params:
         yield " ".join(["coalesce contacts", *option.opts])
 
 
+def exports(module):
+    return {name: getattr(module, name) for name in module.__all__}
+
+
+CALLABLES = [pytest.param(*found, id=found[1]) for found in definitions() if callable(found[2])]
+
+
 def test_the_surface_is_pinned():
     assert list(surface()) == Path(__file__).with_name("public_api.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize(("module", "name", "value"), CALLABLES)
+def test_docstrings_are_complete(module, name, value):
+    text = inspect.getdoc(value)
+    assert value.__module__ in MODULES or name.count(".") > module.__name__.count(".") + 1
+    if value is not coalesce.hic.ContactFile:  # Users do not build it.
+        for parameter in inspect.signature(value).parameters.keys() - {"self"}:
+            assert f"\n    {parameter}: " in text
+    if not inspect.isclass(value):
+        assert "\nRaises:\n" in text
+        if inspect.signature(value).return_annotation is not None:
+            assert "\nReturns:\n" in text or "\nYields:\n" in text
+
+
+@pytest.mark.parametrize(("module", "name", "value"), CALLABLES)
+def test_docstring_examples_run(module, name, value, here):
+    names = {"torch": torch, "np": np, **exports(coalesce), **exports(collate), **exports(module)}
+    examples = doctest.DocTestParser().get_doctest(inspect.getdoc(value), names, name, None, 0)
+    failed, attempted = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(
+        examples
+    )
+    assert (failed, attempted > 0) == (0, True)
+
+
+def test_the_version_is_that_of_the_package():
+    assert coalesce.__version__ == version("torch-coalesce")
+
+
+def test_private_torch_apis_are_used_in_one_file():
+    private = re.compile(
+        r"\b(torch|forward_ad)[\w.]*\._[a-zA-Z]|from torch[\w.]* import .*\b_\w"
+        r"|\._(version|is_view|nnz|new_shared)\b|(?<!self)\._(indices|values)\("
+    )
+    sources = [
+        path for package in ("coalesce", "collate") for path in (ROOT / package).rglob("*.py")
+    ]
+    users = [path for path in sources if private.search(path.read_text())]
+    assert users == [ROOT / "coalesce" / "_torch" / "private.py"]
 
 
 def test_file_jobs_never_import_torch(simulated):

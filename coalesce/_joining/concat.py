@@ -64,6 +64,12 @@ def concat(
     Returns:
         A new tensor. In backward, each input gets its slice of the gradient as a view.
 
+    Raises:
+        TypeError: An input is not a tensor, or `increments` cannot be added to its dtype.
+        ValueError: There is no input, or shapes or devices do not match; an increment or `fill`
+            overflows; or `pad_to` is too short.
+        IndexError: `dim` is out of range.
+
     Example:
         >>> concat([torch.tensor([0, 1]), torch.tensor([0])], increments=[0, 2], pad_to=4, fill=-1)
         tensor([ 0,  1,  2, -1])

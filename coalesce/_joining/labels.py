@@ -24,6 +24,14 @@ class Labeled(Versioned):
         name: The tensor's name, or `None`.
         axes: One `(axis name, labels)` per dimension, or `None`. Labels are a list with an entry
             per position, or `None`; they may repeat.
+
+    Raises:
+        TypeError: `tensor` is not a tensor.
+        ValueError: There is not one axis per dimension, or not one label per position.
+
+    Example:
+        >>> Labeled(torch.ones(2), "mass", [("sample", ("a", "b"))]).axes
+        [('sample', ['a', 'b'])]
     """
 
     tensor: Tensor
@@ -47,6 +55,17 @@ class Labeled(Versioned):
 
     def select(self, axis: int | str, label: Any) -> "Labeled":
         """Keep the positions of `axis` that carry `label`. The axis stays, even for one match.
+
+        Args:
+            axis: The axis's number or name.
+            label: The label to keep.
+
+        Returns:
+            A copy of those positions, with the other names and labels as they were.
+
+        Raises:
+            KeyError: No position carries `label`.
+            ValueError: No axis, or more than one, has that name.
 
         Example:
             >>> row = Labeled(torch.tensor([1, 2, 3]), axes=[("kind", ["a", "b", "a"])])
@@ -102,6 +121,17 @@ def concat_labeled(items: Sequence[Labeled | Tensor], dim: int | str = 0) -> Lab
     Tensor names join with `+`, and so do the distinct names of each axis. Along `dim`, labels are
     appended, with `None` for unlabelled positions. On other axes, a position keeps the label that
     all inputs agree on; else their labels join with `+`, or the first wins if not all are strings.
+
+    Args:
+        items: Tensors, with or without labels, whose shapes differ only along `dim`.
+        dim: The axis's number or name.
+
+    Returns:
+        The joined tensor, with the merged names and labels.
+
+    Raises:
+        TypeError: An item is neither `Labeled` nor a tensor.
+        ValueError: Shapes or devices do not match, or `dim` does not name exactly one axis.
 
     Example:
         >>> a = Labeled(torch.ones(1, 2), "a", [("row", ["A"]), ("col", ["id", "kg"])])

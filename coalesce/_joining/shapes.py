@@ -65,8 +65,17 @@ def measure(tensors: Sequence[Tensor], dim: int) -> tuple[int, list[int], list[i
 def offsets(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Return the bounds of each input within `concat(tensors, dim)`.
 
+    Args:
+        tensors: `K` tensors whose shapes differ only along `dim`.
+        dim: The axis to join along.
+
     Returns:
         `(K + 1,)` int64 positions from 0, on the CPU so that slicing never waits for a GPU.
+
+    Raises:
+        TypeError: An input is not a tensor.
+        ValueError: There is no input, or shapes or devices do not match.
+        IndexError: `dim` is out of range.
 
     Example:
         >>> offsets([torch.ones(2, 5), torch.ones(0, 5), torch.ones(1, 5)])
@@ -82,6 +91,18 @@ def split_at(
     """Return a view of `tensor` between each offset and the next.
 
     Whatever lies beyond the last offset, such as padding, is left out.
+
+    Args:
+        tensor: What to split.
+        offsets: `K + 1` ascending positions, such as `offsets` gives.
+        dim: The axis to split along.
+
+    Returns:
+        `K` views.
+
+    Raises:
+        ValueError: The offsets are not integers that ascend within the tensor.
+        IndexError: `dim` is out of range.
 
     Example:
         >>> split_at(torch.tensor([1, 2, 3, 0]), [0, 2, 3])

@@ -15,7 +15,14 @@ from coalesce._common.reductions import Reduce
 from coalesce._common.values import Values, rebuild
 from coalesce._merging.checks import check_coords, checked_leaves
 from coalesce._merging.grouping import expand_leaf, reduce_leaf, regroup
-from coalesce._torch.arrays import ArrayT, check_array, device_of, same_kind, to_tensor
+from coalesce._torch.arrays import (
+    ArrayT,
+    check_array,
+    device_of,
+    in_native_order,
+    same_kind,
+    to_tensor,
+)
 from coalesce._torch.private import edit_count, is_eager, is_traced, register_record
 
 _FIELDS = ("coords", "inverse", "counts", "first")
@@ -26,11 +33,18 @@ _FIELDS = ("coords", "inverse", "counts", "first")
 class Groups(Versioned, Generic[ArrayT]):
     """The distinct rows of `N` coordinates, and which of the `G` each input row is.
 
+    `group` and `voxelize` make these. Ones built by hand are checked when first used.
+
     Attributes:
         coords: `(G, D)` distinct rows, ascending.
         inverse: `(N,)` int64; `coords[inverse]` is the input.
         counts: `(G,)` int64 rows per group.
         first: `(G,)` int64 position of each group's first row.
+
+    Example:
+        >>> groups = group(torch.tensor([[7], [3], [7]]))
+        >>> groups.coords[groups.inverse].tolist()
+        [[7], [3], [7]]
     """
 
     coords: ArrayT
@@ -42,7 +56,20 @@ class Groups(Versioned, Generic[ArrayT]):
     _backend = "auto"
 
     def reduce(self, values: Values, reduce: Reduce = "sum") -> Values:
-        """Reduce `N` rows to one row per group, with the options and gradients of `coalesce`.
+        """Reduce `N` rows to one row per group.
+
+        Args:
+            values: An array with `N` rows, or a list, tuple or dict of those.
+            reduce: As for `coalesce`.
+
+        Returns:
+            `values` in the same structure with `G` rows, with the dtypes and gradients of
+            `coalesce`.
+
+        Raises:
+            TypeError: The reduction does not take the values' dtype.
+            ValueError: A shape or a device does not match, or the groups were built or edited so
+                that their indices disagree.
 
         Example:
             >>> group(torch.tensor([[7], [3], [7]])).reduce(torch.tensor([1.0, 2.0, 4.0]), "mean")
@@ -54,7 +81,17 @@ class Groups(Versioned, Generic[ArrayT]):
         return result
 
     def expand(self, values: Values) -> Values:
-        """Give each of the `N` rows its group's values. Gradients add up per group.
+        """Give each of the `N` rows its group's values.
+
+        Args:
+            values: An array with `G` rows, or a list, tuple or dict of those.
+
+        Returns:
+            `values` in the same structure with `N` rows. Gradients add up per group.
+
+        Raises:
+            ValueError: A shape or a device does not match, or the groups were built or edited so
+                that their indices disagree.
 
         Example:
             >>> group(torch.tensor([[7], [3], [7]])).expand(torch.tensor([10, 20]))
@@ -68,12 +105,38 @@ class Groups(Versioned, Generic[ArrayT]):
     def to(
         self, device: torch.device | str | int, *, non_blocking: bool = False
     ) -> "Groups[Tensor]":
-        """Return these groups as tensors on `device`."""
+        """Move the groups to a device.
+
+        Args:
+            device: Where the tensors go.
+            non_blocking: As for `Tensor.to`.
+
+        Returns:
+            Groups of tensors, also if these hold NumPy arrays.
+
+        Raises:
+            RuntimeError: Torch does not know the device.
+
+        Example:
+            >>> group(np.array([[7], [3], [7]])).to("cpu").counts
+            tensor([1, 2])
+        """
         target = torch.device(device)
         return self._moved(lambda tensor: tensor.to(target, non_blocking=non_blocking))
 
     def pin_memory(self) -> "Groups[Tensor]":
-        """Return these groups in page-locked memory, as a DataLoader asks."""
+        """Copy the groups to page-locked memory, as a DataLoader asks.
+
+        Returns:
+            Groups of tensors.
+
+        Raises:
+            RuntimeError: There is no accelerator to pin memory for.
+
+        Example:
+            >>> groups = group(torch.tensor([[7], [3], [7]]))
+            >>> groups = groups.pin_memory() if torch.cuda.is_available() else groups
+        """
         return self._moved(lambda tensor: tensor.pin_memory())
 
     def _moved(self, move: Callable[[Tensor], Tensor]) -> "Groups[Tensor]":
@@ -93,14 +156,17 @@ class Groups(Versioned, Generic[ArrayT]):
             if isinstance(array, np.ndarray)
         }
         # As bytes in a tensor, which `torch.load` trusts and which pickles whatever the dtype.
-        raw = {name: to_tensor(arrays[name]).view(torch.uint8) for name in as_numpy}
+        raw = {
+            name: to_tensor(in_native_order(arrays[name]).copy().view(np.uint8))
+            for name in as_numpy
+        }
         return {**attributes, **raw, "_as_numpy": as_numpy}
 
     def _from_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
         if version == 1 and (cache := state.pop("_cache", None)):
             (state["_backend"],) = cache.arguments
         for name, dtype in state.pop("_as_numpy", {}).items():
-            state[name] = state[name].cpu().numpy().view(dtype)
+            state[name] = state[name].cpu().numpy().copy().view(dtype)
         return state
 
     def _grouping(self) -> Grouping:
@@ -153,6 +219,10 @@ def group(coords: ArrayT, *, backend: BackendName = "auto") -> Groups[ArrayT]:
 
     Returns:
         Groups of tensors, or of NumPy arrays if `coords` is one.
+
+    Raises:
+        TypeError: `coords` is not an array of integers.
+        ValueError: `coords` is not a matrix, or the back end is unknown.
 
     Example:
         >>> groups = group(torch.tensor([[7], [3], [7], [1]]))

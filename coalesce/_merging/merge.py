@@ -50,6 +50,10 @@ def coalesce(
         Integer `sum` and `prod` give int64, and integer `mean` float64. Gradients flow to
         `values`; ties of `min` and `max` share theirs.
 
+    Raises:
+        TypeError: The coordinates are not integers, or a reduction does not take its values' dtype.
+        ValueError: A shape or a device does not match, or a reduction or the back end is unknown.
+
     Example:
         >>> coalesce(torch.tensor([[1, 0], [0, 2], [1, 0]]), torch.tensor([1.0, 2.0, 4.0]))
         (tensor([[0, 2],
@@ -71,7 +75,20 @@ def coalesce_edges(
 def coalesce_edges(
     edge_index: ArrayT, values: Any = None, *, reduce: Reduce = "sum", backend: BackendName = "auto"
 ) -> tuple[ArrayT, Any]:
-    """Merge equal columns of a `(K, E)` edge index. Otherwise the same as `coalesce`.
+    """Merge equal columns of an edge index, reducing their values.
+
+    Args:
+        edge_index: `(K, E)` integers of any dtype and range. `K > 2` gives hyperedges.
+        values: `None`, an array with `E` rows, or a list, tuple or dict of those.
+        reduce: As for `coalesce`.
+        backend: As for `coalesce`.
+
+    Returns:
+        The distinct edges, ascending, and `values` with one row for each, as `coalesce` gives them.
+
+    Raises:
+        TypeError: The coordinates are not integers, or a reduction does not take its values' dtype.
+        ValueError: A shape or a device does not match, or a reduction or the back end is unknown.
 
     Example:
         >>> coalesce_edges(torch.tensor([[1, 0, 1], [0, 2, 0]]), {"w": torch.tensor([1, 2, 4])})
@@ -133,6 +150,13 @@ def to_undirected(
         reduce: Required with values: `sum` would double a graph that is already symmetric, and
             `mean` would hide repeated edges.
         backend: As for `coalesce`.
+
+    Returns:
+        The edges, ascending, and `values` with one row for each. Gradients flow to `values`.
+
+    Raises:
+        TypeError: As for `coalesce`.
+        ValueError: As for `coalesce`; or there are values but no `reduce`.
 
     Example:
         >>> to_undirected(torch.tensor([[0, 1, 2], [1, 0, 2]]), torch.ones(3), reduce="sum")

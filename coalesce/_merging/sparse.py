@@ -24,6 +24,18 @@ def coalesce_sparse(
     Torch's sparse tensors limit this to eager code and reverse mode. They give every repeat of
     an entry the same gradient, so only `sum` and `mean` can be differentiated.
 
+    Args:
+        tensor: A sparse COO tensor, coalesced or not.
+        reduce: A reduction of `coalesce`.
+        backend: As for `coalesce`.
+
+    Returns:
+        A coalesced sparse tensor of the same shape.
+
+    Raises:
+        TypeError: The layout is not `torch.sparse_coo`.
+        ValueError: The call is compiled, transformed, or needs a gradient that torch cannot give.
+
     Example:
         >>> repeats = torch.sparse_coo_tensor([[1, 0, 1]], [1.0, 2.0, 4.0], check_invariants=True)
         >>> coalesce_sparse(repeats, reduce="max").to_dense()

@@ -48,6 +48,10 @@ def voxelize(
     Returns:
         Groups with int64 coordinates.
 
+    Raises:
+        TypeError: The points are not real numbers, or `batch` is not integers.
+        ValueError: A shape is wrong, `size` is not positive, or a voxel is NaN or beyond int64.
+
     Example:
         >>> voxelize(torch.tensor([[0.1, 0.2], [-0.1, 0.7], [0.4, 0.3]]), 0.5).coords
         tensor([[-1,  1],

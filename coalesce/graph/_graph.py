@@ -32,6 +32,10 @@ class Graph(Versioned):
         validate: Whether to check sizes, row counts and node ids, which waits for a GPU.
             Compiled code never checks.
 
+    Raises:
+        TypeError: A set or a feature is of the wrong type.
+        ValueError: Sizes and row counts disagree, or an id names no node.
+
     Example:
         >>> Graph.from_edges(torch.tensor([[0, 1], [1, 2]]), edge_features={"w": torch.ones(2)})
         Graph(
@@ -78,9 +82,25 @@ class Graph(Versioned):
         edge_features: Features | None = None,
         context: Features | None = None,
     ) -> "Graph":
-        """Return one component with the sets `"nodes"` and `"edges"`.
+        """Build a graph with one kind of node and one kind of edge.
 
-        `num_nodes` defaults to the node features' row count, else to the largest id plus one.
+        Args:
+            edge_index: `(K, E)` node ids.
+            num_nodes: By default, the node features' row count, else the largest id plus one.
+            node_features: Features with a row per node.
+            edge_features: Features with a row per edge.
+            context: Features with one row.
+
+        Returns:
+            One component with the sets `"nodes"` and `"edges"`.
+
+        Raises:
+            TypeError: `edge_index` is not a tensor of integers.
+            ValueError: As for `Graph`.
+
+        Example:
+            >>> Graph.from_edges(torch.tensor([[0], [4]])).nodes["nodes"]
+            NodeSet(5 nodes, {})
         """
         edge_index = as_feature(edge_index)
         _checks.check_edge_index(edge_index, "edge_index")
@@ -100,12 +120,39 @@ class Graph(Versioned):
         )
 
     def to(self, device: torch.device | str | int, *, non_blocking: bool = False) -> "Graph":
-        """Return this graph with every tensor, those in list features too, on `device`."""
+        """Move the graph to a device.
+
+        Args:
+            device: Where the tensors go.
+            non_blocking: As for `Tensor.to`.
+
+        Returns:
+            A graph with every tensor, those in list features too, on `device`.
+
+        Raises:
+            RuntimeError: Torch does not know the device.
+
+        Example:
+            >>> graph = Graph.from_edges(torch.tensor([[0], [1]]))
+            >>> graph.to("cpu").edges["edges"].edge_index.device
+            device(type='cpu')
+        """
         target = torch.device(device)
         return self._moved(lambda tensor: tensor.to(target, non_blocking=non_blocking))
 
     def pin_memory(self) -> "Graph":
-        """Return this graph in page-locked memory, as a DataLoader asks."""
+        """Copy the graph to page-locked memory, as a DataLoader asks.
+
+        Returns:
+            A graph with every tensor pinned.
+
+        Raises:
+            RuntimeError: There is no accelerator to pin memory for.
+
+        Example:
+            >>> graph = Graph.from_edges(torch.tensor([[0], [1]]))
+            >>> graph = graph.pin_memory() if torch.cuda.is_available() else graph
+        """
         return self._moved(lambda tensor: tensor.pin_memory())
 
     def _moved(self, move: Callable[[Tensor], Tensor]) -> "Graph":

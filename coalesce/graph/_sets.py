@@ -50,13 +50,17 @@ def describe_features(features: Features, node_ids: Mapping[str, str]) -> str:
 @public("coalesce")
 @dataclass(frozen=True, eq=False)
 class NodeSet(Versioned):
-    """Nodes of one type, component after component.
+    """Nodes of one type, component after component. The `Graph` that takes them checks them.
 
     Attributes:
         sizes: int64, the number of nodes in each component.
         features: Tensors with a row per node, or lists with an entry per node.
         node_ids: For each feature that holds node ids, the node set that they refer to. Batching
             shifts only these, and leaves their negative sentinels alone.
+
+    Example:
+        >>> NodeSet([2, 1], {"x": torch.ones(3, 4)})
+        NodeSet(3 nodes, {x: float32[3, 4]})
     """
 
     sizes: Tensor
@@ -83,7 +87,7 @@ class NodeSet(Versioned):
 @public("coalesce")
 @dataclass(frozen=True, eq=False)
 class EdgeSet(Versioned):
-    """Edges of one type, component after component.
+    """Edges of one type, component after component. The `Graph` that takes them checks them.
 
     Attributes:
         sizes: int64, the number of edges in each component.
@@ -91,6 +95,13 @@ class EdgeSet(Versioned):
         endpoints: The node set of each of the `K` rows.
         features: As for `NodeSet`, per edge.
         node_ids: As for `NodeSet`.
+
+    Raises:
+        TypeError: `endpoints` is a single string.
+
+    Example:
+        >>> EdgeSet([2], torch.tensor([[0, 1], [0, 0]]), ("person", "book"))
+        EdgeSet(2 edges, person -> book, {})
     """
 
     sizes: Tensor

@@ -38,6 +38,10 @@ def to_simple(
         The graph, its edges ascending within each component; and for each edge set, the new
         edge of every old edge. Gradients flow to the edge features.
 
+    Raises:
+        TypeError: A reduction does not take its feature's dtype.
+        ValueError: `reduce` names something unknown, or does arithmetic on a list or on node ids.
+
     Example:
         >>> simple, mapping = to_simple(Graph.from_edges(torch.tensor([[2, 0, 2], [0, 1, 0]])))
         >>> simple.edges["edges"].features["count"], mapping["edges"]
@@ -65,7 +69,18 @@ def to_bidirected(graph: Graph, *, reduce: EdgeReduce = "arbitrary") -> Graph:
     """Give every connected pair of nodes one edge in each direction, in every edge set.
 
     As in `to_undirected`, an edge counts once toward its unordered pair, both directions carry
-    the pair's features, and a self-loop appears once. `reduce` is that of `to_simple`.
+    the pair's features, and a self-loop appears once.
+
+    Args:
+        graph: A graph whose edge sets each lie within one node set.
+        reduce: As for `to_simple`.
+
+    Returns:
+        The graph, its edges ascending within each component. Gradients flow to the edge features.
+
+    Raises:
+        TypeError: As for `to_simple`.
+        ValueError: As for `to_simple`; or an edge set is bipartite or has hyperedges.
 
     Example:
         >>> to_bidirected(Graph.from_edges(torch.tensor([[1], [0]]))).edges["edges"].edge_index

@@ -19,10 +19,17 @@ class Bins(Versioned):
 
     Bins of one size are never held as a table, so billions of them take no memory.
 
+    Args:
+        chromsizes: Each chromosome's length, in order.
+        bin_size: In base pairs. Each chromosome's last bin may be shorter.
+
     Attributes:
         chromsizes: Each chromosome's length, in order.
         bin_size: The bins' common size, or `None` if they are uneven or have gaps.
         offsets: Each chromosome's first bin, and then the number of bins.
+
+    Raises:
+        ValueError: There are more than 10**12 bins, or more than 10**18 bases.
 
     Example:
         >>> bins = Bins({"a": 20, "b": 25}, 10)
@@ -77,7 +84,22 @@ class Bins(Versioned):
         return f"Bins({len(self):,} {size} on {len(self.chromsizes)} chromosomes)"
 
     def intervals(self, ids: Array | list[int] | None = None) -> tuple[Array, Array, Array]:
-        """Return the chromosome number, start and end of the bins `ids`, or of all bins."""
+        """Say where bins lie.
+
+        Args:
+            ids: The bins; by default, all.
+
+        Returns:
+            Three int64 arrays of the shape of `ids`: the chromosome's number, the start and the
+            end.
+
+        Raises:
+            IndexError: An id is beyond the last bin.
+
+        Example:
+            >>> [column.tolist() for column in Bins({"a": 20, "b": 25}, 10).intervals([4])]
+            [[1], [20], [25]]
+        """
         chosen = np.arange(len(self)) if ids is None else np.asarray(ids, np.int64)
         chrom = np.searchsorted(self.offsets, chosen, side="right") - 1
         if self.bin_size is None:

@@ -33,7 +33,7 @@ def _multipliers(weights: Mapping[str, Array], name: str) -> Array:
 @public("coalesce.hic")
 @dataclass(frozen=True, eq=False)
 class Contacts(Versioned):
-    """The upper triangle of a contact matrix.
+    """The upper triangle of a contact matrix, as `read_contacts` returns it.
 
     Attributes:
         coords: `(N, 2)` int64 bin ids, distinct and ascending.
@@ -42,6 +42,12 @@ class Contacts(Versioned):
         report: `rows_read`, `rows_kept`, `rows_dropped` by reason, `pixels`, `contacts` and
             `share_merged`.
         weights: Stored balancing weights, by name.
+
+    Example:
+        >>> pixels, counts = np.array([[0, 1], [1, 1]]), np.array([2, 5])
+        >>> contacts = Contacts(pixels, counts, Bins({"a": 20}, 10), {})
+        >>> int(contacts.counts.sum())
+        7
     """
 
     coords: Array = field(repr=False)
@@ -51,7 +57,23 @@ class Contacts(Versioned):
     weights: dict[str, Array] = field(default_factory=dict, repr=False)
 
     def coarsen(self, factor: int) -> "Contacts":
-        """Join every `factor` bins of each chromosome. Weights do not carry over."""
+        """Join every `factor` bins of each chromosome.
+
+        Args:
+            factor: How many bins become one.
+
+        Returns:
+            New contacts with the same total. Weights do not carry over.
+
+        Raises:
+            ValueError: `factor` is not a positive integer.
+
+        Example:
+            >>> pixels, counts = np.array([[0, 1], [1, 1]]), np.array([2, 5])
+            >>> contacts = Contacts(pixels, counts, Bins({"a": 20}, 10), {})
+            >>> contacts.coarsen(2).counts
+            array([7])
+        """
         if not isinstance(factor, (int, np.integer)) or factor < 1:
             raise ValueError(f"factor must be a positive integer; got {factor!r}")
         bins = self.bins._coarsened(int(factor))
@@ -72,7 +94,21 @@ class Contacts(Versioned):
         )
 
     def save(self, path: Path, *, force: bool = False) -> None:
-        """Write a `.cool`, `.mcool`, `.tsv`, `.tsv.gz` or `.parquet`, whole or not at all."""
+        """Write a file, whole or not at all.
+
+        Args:
+            path: Its name ends in `.cool`, `.mcool`, `.tsv`, `.tsv.gz` or `.parquet`.
+            force: Overwrite a file that exists.
+
+        Raises:
+            ValueError: The format is unknown, or cannot hold these bins.
+            OSError: The file exists, or cannot be written.
+
+        Example:
+            >>> pixels, counts = np.array([[0, 1], [1, 1]]), np.array([2, 5])
+            >>> contacts = Contacts(pixels, counts, Bins({"a": 20}, 10), {})
+            >>> contacts.save("out.cool")
+        """
         name = os.fspath(path)
         suffix = check_output(name, ())
         header = Header(self.bins, exact_sum(self.counts), self.weights)
@@ -81,16 +117,48 @@ class Contacts(Versioned):
             write_file(temporary, suffix, [header], chunks)
 
     def multipliers(self, name: str = "weight") -> Array:
-        """Return each bin's factor under the weights `name`, or NaN where it is masked."""
+        """Return the factors that balance the matrix: a count is multiplied by those of its bins.
+
+        Args:
+            name: The weights. Those that divide counts, such as `KR`, are inverted.
+
+        Returns:
+            Each bin's factor, or NaN where it is masked.
+
+        Raises:
+            ValueError: There are no weights of that name.
+
+        Example:
+            >>> weights = {"KR": np.array([2.0, 0.0])}
+            >>> bins = Bins({"a": 20}, 10)
+            >>> contacts = Contacts(np.array([[0, 1]]), np.array([2]), bins, {}, weights)
+            >>> contacts.multipliers("KR")
+            array([0.5, nan])
+        """
         return _multipliers(self.weights, name)
 
     def block(self, rows: range, columns: range) -> tuple[Array, Array, Array]:
-        """Return a block of the symmetric matrix: two ranges of bin ids, on or above the diagonal.
+        """Return a block of the symmetric matrix, on or above the diagonal.
+
+        Args:
+            rows: A range of bin ids.
+            columns: Another, which neither starts nor stops before `rows`.
 
         Returns:
             `(coords, sources, counts)`: ascending coordinates within the block, in both
             triangles, whose values are `counts[sources]`. A pixel and its mirror image share one
             entry of `counts`.
+
+        Raises:
+            TypeError: An argument is not a `range`.
+            ValueError: The block lies below the diagonal.
+
+        Example:
+            >>> pixels, counts = np.array([[0, 1], [1, 1]]), np.array([2, 5])
+            >>> contacts = Contacts(pixels, counts, Bins({"a": 20}, 10), {})
+            >>> coords, sources, counts = contacts.block(range(2), range(2))
+            >>> coords.tolist(), counts[sources].tolist()
+            ([[0, 1], [1, 0], [1, 1]], [2, 2, 5])
         """
         check_block(rows, columns)
         return cut_block(self.coords, self.counts, rows, columns)
@@ -101,6 +169,16 @@ class ContactFile(Versioned):
     """A `.cool` matrix left on disk, with the `bins`, `multipliers` and `block` of `Contacts`.
 
     Get one from `open_contacts`. Each process opens the file for itself.
+
+    Attributes:
+        bins: What the ids refer to.
+
+    Example:
+        >>> pixels, counts = np.array([[0, 1], [1, 1]]), np.array([2, 5])
+        >>> contacts = Contacts(pixels, counts, Bins({"a": 20}, 10), {})
+        >>> contacts.save("out.cool")
+        >>> open_contacts("out.cool").bins
+        Bins(2 of 10 bp on 1 chromosomes)
     """
 
     def __init__(self, matrix: Cool) -> None:
@@ -116,11 +194,48 @@ class ContactFile(Versioned):
         return {**state, "_matrix": Cool(**fields)}
 
     def multipliers(self, name: str = "weight") -> Array:
-        """Return each bin's factor under the weights `name`, or NaN where it is masked."""
+        """Return the factors that balance the matrix: a count is multiplied by those of its bins.
+
+        Args:
+            name: The weights. Those that divide counts, such as `KR`, are inverted.
+
+        Returns:
+            Each bin's factor, or NaN where it is masked.
+
+        Raises:
+            ValueError: There are no weights of that name.
+
+        Example:
+            >>> weights = {"KR": np.array([2.0, 0.0])}
+            >>> bins = Bins({"a": 20}, 10)
+            >>> contacts = Contacts(np.array([[0, 1]]), np.array([2]), bins, {}, weights)
+            >>> contacts.save("out.cool")
+            >>> open_contacts("out.cool").multipliers("KR")
+            array([0.5, nan])
+        """
         return _multipliers(self._matrix.weights(), name)
 
     def block(self, rows: range, columns: range) -> tuple[Array, Array, Array]:
-        """Read the rows of a block, and return what `Contacts.block` does."""
+        """Read a block of the symmetric matrix, and no other rows of the file.
+
+        Args:
+            rows: A range of bin ids.
+            columns: Another, which neither starts nor stops before `rows`.
+
+        Returns:
+            What `Contacts.block` does.
+
+        Raises:
+            TypeError: An argument is not a `range`.
+            ValueError: The block lies below the diagonal, or the file disagrees with its own index.
+
+        Example:
+            >>> pixels, counts = np.array([[0, 1], [1, 1]]), np.array([2, 5])
+            >>> contacts = Contacts(pixels, counts, Bins({"a": 20}, 10), {})
+            >>> contacts.save("out.cool")
+            >>> open_contacts("out.cool").block(range(1), range(2))[0]
+            array([[0, 1]])
+        """
         check_block(rows, columns)
         if self._opened is None or self._opened[0] != os.getpid():
             self._opened = os.getpid(), RowReader(self._matrix)

@@ -15,7 +15,26 @@ from coalesce.hic._read import cool
 
 @public("coalesce.hic")
 def open_contacts(path: Path, *, bin_size: int | str | None = None) -> Contacts | ContactFile:
-    """Leave a `.cool` on disk if it stores the wanted matrix as it is; else read the file."""
+    r"""Leave a `.cool` on disk if it stores the wanted matrix as it is; else read the file.
+
+    Args:
+        path: Any input of `read_contacts` that has its own chromosome sizes.
+        bin_size: For a file with several resolutions, or none.
+
+    Returns:
+        A `ContactFile`, or `Contacts` where the file had to be read.
+
+    Raises:
+        ValueError: An option or a row is not valid, or the inputs do not fit together.
+        OSError: A file is missing, cut short or damaged.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("in.pairs").write_text("#chromsize: a 20\nr a 1 a 11\nr a 12 a 2\n")
+        >>> read_contacts("in.pairs", bin_size=10).save("out.cool")
+        >>> type(open_contacts("out.cool")).__name__
+        'ContactFile'
+    """
     uri = os.fspath(path)
     size = None if bin_size is None else parse_bases(bin_size)
     if os.path.exists(cool.split_uri(uri)[0]) and cool.is_cool(uri):
@@ -46,10 +65,38 @@ def read_contacts(
     tmpdir: Path | None = None,
     scheduler: str | None = None,
 ) -> Contacts:
-    """Bin, fold and merge any mix of Hi-C files, as `coalesce contacts` does.
+    r"""Bin, fold and merge any mix of Hi-C files, as `coalesce contacts` does.
 
-    The options are that command's input flags. `chromsizes` may also be a dict, and `columns` a
-    list. `memory` bounds the work but not the result, which is held in memory.
+    Args:
+        paths: One input or several. `FILE::/GROUP` names one matrix within a file.
+        bin_size: Such as `10_000` or `"10kb"`; by default, that of the binned inputs.
+        chromsizes: A file or a dict of names and lengths; by default, those that the inputs list.
+        bins: A BED file of bins, which may be uneven.
+        format: The name of a text format; recognised if omitted.
+        columns: For any other layout: chromosome, position, chromosome, position and optionally the
+            count, numbered from 1.
+        zero_based: Whether positions count from 0.
+        mirrored: Whether each contact is in both triangles, so that one copy must go.
+        keep_pcr_duplicates: Count rows of pair type `DD` too.
+        skip_invalid: Drop and count faulty rows instead of stopping.
+        threads: By default, torch's thread count where it is loaded, else all usable CPUs.
+        memory: Bounds the work, but not the result, which is held in memory.
+        tmpdir: Where to spill; by default, the system's temporary folder.
+        scheduler: The address of a Dask scheduler to run on, or `"local"`.
+
+    Returns:
+        The merged upper triangle, with a report on every row read.
+
+    Raises:
+        ValueError: An option or a row is not valid, or the inputs do not fit together.
+        OSError: A file is missing, cut short or damaged.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("in.pairs").write_text("#chromsize: a 20\nr a 1 a 11\nr a 12 a 2\n")
+        >>> contacts = read_contacts("in.pairs", bin_size=10)
+        >>> contacts.coords.tolist(), contacts.counts.tolist()
+        ([[0, 1]], [2])
     """
     layout = bin_size, chromsizes, bins, format, columns
     rules = zero_based, mirrored, keep_pcr_duplicates, skip_invalid

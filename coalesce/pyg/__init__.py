@@ -29,12 +29,23 @@ def coalesce(
 ) -> Any:
     """Sort edges and merge repeats, as `torch_geometric.utils.coalesce` does.
 
-    `num_nodes` and `is_sorted` are hints that the result never depends on. Integer sums give
-    int64 and integer means float64; a sum of bools is their OR, as in PyG.
+    Integer sums give int64 and integer means float64; a sum of bools is their OR, as in PyG.
+
+    Args:
+        edge_index: `(2, E)` node ids, or a `(row, col)` tuple.
+        edge_attr: `None`, a tensor with `E` rows, or a list, tuple or dict of those.
+        num_nodes: A hint that the result never depends on.
+        reduce: One of PyG's reductions, or of ours.
+        is_sorted: A hint that the result never depends on.
+        sort_by_row: Whether edges ascend by source first, or by target first.
 
     Returns:
         The index alone if `edge_attr` is omitted, else `(index, attributes)`. A `(row, col)`
         tuple comes back as a tuple, and a list or tuple of attributes as a list.
+
+    Raises:
+        TypeError: The ids are not integers, or a reduction does not take its values' dtype.
+        ValueError: A shape or a device does not match, or a reduction is unknown.
 
     Example:
         >>> coalesce(torch.tensor([[1, 0, 1], [0, 1, 0]]))
@@ -64,6 +75,24 @@ def to_undirected(
     """Append every edge's reverse and coalesce, as `torch_geometric.utils.to_undirected` does.
 
     So under addition, self-loops and edges that are already symmetric double.
+
+    Args:
+        edge_index: As for `coalesce`.
+        edge_attr: As for `coalesce`. An integer here stands for `num_nodes`, as in PyG.
+        num_nodes: A hint that the result never depends on.
+        reduce: As for `coalesce`.
+
+    Returns:
+        The index alone if `edge_attr` is omitted, else `(index, attributes)`.
+
+    Raises:
+        TypeError: As for `coalesce`.
+        ValueError: As for `coalesce`; or `edge_index` does not have two rows.
+
+    Example:
+        >>> to_undirected(torch.tensor([[0], [1]]))
+        tensor([[0, 1],
+                [1, 0]])
     """
     if isinstance(edge_attr, int):
         edge_attr = _OMITTED

@@ -35,6 +35,19 @@ def from_pyg(data: Any, *, levels: Mapping[str, str] | None = None) -> Graph:
         levels: PyG does not record what an attribute belongs to, so its length decides, and
             PyG's naming conventions break ties. This overrides both, by attribute name, with
             `"node"`, `"edge"` or `"context"`.
+
+    Returns:
+        A graph with a component for each graph of a `Batch`, or else with one.
+
+    Raises:
+        TypeError: `data` is none of PyG's three classes.
+        ValueError: An attribute or the edges cannot be assigned to the graphs of a `Batch`.
+        ModuleNotFoundError: The `pyg` extra is not installed.
+
+    Example:
+        >>> from torch_geometric.data import Data
+        >>> from_pyg(Data(torch.ones(3, 4), torch.tensor([[0], [1]]))).nodes["nodes"]
+        NodeSet(3 nodes, {x: float32[3, 4]})
     """
     pyg = require("torch_geometric.data", "pyg")
     if not isinstance(data, (pyg.Data, pyg.HeteroData)):

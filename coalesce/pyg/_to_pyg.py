@@ -15,10 +15,24 @@ from coalesce.pyg._from_pyg import ORIGINS, is_connectivity
 
 @public("coalesce.pyg")
 def to_pyg(graph: Graph, *, as_batch: bool = False) -> Any:
-    """Convert to `Data` if the sets are named as `from_pyg` names them, else to `HeteroData`.
+    """Convert a graph to PyG's classes. Tensors are shared, and no value changes.
 
-    A graph of several components gives a `Batch`, and so does any graph with `as_batch`. Tensors
-    are shared, and no value changes.
+    Args:
+        graph: Any graph.
+        as_batch: Give a `Batch` even for one component.
+
+    Returns:
+        `Data` if the sets are named as `from_pyg` names them, else `HeteroData`; for several
+        components, a `Batch` of those.
+
+    Raises:
+        ValueError: Two features would share a name, or `HeteroData` would need hyperedges.
+        ModuleNotFoundError: The `pyg` extra is not installed.
+
+    Example:
+        >>> graph = Graph.from_edges(torch.tensor([[0], [1]]))
+        >>> to_pyg(graph)
+        Data(num_nodes=2, edge_index=[2, 1])
     """
     pyg = require("torch_geometric.data", "pyg")
     is_plain = list(graph.nodes) == ["nodes"] and all(

@@ -21,6 +21,16 @@ def batch(graphs: Iterable[Graph]) -> Graph:
     Edge endpoints and features declared in `node_ids` are shifted, and nothing else is. All
     graphs need the same sets and features, except that a set without items may lack features.
 
+    Args:
+        graphs: One or more graphs, each of any number of components.
+
+    Returns:
+        A new graph. Gradients flow to the features.
+
+    Raises:
+        TypeError: An item is not a `Graph`.
+        ValueError: The graphs differ in sets, features or dtypes, or an id overflows its dtype.
+
     Example:
         >>> graph = Graph.from_edges(torch.tensor([[0], [1]]))
         >>> batch([graph, graph]).edges["edges"].edge_index
@@ -196,9 +206,21 @@ def _join_indices(sets: Sequence[EdgeSet], starts: Mapping[str, Tensor], where: 
 
 @public("collate")
 def unbatch(graph: Graph) -> list[Graph]:
-    """Split a graph into its components; the inverse of `batch`. Features come back as views.
+    """Split a graph into its components; the inverse of `batch`.
 
-    An edge or a declared node id that points into another component is an error.
+    Args:
+        graph: Any graph.
+
+    Returns:
+        A graph for each component. Its features are views.
+
+    Raises:
+        ValueError: An edge or a declared node id points into another component.
+
+    Example:
+        >>> graph = Graph.from_edges(torch.tensor([[0], [1]]))
+        >>> unbatch(batch([graph, graph]))[1].edges["edges"].edge_index.tolist()
+        [[0], [1]]
     """
 
     def localize(ids: Tensor, sizes: Tensor, target: str, what: str) -> Tensor:

@@ -22,12 +22,21 @@ def find_tight_size_constraints(
     batch_size: int | None = None,
     min_nodes_per_component: Mapping[str, int] | None = None,
 ) -> SizeConstraints:
-    """Return totals that any `batch_size` of `graphs`, or any one, can be padded to.
+    """Find totals that any `batch_size` of `graphs` can be padded to.
 
-    They reserve one fake component, and a fake node in each node set that has edges.
+    Args:
+        graphs: The data set.
+        batch_size: The graphs in a batch; by default, one.
+        min_nodes_per_component: For some node sets, the nodes that every component must have.
+
+    Returns:
+        Totals that reserve one fake component, and a fake node in each node set that has edges.
+
+    Raises:
+        ValueError: There is no graph, the graphs differ in their sets, or an option is out of
+            range.
 
     Example:
-        >>> import torch
         >>> graph = Graph.from_edges(torch.tensor([[0, 1], [1, 2]]))
         >>> sizes = find_tight_size_constraints([graph], batch_size=10)
         >>> sizes.total_num_components, sizes.total_num_nodes, sizes.total_num_edges
@@ -53,6 +62,26 @@ def learn_size_constraints(
     It draws `sample_size` batches from the first `sample_size` graphs, and tightens each total in
     proportion to how much it varies. Some batches will not fit, so use the result with
     `BudgetBatchSampler` or `dynamic_batch`, or skip those batches in training.
+
+    Args:
+        graphs: The data set.
+        batch_size: The graphs in a batch.
+        success_ratio: The share of batches that should fit.
+        sample_size: How many graphs to look at, and how many batches to draw.
+        seed: Seeds the draws.
+        min_nodes_per_component: For some node sets, the nodes that every component must have.
+
+    Returns:
+        Totals with the room that `find_tight_size_constraints` reserves.
+
+    Raises:
+        ValueError: There is no graph, the graphs differ in their sets, or an option is out of
+            range.
+
+    Example:
+        >>> graph = Graph.from_edges(torch.tensor([[0], [1]]))
+        >>> learn_size_constraints([graph], 10, success_ratio=0.9).total_num_nodes
+        {'nodes': 21}
     """
     _positive(batch_size, "batch_size")
     _positive(sample_size, "sample_size")

@@ -21,6 +21,13 @@ class SizeConstraints(Versioned):
         total_num_nodes: Nodes, by node set.
         total_num_edges: Edges, by edge set.
         min_nodes_per_component: For some node sets, the nodes that every component must have.
+
+    Raises:
+        ValueError: A total is not a non-negative integer.
+
+    Example:
+        >>> SizeConstraints(3, {"nodes": 5}, {"edges": 2}).total_num_nodes
+        {'nodes': 5}
     """
 
     total_num_components: int
@@ -119,5 +126,22 @@ def find_obstacle(graph: Graph, sizes: SizeConstraints) -> str | None:
 
 @public("collate")
 def satisfies_size_constraints(graph: Graph, sizes: SizeConstraints) -> bool:
-    """Return whether `pad_to_total_sizes` can pad `graph` to `sizes`."""
+    """Say whether a graph fits some totals.
+
+    Args:
+        graph: Any graph.
+        sizes: The totals.
+
+    Returns:
+        Whether `pad_to_total_sizes` can pad `graph` to `sizes`.
+
+    Raises:
+        ValueError: A set of the graph has no total.
+
+    Example:
+        >>> graph = Graph.from_edges(torch.tensor([[0], [1]]))
+        >>> sizes = SizeConstraints(3, {"nodes": 5}, {"edges": 2})
+        >>> [satisfies_size_constraints(batch([graph] * n), sizes) for n in (2, 3)]
+        [True, False]
+    """
     return find_obstacle(graph, sizes) is None

@@ -39,6 +39,10 @@ def pad_to_total_sizes(
     Returns:
         The padded graph, and a boolean mask over its components that is true for real ones.
 
+    Raises:
+        ValueError: The graph does not fit, a set has no total, or a padding value does not suit its
+            feature.
+
     Example:
         >>> sizes = SizeConstraints(2, {"nodes": 4}, {"edges": 3})
         >>> padded, mask = pad_to_total_sizes(Graph.from_edges(torch.tensor([[0], [1]])), sizes)
@@ -158,7 +162,24 @@ def _check_mask(graph: Graph, mask: Tensor) -> None:
 
 @public("collate")
 def padding_masks(graph: Graph, mask: Tensor) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """Spread a mask over components to the items of each node set and of each edge set."""
+    """Spread a mask over components to their nodes and edges.
+
+    Args:
+        graph: A padded graph.
+        mask: Its mask, from `pad_to_total_sizes`.
+
+    Returns:
+        Two dicts of boolean vectors, by node set and by edge set, that are true for real items.
+
+    Raises:
+        ValueError: `mask` does not have one boolean per component.
+
+    Example:
+        >>> graph = Graph.from_edges(torch.tensor([[0], [1]]))
+        >>> sizes = SizeConstraints(3, {"nodes": 5}, {"edges": 2})
+        >>> padding_masks(*pad_to_total_sizes(graph, sizes))[1]
+        {'edges': tensor([ True, False])}
+    """
     _check_mask(graph, mask)
 
     def spread(sets: Mapping[str, NodeSet | EdgeSet]) -> dict[str, Tensor]:
@@ -172,7 +193,24 @@ def padding_masks(graph: Graph, mask: Tensor) -> tuple[dict[str, Tensor], dict[s
 
 @public("collate")
 def unpad(graph: Graph, mask: Tensor) -> Graph:
-    """Return the real components of a padded graph, as views; the inverse of padding."""
+    """Remove the fake components of a graph; the inverse of padding.
+
+    Args:
+        graph: A padded graph.
+        mask: Its mask, from `pad_to_total_sizes`.
+
+    Returns:
+        The real components, as views.
+
+    Raises:
+        ValueError: `mask` does not have one boolean per component, with the true ones first.
+
+    Example:
+        >>> graph = Graph.from_edges(torch.tensor([[0], [1]]))
+        >>> sizes = SizeConstraints(3, {"nodes": 5}, {"edges": 2})
+        >>> unpad(*pad_to_total_sizes(graph, sizes)).nodes["nodes"]
+        NodeSet(2 nodes, {})
+    """
     _check_mask(graph, mask)
     real = int(mask.sum())
     if not mask[:real].all():

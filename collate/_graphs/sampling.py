@@ -19,10 +19,23 @@ from collate._pickling import Versioned, public
 
 @public("collate")
 def dynamic_batch(graphs: Iterable[Graph], sizes: SizeConstraints) -> Iterator[Graph]:
-    """Yield batches, in order and unpadded, each as large as can still be padded to `sizes`.
+    """Batch graphs in order, each batch as large as can still be padded to `sizes`.
 
-    A graph that cannot be padded even alone is an error, raised after the graphs before it have
-    been yielded.
+    Args:
+        graphs: Any iterable, which is read as far as needed.
+        sizes: The joint budget for components, nodes and edges.
+
+    Yields:
+        Unpadded batches.
+
+    Raises:
+        ValueError: A graph cannot be padded even alone. The graphs before it are yielded first.
+
+    Example:
+        >>> graph = Graph.from_edges(torch.tensor([[0], [1]]))
+        >>> sizes = SizeConstraints(3, {"nodes": 5}, {"edges": 2})
+        >>> [joined.num_components for joined in dynamic_batch([graph] * 3, sizes)]
+        [2, 1]
     """
     budget = None
     pending: list[Graph] = []
@@ -59,6 +72,16 @@ class BudgetBatchSampler(Versioned, Sampler[list[int]]):
 
     Attributes:
         skipped: The indices of the graphs left out.
+
+    Raises:
+        ValueError: A graph cannot be padded even alone, `sizes` does not name the sets, or `rank`
+            is out of range.
+
+    Example:
+        >>> graph = Graph.from_edges(torch.tensor([[0], [1]]))
+        >>> sizes = SizeConstraints(3, {"nodes": 5}, {"edges": 2})
+        >>> list(BudgetBatchSampler([graph] * 3, sizes))
+        [[0, 1], [2]]
     """
 
     def __init__(
@@ -90,7 +113,22 @@ class BudgetBatchSampler(Versioned, Sampler[list[int]]):
         self.set_epoch(0)
 
     def set_epoch(self, epoch: int) -> None:
-        """Plan the batches of `epoch`, which `len()` then counts."""
+        """Plan the batches of `epoch`, which `len()` then counts.
+
+        Args:
+            epoch: With `seed`, it decides the order.
+
+        Raises:
+            ValueError: `epoch` is negative, and the sampler shuffles.
+
+        Example:
+            >>> graph = Graph.from_edges(torch.tensor([[0], [1]]))
+            >>> sizes = SizeConstraints(3, {"nodes": 5}, {"edges": 2})
+            >>> sampler = BudgetBatchSampler([graph] * 3, sizes, shuffle=True)
+            >>> sampler.set_epoch(1)
+            >>> len(sampler)
+            2
+        """
         order = self._usable
         if self._shuffle:
             order = np.random.default_rng([self._seed % 2**64, epoch]).permutation(order)

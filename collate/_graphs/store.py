@@ -24,6 +24,13 @@ class GraphStore(Versioned, Dataset[Graph]):
 
     Give it to a DataLoader with `collate_fn=collate.batch`.
 
+    Args:
+        graphs: An iterable or a data set of graphs that `batch` can join.
+
+    Raises:
+        TypeError: An item is not a `Graph`.
+        ValueError: As for `batch`.
+
     Example:
         >>> store = GraphStore([Graph.from_edges(torch.tensor([[0], [n]])) for n in (1, 2, 3)])
         >>> store.take([2, 0]).edges["edges"].edge_index
@@ -62,7 +69,25 @@ class GraphStore(Versioned, Dataset[Graph]):
         return (self[index] for index in range(len(self)))
 
     def take(self, indices: Sequence[int] | Tensor | NDArray[Any]) -> Graph:
-        """Return the batch of the graphs at `indices`, in that order. Indices may repeat."""
+        """Gather a batch.
+
+        Args:
+            indices: The graphs, in the order wanted. They may repeat, and count from the end if
+                negative.
+
+        Returns:
+            What `batch` of those graphs would.
+
+        Raises:
+            TypeError: `indices` is not a vector of integers.
+            IndexError: An index is outside the store.
+            ValueError: A node id of the batch overflows its dtype.
+
+        Example:
+            >>> graph = Graph.from_edges(torch.tensor([[0], [1]]))
+            >>> GraphStore([graph]).take([0, 0]).num_components
+            2
+        """
         chosen = self._checked(indices)
         packed, lengths = self._packed, self._totals[:, chosen]
         new_starts = lengths.cumsum(axis=1) - lengths

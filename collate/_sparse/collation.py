@@ -40,6 +40,10 @@ def sparse_collate_fn(
         `coords` (int64, the item's number in column 0), `features`, `target` and `infos`; with
         `pad_to`, also a `mask` that is true for real rows.
 
+    Raises:
+        TypeError: An item is not a dict of arrays, or its coordinates are not integers.
+        ValueError: An item lacks a key or has a wrong shape, or `pad_to` is too small.
+
     Example:
         >>> item = {"coords": torch.tensor([[4, 5], [4, 5]]), "features": torch.ones(2, 1)}
         >>> item["target"] = torch.ones(2)
@@ -103,7 +107,17 @@ def _checked(item: Mapping[str, Any], number: int, ndim: int) -> tuple[Tensor, T
 
 @public("collate")
 def sparse_uncollate(batch: Mapping[str, Any], values: Tensor) -> list[Tensor]:
-    """Split `values`, one row per row of `batch`, into a view per item. Fake rows are left out.
+    """Split values over a batch back into its items.
+
+    Args:
+        batch: What `sparse_collate_fn` returned.
+        values: One row for each of its rows, such as predictions.
+
+    Returns:
+        A view of `values` for each item. Fake rows are left out.
+
+    Raises:
+        ValueError: The number of rows is wrong, or the batch's rows were reordered.
 
     Example:
         >>> batch = {"coords": torch.tensor([[0, 7], [2, 7], [2, 8]]), "infos": [{}, {}, {}]}

@@ -29,6 +29,10 @@ def batched_coordinates(
     Returns:
         `(sum of N_i, D + 1)` coordinates. Duplicates stay, and an empty item uses up its number.
 
+    Raises:
+        TypeError: An item is not an array of real numbers.
+        ValueError: There is no item, shapes do not match, or a coordinate does not fit `dtype`.
+
     Example:
         >>> batched_coordinates([torch.tensor([[-0.5, 2.0]]), torch.tensor([[3, 4]])])
         tensor([[ 0, -1,  2],

@@ -16,7 +16,7 @@ from collate._pickling import Versioned, public
 
 @public("collate.hic")
 class ContactWindows(Versioned, Dataset[dict[str, Any]]):
-    """Square windows of a contact matrix, each within one chromosome.
+    r"""Square windows of a contact matrix, each within one chromosome.
 
     An item has window-local `coords` in both triangles, float32 `features` `(N, 1)` and `target`
     `(N,)`, and `info`: `chrom`, the rows' `start` and `end`, and the columns' `start2` and `end2`,
@@ -37,6 +37,16 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         bin_size: For a file with several resolutions, or none.
         coords: With `"target"`, an item has every pixel of the target, which shows a model where
             the target is non-zero. With `"input"`, it has only those that downsampling left.
+
+    Raises:
+        TypeError: `contacts_or_path` is neither contacts nor one path.
+        ValueError: An option is out of range, or names a chromosome or weights that are not there.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("in.pairs").write_text("#chromsize: a 20\nr a 1 a 11\nr a 12 a 2\n")
+        >>> ContactWindows("in.pairs", 2, bin_size=10)[0]["coords"].tolist()
+        [[0, 1], [1, 0]]
     """
 
     def __init__(
@@ -114,7 +124,19 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         return state
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the downsampling noise, in persistent workers too."""
+        r"""Choose the downsampling noise, in persistent workers too.
+
+        Args:
+            epoch: With `seed` and the item's index, it decides the noise.
+
+        Raises:
+            ValueError: `epoch` is negative.
+
+        Example:
+            >>> from pathlib import Path
+            >>> _ = Path("in.pairs").write_text("#chromsize: a 20\nr a 1 a 11\nr a 12 a 2\n")
+            >>> ContactWindows("in.pairs", 2, bin_size=10, downsample=0.5).set_epoch(1)
+        """
         if epoch < 0:
             raise ValueError(f"epoch must not be negative; got {epoch}")
         self._epoch.fill_(epoch)

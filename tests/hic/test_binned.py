@@ -31,7 +31,8 @@ def test_one_helper_process_reads_a_hic_and_then_ends():
     script = (
         "import os, sys\n"
         "from coalesce.cli import main\n"
-        "sys.addaudithook(lambda event, _: event == 'subprocess.Popen' and print('started'))\n"
+        "sys.addaudithook(lambda event, arguments: event == 'subprocess.Popen'\n"
+        "    and sys.executable in arguments and print('started'))\n"
         "main('contacts in.hic --bin-size 10,20 -o out.mcool'.split(), standalone_mode=False)\n"
         "try: os.wait()\n"
         "except ChildProcessError: print('ended')"
