@@ -10,7 +10,7 @@ from pathlib import Path
 import workloads
 from harness import ms, row, table, times
 
-ROUNDS = 9
+ROUNDS = 25
 RELEASE = os.environ.get("RELEASE", "5c35ec2")
 _HERE = Path(__file__).parent
 
