@@ -74,10 +74,10 @@ SWITCHES = {
         lambda rows: _with(_uniform(1000, rows)),
     ),
     "`ordered`": Switch(
-        "min_ordered_rows", 0, ALWAYS, "rows", _powers(11, 13, 14, 16, 22), _sorted
+        "min_ordered_rows", 0, ALWAYS, "rows", _powers(14, 16, 22), _sorted
     ),
     "`table`": Switch(
-        "max_table_slots_per_row", ALWAYS, 0, "slots a row", (1, 4, 16, 64),
+        "max_table_slots_per_row", ALWAYS, 0, "slots a row", (1, 4, 16),
         lambda slots: _with(_uniform(int((slots * ROWS) ** 0.5))),
     ),
     "`table`, unsplit": Switch(
@@ -129,10 +129,6 @@ SWITCHES = {
     "Threads, 64 values a row": Switch(
         "min_task_rows", 1 << 14, ALWAYS, "rows", _powers(13, 14, 15, 17),
         lambda rows: _with(_uniform(1000, rows), width=64),
-    ),
-    "Threads over columns": Switch(
-        "min_task_row_bytes", 4, ALWAYS, "bytes a row", (64, 128, 256, 1024),
-        lambda size: _with(_drawn(4096, 100_000, ROWS // 8), width=size // 4),
     ),
 }
 # fmt: on

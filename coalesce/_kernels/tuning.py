@@ -14,7 +14,7 @@ class Tuning:
     min_ordered_rows: int = 1 << 14  # Fewer sort so quickly that looking first would not pay.
     max_unsplit_table_bits: int = 16  # A larger table leaves the cache.
     max_unsplit_table_threads: int = 4  # One thread fills it, which more would overtake.
-    max_table_slots_per_row: int = 4  # Reading a slot costs about a tenth of sorting a row.
+    max_table_slots_per_row: int = 3  # With more, going through the slots outweighs the sort.
     min_converted_rows: int = 1 << 18  # Fewer values are gathered from the cache anyway.
     max_hashed_rows: int = 1 << 15  # More distinct rows leave the cache, and sorting wins.
     min_hashed_repeats: int = 16  # With fewer, filling the slots costs more than it saves.
@@ -41,7 +41,6 @@ class Tuning:
     min_task_rows: int = 1 << 16  # Waking a thread costs more than two smaller tasks save.
     bytes_per_task_row: int = 64  # Moving this much takes as long as a pass over a narrow row.
     tasks_per_thread: int = 8  # So that a slow core or a heavy task does not hold up the rest.
-    min_task_row_bytes: int = 128  # Threads that split rows more finely share cache lines.
 
 
 DEFAULT_TUNING = Tuning()

@@ -247,7 +247,7 @@ def assert_bits_of_a_plain_sort(coords, values, reduce):
     [
         (np.float32, 1, "sum mean prod min max first last"),
         (np.float32, 3, "sum max"),
-        (np.float32, 2 * TUNING.min_task_row_bytes // 4 + 1, "mean max"),
+        (np.float32, 65, "mean max"),
         (np.complex64, 1, "mean"),
         (np.int64, 1, "sum mean min mode"),
         (np.bool_, 2, "sum max"),

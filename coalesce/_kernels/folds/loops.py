@@ -47,24 +47,14 @@ def fold_rows(runs: Runs, matrix: Array, reduction: Reduction, out: Array) -> No
 
 def fold_labelled(groups: Labels, matrix: Array, reduction: Reduction, out: Array) -> None:
     """Fold the rows of a contiguous `matrix` as they come, into a total for each label."""
-    loop, row_bytes = _label_loop(reduction.name, matrix.shape[1] == 1), matrix[0].nbytes
-    divisors = groups.counts()[:, None] if FOLDS[reduction.name].divides else None
-
-    def fold_columns(span: threads.Span) -> None:
-        part = out[:, slice(*span)]
-        # The loop takes every row, so a total starts as something that its first value replaces.
-        if reduction.picks_a_value:
-            totals = np.ascontiguousarray(matrix[groups.first, slice(*span)])
-        else:
-            totals = np.full(part.shape, reduction.identity, total_dtype(matrix.dtype, reduction))
-        loop(groups.labels, matrix, span[0], totals)
-        with np.errstate(all="ignore"):
-            part[:] = totals if divisors is None else totals / divisors
-
-    # Splitting the rows would change the order of the additions, so threads split the columns.
-    tasks = min(threads.thread_count(), threads.task_count(len(matrix), groups.tuning, row_bytes))
-    tasks = max(1, min(tasks, row_bytes // groups.tuning.min_task_row_bytes))
-    threads.run(fold_columns, threads.even_spans(matrix.shape[1], tasks))
+    # The loop takes every row, so a total starts as something that its first value replaces.
+    if reduction.picks_a_value:
+        totals = matrix[groups.first]
+    else:
+        totals = np.full(out.shape, reduction.identity, total_dtype(matrix.dtype, reduction))
+    _label_loop(reduction.name, matrix.shape[1] == 1)(groups.labels, matrix, totals)
+    with np.errstate(all="ignore"):
+        out[:] = totals / groups.counts()[:, None] if FOLDS[reduction.name].divides else totals
 
 
 @cache
@@ -145,13 +135,13 @@ def _label_loop(name: str, is_column: bool) -> Kernel:
     """Compile a fold that reads values in input order."""
     step = FOLDS[name].step
 
-    def loop(labels: Array, values: Array, first_column: int, totals: Array) -> None:
+    def loop(labels: Array, values: Array, totals: Array) -> None:
         if is_column:
-            assume((values.shape[1] == 1) & (totals.shape[1] == 1) & (first_column == 0))
+            assume((values.shape[1] == 1) & (totals.shape[1] == 1))
         for row in range(len(labels)):
             group = labels[row]
             for column in range(totals.shape[1]):
-                value = totals.dtype.type(values[row, uint64(first_column + column)])
+                value = totals.dtype.type(values[row, column])
                 totals[group, column] = step(totals[group, column], value)
 
     return kernel(loop, name, is_column)
