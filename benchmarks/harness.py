@@ -21,7 +21,7 @@ def _wait_for_device():
         torch.cuda.synchronize()
 
 
-def _seconds(function):
+def seconds(function):
     start = time.perf_counter()
     result = function()
     _wait_for_device()
@@ -46,13 +46,13 @@ def race(ours, peers, check, extras=None):
     contenders = {"ours": ours, **peers, **(extras or {})}
     for name, function in contenders.items():
         if best.get(name, 0) < WARM_SECONDS:
-            best[name] = _seconds(function)
+            best[name] = seconds(function)
     for _ in range(ROUNDS):
         for name, function in contenders.items():
             if name in peers and best[name] > max(HOPELESS * min(map(best.get, peers)), 0.1):
                 continue
             repeats = max(1, int(ROUND_SECONDS / best[name]))
-            best[name] = min(best[name], *(_seconds(function) for _ in range(repeats)))
+            best[name] = min(best[name], *(seconds(function) for _ in range(repeats)))
     return best
 
 
@@ -79,8 +79,8 @@ def process(*command):
     )
     if done.returncode:
         raise RuntimeError(done.stderr)
-    seconds, peak = map(float, done.stdout.split())
-    return seconds, peak
+    elapsed, peak = map(float, done.stdout.split())
+    return elapsed, peak
 
 
 def script_numbers(script, *arguments, **environment):
@@ -93,8 +93,8 @@ def script_numbers(script, *arguments, **environment):
     return [float(word) for word in output.split()]
 
 
-def ms(seconds):
-    return f"{seconds * 1e3:.3g}" if seconds < 0.1 else f"{seconds * 1e3:.0f}"
+def ms(elapsed):
+    return f"{elapsed * 1e3:.3g}" if elapsed < 0.1 else f"{elapsed * 1e3:.0f}"
 
 
 def times(ratio):
