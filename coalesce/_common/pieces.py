@@ -32,8 +32,8 @@ class Steps(NamedTuple):
     """Runs after each merge, to keep columns from overflowing."""
 
 
-def in_64_bits(values: Array) -> list[Array]:
-    """Widen floats, so that only the final result is rounded."""
+def widen_floats(values: Array) -> list[Array]:
+    """Widen floats, so that only the final result is rounded. Narrow integers stay narrow."""
     if values.dtype.kind in "fc":
         return [values.astype(np.result_type(values.dtype, np.float64), copy=False)]
     # The kernels widen integers; only uint64 would turn to float beside their int64 results.
@@ -58,7 +58,7 @@ def _total_and_count(values: Array) -> list[Array]:
     """An integer's total travels as two halves, so that it stays exact."""
     ones = np.ones(len(values), np.int64)
     if values.dtype.kind in "fc":
-        return [*in_64_bits(values), ones]
+        return [*widen_floats(values), ones]
     return [*split_halves(values.astype(np.int64), unsigned=values.dtype.kind == "u"), ones]
 
 

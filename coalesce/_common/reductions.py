@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from coalesce._common.pieces import MEAN_STEPS, Steps, as_given, in_64_bits
+from coalesce._common.pieces import MEAN_STEPS, Steps, as_given, widen_floats
 
 ReductionName = Literal["sum", "mean", "arbitrary", "first", "last", "min", "max", "prod", "mode"]
 Reduce = ReductionName | Mapping[Any, "Reduce"]
@@ -48,9 +48,9 @@ class Reduction:
 
 
 # Adding to -0.0 changes no float, not even a zero's sign.
-SUM = Reduction("sum", _NUMBERS, Steps(in_64_bits, "sum"), np.int64, identity=-0.0)
+SUM = Reduction("sum", _NUMBERS, Steps(widen_floats, "sum"), np.int64, identity=-0.0)
 MEAN = Reduction("mean", _NUMBERS, MEAN_STEPS, np.float64, identity=-0.0)
-PROD = Reduction("prod", _REALS, Steps(in_64_bits, "prod"), np.int64, identity=1.0)
+PROD = Reduction("prod", _REALS, Steps(widen_floats, "prod"), np.int64, identity=1.0)
 FIRST = Reduction("first", None, Steps(as_given, "first"), picks_a_value=True)
 LAST = Reduction("last", None, Steps(as_given, "last"), picks_a_value=True)
 MIN = Reduction("min", _REALS, Steps(as_given, "min"), identity=inf, picks_a_value=True)

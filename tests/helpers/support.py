@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import torch
 
+from coalesce._common.reductions import REDUCTIONS
+
 ROOT = Path(__file__).parents[2]
 DATA = Path(os.environ.get("COALESCE_TEST_DATA", ROOT.parent / "shared" / "data"))
 NO_DATA = "the real data sets are absent; set COALESCE_TEST_DATA to their folder"
@@ -26,7 +28,24 @@ REFERENCE = {
     "prod": math.prod,
     "mode": lambda items: min(Counter(items).items(), key=lambda pair: (-pair[1], pair[0]))[0],
 }
-DIFFERENTIABLE = [name for name in REFERENCE if name != "mode"]
+DIFFERENTIABLE = {
+    "sum": lambda rows: rows.sum(0),
+    "mean": lambda rows: rows.mean(0),
+    "arbitrary": lambda rows: rows[0],
+    "first": lambda rows: rows[0],
+    "last": lambda rows: rows[-1],
+    "min": lambda rows: rows.amin(0),
+    "max": lambda rows: rows.amax(0),
+    "prod": lambda rows: rows.prod(0),
+}
+"""Those that take floats, in torch's own operations on the rows of one group."""
+INTEGERS_GIVE = {"sum": torch.int64, "prod": torch.int64, "mean": torch.float64}
+
+
+def takes(reduce, dtype):
+    """Whether a reduction takes a NumPy dtype."""
+    kinds = REDUCTIONS[reduce].takes
+    return kinds is None or np.dtype(dtype).kind in kinds.letters
 
 
 def data_file(name):

@@ -11,6 +11,7 @@ from coalesce import coalesce, coalesce_edges, group
 from coalesce._backends.torch_backend import MAX_SEGMENT_ROWS
 from coalesce._common.reductions import find_reduction
 from coalesce._kernels import merge
+from coalesce._kernels.folds.steps import FOLDS
 from coalesce._kernels.plan import STRATEGIES, make_plan
 from coalesce._kernels.problem import Problem
 from coalesce._kernels.runtime import threads
@@ -245,7 +246,7 @@ def assert_bits_of_a_plain_sort(coords, values, reduce):
 @pytest.mark.parametrize(
     ("dtype", "width", "reduces"),
     [
-        (np.float32, 1, "sum mean prod min max first last"),
+        (np.float32, 1, " ".join(FOLDS)),
         (np.float32, 3, "sum max"),
         (np.float32, 65, "mean max"),
         (np.complex64, 1, "mean"),
@@ -366,7 +367,7 @@ def test_an_unsplit_table_gives_the_bits_that_sorting_gives(dtype):
 
 
 @pytest.mark.parametrize("bins", [30, 400], ids=["unsplit", "split"])
-@pytest.mark.parametrize("reduce", ["sum", "mean", "prod", "min", "max", "first", "last"])
+@pytest.mark.parametrize("reduce", FOLDS)
 def test_tables_serve_every_fold(bins, reduce):
     coords, values = _drawn(bins), _odd_values(np.float32, ROWS)
     assert chosen(coords, values, reduce) == "table"

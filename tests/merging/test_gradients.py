@@ -34,13 +34,7 @@ def merging(reduce, backend="auto", coords=COORDS):
 
 def looping(reduce):
     """The same merge from torch's own operations, a group at a time."""
-    ends = {"first": 0, "arbitrary": 0, "last": -1}
-
-    def one(rows):
-        if reduce in ends:
-            return rows[ends[reduce]]
-        return getattr(rows, {"min": "amin", "max": "amax"}.get(reduce, reduce))(0)
-
+    one = DIFFERENTIABLE[reduce]
     return lambda values: torch.stack([one(values[rows]) for rows in members(COORDS).values()])
 
 
@@ -151,7 +145,7 @@ def compile_fresh(function, **options):
 
 class Everything(torch.nn.Module):
     def forward(self, coords, values):
-        by_name = {name: values.long() if name == "mode" else values for name in REFERENCE}
+        by_name = {name: values if name in DIFFERENTIABLE else values.long() for name in REFERENCE}
         voxels = voxelize(values, 0.5, batch=coords[:, 0])
         return (
             coalesce(coords, by_name, reduce={name: name for name in REFERENCE}),

@@ -7,7 +7,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import REFERENCE, assert_equal, data_file, members, peer_cases, reference
+from support import (
+    DIFFERENTIABLE,
+    INTEGERS_GIVE,
+    REFERENCE,
+    assert_equal,
+    data_file,
+    members,
+    peer_cases,
+    reference,
+    takes,
+)
 
 from coalesce import coalesce, coalesce_edges, group, to_undirected
 
@@ -45,7 +55,7 @@ def test_matches_a_dictionary(backend, device, reduce, coords, trailing, dtype):
     rng = np.random.default_rng(0)
     pool = [-1, 1, 1, 1, -1, 1, 1, 2] if reduce == "prod" else range(-3, 4)
     values = torch.tensor(rng.choice(pool, (len(coords), *trailing)))
-    values = values.to(device, torch.int32 if reduce == "mode" else dtype)
+    values = values.to(device, dtype if reduce in DIFFERENTIABLE else torch.int32)
     coords = torch.from_numpy(coords).to(device)
     expected_rows, expected = reference(coords, values, reduce)
 
@@ -60,6 +70,18 @@ def test_matches_a_dictionary(backend, device, reduce, coords, trailing, dtype):
         torch.tensor(expected, dtype=reduced.dtype, device=device).reshape(len(rows), *trailing),
     )
     assert_equal(group(coords, backend=backend).reduce(values, reduce), reduced)
+
+
+@pytest.mark.parametrize("reduce", REFERENCE)
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_values_at_the_ends_of_their_dtype(backend, device, reduce, dtype):
+    if not takes(reduce, dtype):
+        pytest.skip(f"{reduce} does not take {dtype}")
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    coords = torch.tensor([[0], [0], [1], [1], [2], [2]], device=device)
+    values = torch.from_numpy(np.array([low, 5, high, high, high, low], dtype)).to(device)
+    reduced = coalesce(coords, values, reduce=reduce, backend=backend)[1]
+    assert reduced[:, None].tolist() == reference(coords, values, reduce)[1]
 
 
 @given(coords=coordinates())
@@ -88,13 +110,12 @@ def test_coordinates_span_their_dtype(backend, device, dtype):
 def test_result_dtype_ignores_the_data(backend, device, dtype, ids):
     dtype = getattr(torch, dtype)
     coords = torch.tensor(ids, dtype=torch.int64, device=device)[:, None]
-    widened = {"sum": torch.int64, "prod": torch.int64, "mean": torch.float64}
     for reduce in REFERENCE:
-        if reduce == "mode" and dtype.is_floating_point:
+        if not takes(reduce, "f" if dtype.is_floating_point else str(dtype).removeprefix("torch.")):
             continue
         values = torch.ones(len(ids), device=device).to(dtype)
         _, out = coalesce(coords, values, reduce=reduce, backend=backend)
-        assert out.dtype == (dtype if dtype.is_floating_point else widened.get(reduce, dtype))
+        assert out.dtype == (dtype if dtype.is_floating_point else INTEGERS_GIVE.get(reduce, dtype))
         assert out.tolist() == [2 if reduce == "sum" and ids == [1, 1] else 1] * len(set(ids))
 
 

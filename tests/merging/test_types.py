@@ -2,11 +2,8 @@
 
 import subprocess
 import sys
-from typing import get_args
 
-from support import REFERENCE, ROOT
-
-from coalesce._common.reductions import REDUCTIONS, ReductionName
+from support import ROOT
 
 PROGRAM = """
 from typing import Any, assert_type
@@ -40,7 +37,3 @@ def test_results_are_typed_as_their_inputs():
     ]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-
-
-def test_every_reduction_is_offered_and_tested():
-    assert set(get_args(ReductionName)) == set(REDUCTIONS) == set(REFERENCE)

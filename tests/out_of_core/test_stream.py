@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import DIFFERENTIABLE, assert_equal
+from support import DIFFERENTIABLE, assert_equal, takes
 
 from coalesce import coalesce
 from coalesce.stream import coalesce_chunks
@@ -51,7 +51,9 @@ def test_agrees_with_memory(reduce, memory, keys, cuts):
         "int64": rng.integers(-(2**62), 2**62, 2000),
         "uint64": rng.integers(2**64, size=2000, dtype=np.uint64),
         "bool": rng.random((2000, 2)) < 0.5,
+        "int8": rng.integers(-128, 128, 2000, np.int8),
     }
+    exact = {key: array for key, array in exact.items() if takes(reduce, key)}
     floats = {
         "float32": rng.random((2000, 2, 2), np.float32),
         "float16": rng.random(2000).astype("f2"),

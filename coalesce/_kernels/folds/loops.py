@@ -47,7 +47,7 @@ def fold_rows(runs: Runs, matrix: Array, reduction: Reduction, out: Array) -> No
 
 def fold_labelled(groups: Labels, matrix: Array, reduction: Reduction, out: Array) -> None:
     """Fold the rows of a contiguous `matrix` as they come, into a total for each label."""
-    # The loop takes every row, so a total starts as something that its first value replaces.
+    # The loop cannot tell which row is a group's first, so totals need a harmless start.
     if reduction.picks_a_value:
         totals = matrix[groups.first]
     else:

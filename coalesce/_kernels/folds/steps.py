@@ -15,10 +15,10 @@ _FLOAT64, _UINT64 = np.dtype(np.float64), np.dtype(np.uint64)
 
 
 class Fold(NamedTuple):
-    """A step from a total and a value to the next total, and whether the count divides the last."""
+    """How a reduction goes through a group."""
 
-    step: Kernel
-    divides: bool = False
+    step: Kernel  # From the total so far and the next value, to the new total.
+    divides: bool = False  # Whether the result is the total divided by the number of rows.
 
 
 def _nan_wins(operation: Kernel) -> Kernel:

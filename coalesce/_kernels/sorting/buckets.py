@@ -27,7 +27,7 @@ class Buckets(NamedTuple):
     """Words in input order within each bucket."""
 
     words: Array
-    edges: Array  # Where each bucket starts, and then the number of words.
+    offsets: Array  # Where each bucket starts, and then the number of words.
     spans: list[Span]  # Ranges of buckets with about equally many words, one for each task.
     packing: keys.Packing
 
@@ -91,6 +91,6 @@ def partition(
         lambda task: keys.fill_buckets(coords, spans[task], packing, carried, cursors[task], words),
         range(len(spans)),
     )
-    edges = starts[: 1 - _SLACK]
-    cuts = np.searchsorted(edges, [start for start, _ in spans]).tolist()
-    return Buckets(words, edges, list(pairwise(sorted({*cuts, len(edges) - 1}))), packing)
+    offsets = starts[: 1 - _SLACK]
+    cuts = np.searchsorted(offsets, [start for start, _ in spans]).tolist()
+    return Buckets(words, offsets, list(pairwise(sorted({*cuts, len(offsets) - 1}))), packing)

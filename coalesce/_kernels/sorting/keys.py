@@ -161,15 +161,15 @@ def fill_buckets(
 
 @kernel
 def unpack_buckets(
-    words: Array, edges: Array, span: Span, group: int, packing: Packing, out: Array
+    words: Array, offsets: Array, span: Span, group: int, packing: Packing, out: Array
 ) -> None:
     """Write the distinct rows of a span of sorted buckets to `out`, from row `group` on."""
     lows, widths, rest_bits, payload_bits = packing
     assume(out.shape[1] == len(lows))
     rest_mask, heads = (1 << rest_bits) - 1, new_block()
     for bucket in range(*span):
-        stop = edges[uint64(bucket + 1)]
-        for block in range(edges[uint64(bucket)], stop, BLOCK):
+        stop = offsets[uint64(bucket + 1)]
+        for block in range(offsets[uint64(bucket)], stop, BLOCK):
             count = 0
             for position in range(block, block + BLOCK if block + BLOCK < stop else stop):
                 prefetch(words, 8 * position + STREAM_AHEAD)

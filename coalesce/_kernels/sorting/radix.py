@@ -20,12 +20,12 @@ def workspace(largest: int, tuning: Tuning) -> tuple[Any, ...]:
 
 
 @kernel
-def sort_buckets(words: Array, edges: Array, span: Span, packing: Packing, workspace: Any) -> int:
+def sort_buckets(words: Array, offsets: Array, span: Span, packing: Packing, workspace: Any) -> int:
     """Stably sort a span of buckets by key; count the runs."""
     max_digit_bits, max_byte_digit_words, min_presorted_percent, scratch, counts = workspace
     bits, low_bit, runs = packing[2], packing[3], 0
     for bucket in range(*span):
-        home = words[edges[bucket] : edges[bucket + 1]]
+        home = words[offsets[bucket] : offsets[bucket + 1]]
         size = len(home)
         if not size:
             continue

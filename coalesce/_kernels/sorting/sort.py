@@ -29,22 +29,22 @@ def _row_bits(coords: Array) -> int:
 
 def sort_packed(packed: Buckets, coords: Array, order: Order, tuning: Tuning) -> tuple[Array, Runs]:
     """Sort the buckets of `coords`, and unpack the distinct rows from their keys."""
-    runs, (words, edges, spans, packing) = _sort_buckets(packed, tuning), packed
+    runs, (words, offsets, spans, packing) = _sort_buckets(packed, tuning), packed
     out = np.empty((runs.size, coords.shape[1]), coords.dtype, order)
     tasks = [(span, task[2]) for span, task in zip(spans, runs.tasks, strict=True)]
-    threads.run(lambda task: keys.unpack_buckets(words, edges, *task, packing, out), tasks)
+    threads.run(lambda task: keys.unpack_buckets(words, offsets, *task, packing, out), tasks)
     return out, runs
 
 
 def _sort_buckets(packed: Buckets, tuning: Tuning) -> Runs:
-    words, edges, spans, packing = packed
-    sizes = (edges[1:] - edges[:-1]).tolist()
+    words, offsets, spans, packing = packed
+    sizes = (offsets[1:] - offsets[:-1]).tolist()
 
     def sort_span(span: threads.Span) -> int:
         workspace = radix.workspace(max(sizes[slice(*span)]), tuning)
-        return int(radix.sort_buckets(words, edges, span, packing, workspace))
+        return int(radix.sort_buckets(words, offsets, span, packing, workspace))
 
-    word_spans = [(int(edges[first]), int(edges[stop])) for first, stop in spans]
+    word_spans = [(int(offsets[first]), int(offsets[stop])) for first, stop in spans]
     tasks, size = number_runs(word_spans, threads.run(sort_span, spans))
     return Runs(words, (1 << packing[3]) - 1, tasks, size, tuning)
 

@@ -26,11 +26,11 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     if not (packed := payload.partition(coords, problem.histogram(), values, tuning)):
         return replan(problem)
     distinct, runs = sort_packed(packed, coords, order, tuning)
-    halves, out = (
+    carried, out = (
         runs.words.view(payload.carried_dtype(values.dtype)),
         problem.new_column(runs.size),
     )
-    fold_column(runs, halves, reduction, out.ravel(), carried=True)
+    fold_column(runs, carried, reduction, out.ravel(), carried=True)
     return Merged(distinct, [out])
 
 

@@ -27,13 +27,17 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     packing = _find_packing(coords, (0,) * columns)
     if packing[2] + payload.BITS > 63:
         return replan(problem)
-    words, edges = np.empty(size, np.int64), np.zeros(2, np.int64)
-    # The bucket's cursor ends up as its upper edge.
-    keys.fill_buckets(coords, (0, size), packing, values.ravel().view(np.uint32), edges[1:], words)
-    found = radix.sort_buckets(words, edges, (0, 1), packing, radix.workspace(size, problem.tuning))
+    words, offsets = np.empty(size, np.int64), np.zeros(2, np.int64)
+    # The bucket's cursor ends up as its end offset.
+    keys.fill_buckets(
+        coords, (0, size), packing, values.ravel().view(np.uint32), offsets[1:], words
+    )
+    found = radix.sort_buckets(
+        words, offsets, (0, 1), packing, radix.workspace(size, problem.tuning)
+    )
     distinct = np.empty((found, columns), coords.dtype, problem.order)
     out = problem.new_column(found)
-    keys.unpack_buckets(words, edges, (0, 1), 0, packing, distinct)
+    keys.unpack_buckets(words, offsets, (0, 1), 0, packing, distinct)
     loop = column_loop(reduction.name, total_dtype(values.dtype, reduction), True)
     loop(words, (0, size, 0), 0, words.view(values.dtype), out.ravel())
     return Merged(distinct, [out])

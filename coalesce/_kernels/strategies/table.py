@@ -52,15 +52,15 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     (values, reduction), layout = problem.values[0], histogram.layout
     add_rows, fold_buckets, empty = _loops(reduction)
     if is_unsplit := _fits_unsplit(problem, layout.bits):
-        # One bucket with no words in it, but with room for one for each key.
-        words, edges = np.empty(1 << layout.bits, np.int64), np.zeros(2, np.int64)
-        packed: Buckets | None = Buckets(words, edges, [(0, 1)], (*layout, payload.BITS))
+        # `add_rows` will fill the table, so its one bucket is empty. Words are for unpacking.
+        words, offsets = np.empty(1 << layout.bits, np.int64), np.zeros(2, np.int64)
+        packed: Buckets | None = Buckets(words, offsets, [(0, 1)], (*layout, payload.BITS))
     else:
         packed = payload.partition(coords, histogram, values, tuning)
     if not packed:
         return replan(problem)
-    words, edges, spans, packing = packed
-    halves, slots = words.view(payload.carried_dtype(values.dtype)), max(1 << packing[2], 8)
+    words, offsets, spans, packing = packed
+    carried, slots = words.view(payload.carried_dtype(values.dtype)), max(1 << packing[2], 8)
 
     def fold_span(span: threads.Span) -> tuple[Array, Array]:
         totals = np.full(slots, empty, total_dtype(values.dtype, reduction))
@@ -69,8 +69,11 @@ def _run(problem: Problem, replan: Replan) -> Merged:
             add_rows(coords, packing, rows.as_matrix(values, tuning).ravel(), totals, counts)
         table = (totals, counts, counts.view(np.uint64), np.empty(slots + 1, np.uint32))
         # Only the part that is written takes up memory.
-        out, ends = problem.new_column(max(slots, edges[span[1]] - edges[span[0]])), edges.copy()
-        return out[: fold_buckets(words, halves, ends, span, table, out.ravel())], ends
+        out, ends = (
+            problem.new_column(max(slots, offsets[span[1]] - offsets[span[0]])),
+            offsets.copy(),
+        )
+        return out[: fold_buckets(words, carried, ends, span, table, out.ravel())], ends
 
     parts = threads.run(fold_span, spans)
     *firsts, size = accumulate((len(out) for out, _ in parts), initial=0)
@@ -109,17 +112,17 @@ def _loops(reduction: Reduction) -> tuple[Kernel, Kernel, Any]:
             add(totals, counts, keys.pack(coords, row, widths) - origin, values[row])
 
     def fold_buckets(
-        words: Array, halves: Array, edges: Array, span: threads.Span, table: Any, out: Array
+        words: Array, carried: Array, offsets: Array, span: threads.Span, table: Any, out: Array
     ) -> int:
         """Write the results, leave in each bucket a word for each distinct key, and count those."""
         totals, counts, packed_counts, used = table
         lanes, group = 8 // counts.itemsize, 0
-        base = start = edges[span[0]]
+        base = start = offsets[span[0]]
         for bucket in range(*span):
-            for position in range(start, edges[bucket + 1]):
+            for position in range(start, offsets[bucket + 1]):
                 prefetch(words, 8 * position + STREAM_AHEAD)
                 slot = uint64(words[uint64(position)] >> payload.BITS)
-                add(totals, counts, slot, halves[uint64(2 * position + payload.LOW_HALF)])
+                add(totals, counts, slot, carried[uint64(2 * position + payload.LOW_HALF)])
             found = 0
             for part in range(len(packed_counts)):
                 if packed_counts[part]:
@@ -134,7 +137,7 @@ def _loops(reduction: Reduction) -> tuple[Kernel, Kernel, Any]:
                     out[uint64(group)] = totals[slot]
                 words[uint64(base + group)] = (np.int64(slot) << payload.BITS) | keys.HEAD
                 totals[slot], counts[slot], group = empty, 0, group + 1
-            start, edges[bucket + 1] = edges[bucket + 1], base + group
+            start, offsets[bucket + 1] = offsets[bucket + 1], base + group
         return group
 
     return kernel(add_rows, reduction.name), kernel(fold_buckets, reduction.name), empty
