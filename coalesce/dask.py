@@ -10,7 +10,6 @@ from coalesce._common.extras import require
 from coalesce._common.reductions import Reduce, Reduction
 from coalesce._common.types import Array
 from coalesce._common.values import flatten
-from coalesce._out_of_core import shuffle
 from coalesce._out_of_core.parts import Part, check_mergeable, finish, partial
 
 __all__ = ["coalesce_frame"]
@@ -51,6 +50,7 @@ def coalesce_frame(frame: Any, by: Hashable | Sequence[Hashable], *, reduce: Red
     if not isinstance(frame, frames.DataFrame):
         raise TypeError(f"frame must be a Dask DataFrame; got {type(frame).__name__}")
     columns = _check_columns(frame, list(by) if isinstance(by, (list, tuple)) else [by], reduce)
+    shuffle = _load_shuffle()
     delayed = shuffle.dask.delayed
     # Wrapped, or Dask would search its lists and dicts for tasks in every call.
     spec = delayed(columns, traverse=False)
@@ -60,6 +60,11 @@ def coalesce_frame(frame: Any, by: Hashable | Sequence[Hashable], *, reduce: Red
     return frames.from_delayed(
         [delayed(_finish)(part, spec) for part in merged], meta, verify_meta=False
     )
+
+
+def _load_shuffle() -> Any:
+    """It needs Dask, and this module must import without it, as `help(coalesce)` does."""
+    return require("coalesce._out_of_core.shuffle", "dask")
 
 
 def _check_columns(frame: Any, keys: list[Any], reduce: Reduce) -> _Columns:
@@ -106,7 +111,8 @@ def _start(partition: Any, columns: _Columns) -> Part:
         partial(_column(partition, name, columns.dtypes[name]), reduction)
         for name, reduction in columns.reductions.items()
     ]
-    return shuffle.combine_parts(list(columns.reductions.values()), Part(coords, states))
+    part: Part = _load_shuffle().combine_parts([*columns.reductions.values()], Part(coords, states))
+    return part
 
 
 def _finish(part: Part, columns: _Columns) -> Any:

@@ -118,3 +118,19 @@ def test_file_jobs_never_import_torch(simulated):
         "print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script, simulated]) == b"False\n"
+
+
+def test_every_name_loads_without_the_extras():
+    script = """
+import pydoc, sys
+sys.modules.update(dict.fromkeys(["dask", "distributed", "torch_geometric", "matplotlib"]))
+from coalesce import *
+from collate import *
+print(all(pydoc.render_doc(name) for name in ("coalesce", "collate")))
+try:
+    dask.coalesce_frame(None, "u")
+except ModuleNotFoundError as error:
+    print(error)
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert re.match(r"True\n.*pip install 'torch-coalesce\[dask\]'", output)

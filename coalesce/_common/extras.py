@@ -4,6 +4,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from coalesce._common.forking import delaying_forks
+
 
 def _missing(module: str | None, extra: str) -> ModuleNotFoundError:
     flag = " --no-build-isolation" if extra == "scatter" else ""
@@ -11,6 +13,7 @@ def _missing(module: str | None, extra: str) -> ModuleNotFoundError:
     return ModuleNotFoundError(message, name=module)
 
 
+@delaying_forks()
 def require(module: str, extra: str) -> Any:
     """Import `module`, or say in one line how to install it."""
     try:

@@ -3,8 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
+from functools import partial
 
-from coalesce._kernels.runtime.threads import Result, Task, pool, thread_count
+from coalesce._kernels.runtime.threads import Result, Task, submit, thread_count
 
 
 def run_ahead(
@@ -18,7 +19,7 @@ def run_ahead(
     running: deque[Future[Result]] = deque()
     try:
         for task in tasks:
-            running.append(pool().submit(function, task))
+            running.append(submit(partial(function, task)))
             if len(running) > ahead:
                 yield running.popleft().result()
         while running:

@@ -73,3 +73,106 @@ def test_works_where_no_cache_is_writable():
     # This locator serves only notebooks, which leaves Numba as it is without a writable folder.
     environment = {**os.environ, "NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"[[1 2]]\n"
+
+
+def run_script(script, *arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", script, *arguments],
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+FORK_DURING_A_CALL = """
+import os, signal, sys, threading, time, torch, coalesce, collate
+
+def call():
+    item = {"coords": torch.ones(3, 2).long(), "features": torch.ones(3), "target": torch.ones(3)}
+    return collate.sparse_collate_fn([item], reduce="sum")["target"].item()
+
+def is_at(place):
+    frame = sys._current_frames()[thread.ident]
+    while frame and place not in frame.f_code.co_filename:
+        frame = frame.f_back
+    return frame
+
+thread = threading.Thread(target=call)
+thread.start()
+while not is_at(sys.argv[1]):
+    time.sleep(0.001)
+if not os.fork():
+    signal.alarm(100)
+    print(call(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.parametrize("place", ["numba/__init__.py", "numba/core/compiler_machinery.py"])
+def test_a_fork_while_another_thread_imports_or_compiles(place, tmp_path):
+    assert run_script(FORK_DURING_A_CALL, place, NUMBA_CACHE_DIR=str(tmp_path)) == ["3.0"]
+
+
+def test_a_call_after_the_main_thread_has_ended():
+    script = """
+import threading, numpy
+from coalesce import coalesce
+
+def late():
+    threading.main_thread().join()
+    print(len(coalesce(numpy.arange(200_000)[:, None] * 7 % 1000)[0]))
+
+threading.Thread(target=late).start()
+"""
+    assert run_script(script, OMP_NUM_THREADS="2") == ["1000"]
+
+
+def test_a_call_without_room_for_a_thread():
+    script = """
+import threading
+from coalesce._kernels.runtime import threads
+
+threading.stack_size(1 << 62)
+with threads.thread_limit(3):
+    print(*threads.run(lambda task: 2 * task, range(4)))
+"""
+    assert run_script(script) == ["0", "2", "4", "6"]
+
+
+TAKE = """
+import resource, sys, numpy
+from coalesce._kernels.rows import take
+
+resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[1]), -1))
+for dtype in sys.argv[2:]:
+    print(*take(numpy.array([-1, -2], dtype), numpy.array([1, 0])))
+"""
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):
+    assert run_script(TAKE, "512", "i4", NUMBA_CACHE_DIR=str(tmp_path)) == ["-2", "-1"]
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:99] + bytes(99) + data[198:]]
+)
+def test_a_damaged_cache_is_replaced(tmp_path, damage):
+    run_script(TAKE, "-1", "i4", NUMBA_CACHE_DIR=str(tmp_path))
+    (path,) = tmp_path.rglob("*.nbc")
+    path.write_bytes(damaged := damage(path.read_bytes()))
+    assert run_script(TAKE, "-1", "i4", NUMBA_CACHE_DIR=str(tmp_path)) == ["-2", "-1"]
+    assert path.read_bytes() != damaged
+
+
+def test_cache_files_are_named_by_signature_and_not_by_who_came_first(tmp_path):
+    names = {}
+    for dtypes in ("i2", "i8", "i8 i2"):
+        run_script(TAKE, "-1", *dtypes.split(), NUMBA_CACHE_DIR=str(tmp_path / dtypes))
+        names[dtypes] = {path.name for path in (tmp_path / dtypes).rglob("*.nb*")}
+    assert names["i2"].isdisjoint(names["i8"])
+    assert names["i2"] | names["i8"] == names["i8 i2"]

@@ -8,6 +8,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from coalesce._common.forking import delaying_forks
 from coalesce._common.types import Array
 from coalesce._kernels.runtime.cache import KernelCache
 
@@ -25,6 +26,7 @@ def kernel(function: Kernel, *variant: object) -> Kernel:
     """Compile `function` on first use. A closure's `variant` lists the values that it captures."""
     function.__qualname__ += "".join(f".{value}" for value in variant)
     compiled = _compile(function)
+    compiled._compile_for_args = delaying_forks()(compiled._compile_for_args)
     with suppress(RuntimeError):  # No folder is writable.
         compiled._cache = KernelCache(function)
     return compiled  # type: ignore[no-any-return]

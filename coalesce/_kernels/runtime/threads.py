@@ -4,11 +4,12 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
+from threading import Lock
 from typing import TypeVar
 
 from coalesce._kernels.tuning import Tuning
@@ -24,13 +25,13 @@ _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 
 @cache
-def pool() -> ThreadPoolExecutor:
+def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="coalesce")
 
 
 if hasattr(os, "register_at_fork"):
     # A forked child inherits the pool but none of its threads.
-    os.register_at_fork(after_in_child=pool.cache_clear)
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def thread_count() -> int:
@@ -72,6 +73,26 @@ def even_spans(rows: int, tasks: int) -> list[Span]:
     return list(pairwise(rows * task // tasks for task in range(tasks + 1)))
 
 
+def submit(function: Callable[[], Result]) -> Future[Result]:
+    """Run `function` on the pool; or here, once Python is ending or has no room for a thread."""
+    future: Future[Result] = Future()
+    # A pool that fails to start a thread keeps the job, so two threads may come to run it.
+    claim = Lock()
+
+    def run_once() -> None:
+        if claim.acquire(blocking=False) and future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function())
+            except BaseException as error:
+                future.set_exception(error)
+
+    try:
+        _pool().submit(run_once)
+    except RuntimeError:
+        run_once()
+    return future
+
+
 def run(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """Map `function` over `tasks` on the calling thread and the pool."""
     if len(tasks) == 1:
@@ -83,7 +104,7 @@ def run(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Resul
         for number, task in pending:
             results[number] = function(task)
 
-    helpers = [pool().submit(work) for _ in range(min(thread_count(), len(tasks)) - 1)]
+    helpers = [submit(work) for _ in range(min(thread_count(), len(tasks)) - 1)]
     try:
         work()
     finally:
