@@ -7,6 +7,7 @@ from typing import Any
 
 import numba
 import numpy as np
+import numpy.ma  # Numba would import it at a first call, where nothing delays a fork.
 
 from coalesce._common.forking import delaying_forks
 from coalesce._common.types import Array
