@@ -194,7 +194,7 @@ def sparse_quantize(
     if return_inverse and not (return_index or return_maps_only):
         raise ValueError("return_inverse=True needs return_index=True")
     points = as_tensor(coordinates, "coordinates").to(device)
-    groups = coalesce.voxelize(points, 1 if quantization_size is None else quantization_size)
+    groups = coalesce.voxelize(*_in_precision_of_division(points, coordinates, quantization_size))
     index, order = groups.first.sort()
     maps = [index] if return_index or return_maps_only else []
     if return_inverse:
@@ -219,3 +219,15 @@ def sparse_quantize(
         rows = rows[index.to(rows.device)]
         out.insert(1, rows.numpy() if isinstance(features, np.ndarray) else rows)
     return out[0] if len(out) == 1 else tuple(out)
+
+
+def _in_precision_of_division(points: Tensor, given: Any, size: Any) -> tuple[Tensor, Any]:
+    """MinkowskiEngine turns a list of sizes into an array of the points' own library."""
+    if size is None or not points.is_floating_point():
+        return points, 1 if size is None else size
+    if not isinstance(given, np.ndarray):
+        is_listed = isinstance(size, (list, tuple)) or getattr(size, "ndim", 0) > 0
+        return points, torch.as_tensor(size).float() if is_listed else size
+    divisor = size.cpu().numpy() if isinstance(size, Tensor) else size
+    quotient = given[:0] / divisor if np.size(divisor) in (1, *given.shape[1:]) else given
+    return points.double() if quotient.dtype == np.float64 else points, size

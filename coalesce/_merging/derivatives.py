@@ -42,7 +42,7 @@ def _extreme(given: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
 
 
 def _product(given: Tensor, grouping: Grouping, _reduction: Reduction) -> Tensor:
-    """The product of the non-zero factors, times a polynomial in the zeros."""
+    """The derivative is that of the non-zero factors' product, times a polynomial in the zeros."""
     values = given.to(widest_float(given))
     fixed = values.detach()
     is_zero = fixed == 0
@@ -58,7 +58,14 @@ def _product(given: Tensor, grouping: Grouping, _reduction: Reduction) -> Tensor
     # Two zeros multiply to this; with more, the first two derivatives vanish.
     of_two = (total * total - reduce(zeros * zeros, grouping, SUM)) / 2
     of_zeros = torch.where(count == 1, total, torch.where(count == 2, of_two, count == 0))
-    return (product * growth * of_zeros).to(given.dtype)
+
+    # An infinite product goes in as two finite factors, so that it never meets a zero.
+    largest, fixed_zeros = torch.finfo(values.dtype).max, of_zeros.detach()
+    excess = torch.where(product.isinf(), largest, torch.ones_like(product))
+    change = growth * ((of_zeros - fixed_zeros) * excess) + fixed_zeros * excess * (growth - 1)
+    change = (product.clamp(-largest, largest) * change).to(given.dtype)
+    # The change is zero, and subtracting it this way keeps even a zero's sign.
+    return reduce(given.detach(), grouping, PROD) - (change.detach() - change)
 
 
 DERIVATIVES: dict[str, Callable[[Tensor, Grouping, Reduction], Tensor]] = {

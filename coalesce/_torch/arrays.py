@@ -45,7 +45,10 @@ def to_tensor(array: Tensor | Array) -> Tensor:
     """Return `array` as a tensor, sharing memory where torch can."""
     if isinstance(array, Tensor):
         return array
-    return torch.from_numpy(np.require(in_native_order(array), requirements=("C", "A", "W")))
+    usable = np.require(in_native_order(array), requirements=("C", "A", "W"))
+    # NumPy ignores the stride of an axis of length 1 or of an empty array, and torch does not.
+    is_odd = any([stride < 0 or stride % usable.itemsize for stride in usable.strides])
+    return torch.from_numpy(usable.copy() if is_odd else usable)
 
 
 def to_numpy(array: Tensor | Array) -> Array:

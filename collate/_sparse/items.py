@@ -23,7 +23,12 @@ def as_tensor(array: Any, name: str) -> Tensor:
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "biufc":
         found = f"dtype {array.dtype}" if isinstance(array, np.ndarray) else type(array).__name__
         raise TypeError(f"{name} must be a tensor or a NumPy array of numbers; got {found}")
-    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ("C", "A", "W")))
+    usable = np.require(array, array.dtype.newbyteorder("="), ("C", "A", "W"))
+    try:
+        return torch.from_numpy(usable)
+    except ValueError:
+        # NumPy ignores the stride of an axis of length 1, and torch does not.
+        return torch.from_numpy(usable.copy())
 
 
 def check_rows(tensor: Tensor, rows: int, name: str) -> Tensor:

@@ -99,3 +99,19 @@ def test_the_point_limit_keeps_a_prefix(caplog):
 def test_errors_name_the_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("size", [0.1, [0.1], (0.1,), np.array([0.1]), np.float32([0.1])])
+def test_points_are_divided_as_minkowski_engine_divides_them(dtype, size):
+    points = (np.arange(1, 99, 3)[:, None] / 10).astype(dtype)
+    is_scalar = np.isscalar(size)
+    expected = np.floor(points / (size if is_scalar else np.array(size)))
+    assert sparse_quantize(points, quantization_size=size).tolist() == expected.tolist()
+    tensor = torch.from_numpy(points)
+    expected = (tensor / (size if is_scalar else torch.Tensor(list(size)))).floor()
+    assert sparse_quantize(tensor, quantization_size=size).tolist() == expected.tolist()
+
+
+def test_a_float32_point_by_a_list_and_a_reversed_row():
+    assert sparse_quantize(np.float32([[0.7]])[::-1], quantization_size=[0.1]).tolist() == [[6]]

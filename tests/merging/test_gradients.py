@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -255,3 +257,39 @@ def test_results_can_be_concatenated_in_compiled_code():
         return concat([merged, values]), concat([merged[:, None]], pad_to=5)
 
     assert_equal(compile_fresh(joined)(sample("cpu", 6)), joined(sample("cpu", 6)))
+
+
+ODD = [0.0, -0.0, 1e200, -1e200, 1e-200, 3.0, 0.1, float("inf"), float("-inf"), float("nan")]
+
+
+@pytest.mark.parametrize("reduce", DIFFERENTIABLE)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16])
+def test_asking_for_gradients_never_changes_a_value(backend, device, reduce, dtype):
+    odd = torch.tensor(ODD, dtype=torch.float64, device=device)
+    values = torch.cartesian_prod(odd, odd, odd).flatten().to(dtype)
+    groups = group(torch.arange(len(values), device=device)[:, None] // 3, backend=backend)
+    plain = groups.reduce(values, reduce)
+    tracked = groups.reduce(values.requires_grad_(), reduce).detach()
+    assert_equal(tracked, plain)
+    assert_equal(tracked.signbit() | plain.isnan(), plain.signbit() | plain.isnan())
+
+
+def test_a_zero_before_factors_that_overflow():
+    values = torch.tensor([0, 1e200, 1e200], dtype=torch.float64, requires_grad=True)
+    product = coalesce(torch.zeros(3, 1, dtype=torch.int64), values, reduce="prod")[1]
+    assert product.tolist() == [0]
+    assert torch.autograd.grad(product, values)[0].tolist() == [float("inf"), 0, 0]
+
+
+def test_an_exported_program_loads_in_a_new_process(here):
+    class Grouper(torch.nn.Module):
+        def forward(self, coords):
+            return group(coords)
+
+    torch.export.save(torch.export.export(Grouper(), (COORDS,)), "model.pt2")
+    script = (
+        "import torch\n"
+        "from coalesce import Graph, Groups\n"
+        f"print(torch.export.load('model.pt2').module()(torch.{COORDS}).counts.tolist())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"[2, 1, 3]\n"

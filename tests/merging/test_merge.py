@@ -258,3 +258,12 @@ def test_college_messages(backend, device):
     assert len(pairs) == 20_296
     assert mean[:, None].tolist() == reference(table[:, :2], table[:, 2], "mean")[1]
     assert to_undirected(table[:, :2].T, backend=backend)[0].shape == (2, 2 * 13_838)
+
+
+def test_strides_that_only_numpy_ignores():
+    row = np.array([[1, 2]])[::-1]
+    assert group(row).coords.tolist() == [[1, 2]]
+    assert to_undirected(row.T)[0].tolist() == [[1, 2], [2, 1]]
+    assert coalesce(row, row, backend="torch")[1].tolist() == [[1, 2]]
+    field = np.zeros(1, [("a", "i8"), ("b", "i4")])["a"]
+    assert group(field[:, None]).reduce(field).tolist() == [0]
