@@ -69,14 +69,17 @@ class _ReduceOrExpand(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         _, ctx.grouping, ctx.reduction = inputs
         # Users hold these too. Saved, they make autograd refuse a backward pass after an edit.
-        ctx.save_for_backward(ctx.grouping.inverse, ctx.grouping.counts, ctx.grouping.first)
+        indices = ctx.grouping.inverse, ctx.grouping.counts, ctx.grouping.first
+        ctx.save_for_backward(*[index for index in indices if not index.is_inference()])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        _, counts, _ = ctx.saved_tensors
+        _ = ctx.saved_tensors
         if ctx.reduction is None:
             return reduce(grad, ctx.grouping, SUM), None, None
         if LINEAR[ctx.reduction.name]:
+            counts = ctx.grouping.counts
+            counts = counts.clone() if counts.is_inference() else counts
             grad = (in_32_bits_or_more(grad) / per_row(counts, grad)).to(grad.dtype)
         return expand(grad, ctx.grouping), None, None
 

@@ -60,6 +60,8 @@ def regroup(indices: list[Tensor], backend: str) -> Grouping:
         ):
             if not torch.equal(ours, given):
                 raise ValueError(f"Groups.{rule}")
+    # Autograd must see the tensors that users hold. Ours may also have been made for inference.
+    found.inverse, found.counts, found.first = plain
     return found
 
 

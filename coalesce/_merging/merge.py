@@ -113,6 +113,9 @@ def _merge(
         # With no backward pass to come, nothing needs `inverse`, the dearest part of a grouping.
         distinct, reduced = numba_backend.merge(coords, leaves, "F" if edges else "C")
         merged = same_kind(distinct.T if edges else distinct, index)
+    elif not leaves and not is_eager():
+        rows = torch.ops.coalesce.group(to_tensor(coords), backend)[0]
+        merged, reduced = same_kind((rows.T if edges else rows).contiguous(), index), []
     else:
         rows, grouping = group_rows(to_tensor(coords), backend)
         merged = same_kind((rows.T if edges else rows).contiguous(), index)

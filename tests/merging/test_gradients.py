@@ -293,3 +293,31 @@ def test_an_exported_program_loads_in_a_new_process(here):
         f"print(torch.export.load('model.pt2').module()(torch.{COORDS}).counts.tolist())"
     )
     assert subprocess.check_output([sys.executable, "-c", script]) == b"[2, 1, 3]\n"
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_groups_made_or_first_used_for_inference_can_train(backend, device, reduce):
+    moved, values = group(COORDS, backend=backend).to(device), sample(device)
+    with torch.inference_mode():
+        moved.reduce(values)
+        made = group(COORDS.to(device), backend=backend)
+    expected = func.hessian(lambda x: looping(reduce)(x).sin().sum())(values)
+    for groups in (moved, made):
+        hessian = func.hessian(lambda x, groups=groups: groups.reduce(x, reduce).sin().sum())
+        torch.testing.assert_close(hessian(values), expected)
+        check_all_orders(lambda x, groups=groups: groups.reduce(x, reduce), values.clone())
+
+
+def test_an_edit_between_forward_and_backward_is_refused():
+    for groups in (group(COORDS), group(COORDS).to("cpu")):
+        total = groups.reduce(sample().requires_grad_()).sum()
+        groups.inverse.zero_()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            total.backward()
+
+
+def test_vmap_over_coordinates_alone():
+    stack = torch.tensor([[[2], [1], [2]], [[0], [0], [5]]])
+    assert func.vmap(lambda rows: coalesce(rows)[0])(stack).tolist() == [[[1], [2]], [[0], [5]]]
+    with pytest.raises(ValueError, match="vmap works over values"):
+        func.vmap(lambda rows: coalesce(rows, torch.ones(3))[1])(stack)
