@@ -17,10 +17,11 @@ _OLD_NAMES = {
     "collate._coordinates": {"batched_coordinates": "collate"},
     "collate._graphs.sizes": {
         **dict.fromkeys(["SizeConstraints", "satisfies_size_constraints"], "collate"),
-        **dict.fromkeys(["Schema", "SizeTable", "Budget"]),
+        **dict.fromkeys(["Schema", "SizeTable"], "collate._graphs.measuring"),
+        "Budget": "collate._graphs.constraints",
     },
 }
-"""Modules that released pickles name and that are gone: where each name now is, if anywhere."""
+"""Modules that released pickles name and that are gone: where each name now is."""
 
 
 def public(module: str) -> Callable[[Public], Public]:
@@ -36,42 +37,34 @@ def public(module: str) -> Callable[[Public], Public]:
 class Versioned:
     """A public class whose pickles say their version. Those that do not are of version 1."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self._to_state(dict(vars(self))), _VERSION_KEY: _VERSION}
+    def __getstate__(self) -> Any:
+        state = {**vars(self), _VERSION_KEY: _VERSION}
+        # A subclass with `__slots__` has those beside its dict.
+        default = object.__getstate__(self)
+        return (state, default[1]) if isinstance(default, tuple) else state
 
-    def __setstate__(self, stored: dict[str, Any]) -> None:
-        state = dict(stored)
+    def __setstate__(self, stored: Any) -> None:
+        state, slots = (
+            (dict(stored[0]), stored[1]) if isinstance(stored, tuple) else (dict(stored), {})
+        )
         if (version := state.pop(_VERSION_KEY, 1)) > _VERSION:
             raise ValueError(
                 f"this {type(self).__name__} was saved in version {version} of its format, and "
                 f"{_VERSION} is the newest known here; upgrade torch-coalesce"
             )
-        vars(self).update(self._from_state(state, version))
+        vars(self).update(self._from_state(state))
+        for name, value in slots.items():
+            object.__setattr__(self, name, value)
 
-    def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        """Replace private classes and caches by plain data."""
-        return attributes
-
-    def _from_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        """Undo `_to_state`, or migrate the state of an earlier version."""
+    def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Migrate an earlier state, which its keys give away."""
         return state
-
-
-class _Retired:
-    """Receives the contents of a private class that is gone, for `_from_state` to read."""
-
-    arguments: tuple[Any, ...]
-
-    def __new__(cls, *arguments: Any) -> "_Retired":
-        retired = super().__new__(cls)
-        retired.arguments = arguments
-        return retired
 
 
 def _find(homes: Any, name: str) -> Any:
     if name not in homes:
         raise AttributeError(name)
-    return _Retired if homes[name] is None else getattr(import_module(homes[name]), name)
+    return getattr(import_module(homes[name]), name)
 
 
 def register_old_names() -> None:

@@ -16,6 +16,8 @@ _OLD_NAMES = {
     "coalesce._merge": dict.fromkeys(["coalesce", "coalesce_edges", "to_undirected"], "coalesce"),
     "coalesce._sparse": {"coalesce_sparse": "coalesce"},
     "coalesce._voxelize": {"voxelize": "coalesce"},
+    "coalesce.graph._from_pyg": {"from_pyg": "coalesce.pyg"},
+    "coalesce.graph._to_pyg": {"to_pyg": "coalesce.pyg"},
     "coalesce.hic._matrices": {"Cool": None},
 }
 """Modules that released pickles name and that are gone: where each name now is, if anywhere."""
@@ -34,24 +36,31 @@ def public(module: str) -> Callable[[Public], Public]:
 class Versioned:
     """A public class whose pickles say their version. Those that do not are of version 1."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self._to_state(dict(vars(self))), _VERSION_KEY: _VERSION}
+    def __getstate__(self) -> Any:
+        state = {**self._to_state(dict(vars(self))), _VERSION_KEY: _VERSION}
+        # A subclass with `__slots__` has those beside its dict.
+        default = object.__getstate__(self)
+        return (state, default[1]) if isinstance(default, tuple) else state
 
-    def __setstate__(self, stored: dict[str, Any]) -> None:
-        state = dict(stored)
+    def __setstate__(self, stored: Any) -> None:
+        state, slots = (
+            (dict(stored[0]), stored[1]) if isinstance(stored, tuple) else (dict(stored), {})
+        )
         if (version := state.pop(_VERSION_KEY, 1)) > _VERSION:
             raise ValueError(
                 f"this {type(self).__name__} was saved in version {version} of its format, and "
                 f"{_VERSION} is the newest known here; upgrade torch-coalesce"
             )
-        vars(self).update(self._from_state(state, version))
+        vars(self).update(self._from_state(state))
+        for name, value in slots.items():
+            object.__setattr__(self, name, value)
 
     def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
         """Replace private classes and caches by plain data."""
         return attributes
 
-    def _from_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        """Undo `_to_state`, or migrate the state of an earlier version."""
+    def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Undo `_to_state`, or migrate an earlier state, which its keys give away."""
         return state
 
 

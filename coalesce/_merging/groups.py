@@ -162,8 +162,8 @@ class Groups(Versioned, Generic[ArrayT]):
         }
         return {**attributes, **raw, "_as_numpy": as_numpy}
 
-    def _from_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        if version == 1 and (cache := state.pop("_cache", None)):
+    def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
+        if cache := state.pop("_cache", None):
             (state["_backend"],) = cache.arguments
         for name, dtype in state.pop("_as_numpy", {}).items():
             state[name] = state[name].cpu().numpy().copy().view(dtype)

@@ -189,8 +189,8 @@ class ContactFile(Versioned):
     def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
         return {**attributes, "_matrix": dict(vars(self._matrix)), "_opened": None}
 
-    def _from_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        fields = vars(state["_matrix"]) if version == 1 else state["_matrix"]
+    def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
+        fields = getattr(state["_matrix"], "__dict__", state["_matrix"])
         return {**state, "_matrix": Cool(**fields)}
 
     def multipliers(self, name: str = "weight") -> Array:

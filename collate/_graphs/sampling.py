@@ -98,10 +98,11 @@ class BudgetBatchSampler(Versioned, Sampler[list[int]]):
         if not 0 <= rank < world_size:
             raise ValueError(f"rank must be from 0 to world_size - 1; got {rank} of {world_size}")
         schema, self._totals, smallest = size_table(graphs)
-        self._budget = Budget(schema, sizes, strict=True)
+        budget = Budget(schema, sizes, strict=True)
+        self._schema, self._sizes = (schema.nodes, schema.endpoints), sizes
         self.skipped: list[int] = []
         for number, row in enumerate(zip(self._totals.tolist(), smallest.tolist(), strict=True)):
-            if obstacle := self._budget.obstacle(*row):
+            if obstacle := budget.obstacle(*row):
                 if not skip_oversized:
                     raise ValueError(
                         f"graphs[{number}] cannot be padded even alone: {obstacle}. "
@@ -141,21 +142,19 @@ class BudgetBatchSampler(Versioned, Sampler[list[int]]):
     def __iter__(self) -> Iterator[list[int]]:
         return (indices.tolist() for indices in self._batches)
 
-    def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        return {**attributes, "_budget": (tuple(self._budget.schema), self._budget.sizes)}
-
-    def _from_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        stored = state["_budget"]
-        schema, sizes = (stored.schema.arguments, stored.sizes) if version == 1 else stored
-        return {**state, "_budget": Budget(Schema(*schema), sizes, strict=True)}
+    def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
+        if budget := state.pop("_budget", None):
+            state["_schema"], state["_sizes"] = tuple(budget.schema), budget.sizes
+        return state
 
     def _fill(self, order: list[int]) -> list[tuple[int, int]]:
         """Cut `order` greedily. Any part of a batch that fits does too, so bisection works."""
         running = np.pad(self._totals[order].cumsum(axis=0), ((1, 0), (0, 0)))
+        budget = Budget(Schema(*self._schema), self._sizes, strict=True)
         spans, start = [], 0
 
         def overflows(stop: int) -> bool:
-            return self._budget.obstacle((running[stop] - running[start]).tolist()) is not None
+            return budget.obstacle((running[stop] - running[start]).tolist()) is not None
 
         while start < len(order):
             reach = 2

@@ -42,22 +42,15 @@ class GraphStore(Versioned, Dataset[Graph]):
         listed = list(iterate(graphs))
         # Node ids stay relative to their graph, so a narrow dtype need only hold one batch.
         self._packed = batching.join(listed, shift=False)
-        self._table = SizeTable.of(listed)
-        self._totals, self._starts = _totals_and_starts(self._table)
+        self._totals, self._starts, self._smallest = _as_tensors(SizeTable.of(listed))
 
-    def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        del attributes["_totals"], attributes["_starts"]
-        return {**attributes, "_table": [torch.tensor(part) for part in self._table[1:]]}
-
-    def _from_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
-        stored = state["_table"]
-        parts = stored.arguments[1:] if version == 1 else [part.cpu().numpy() for part in stored]
-        table = SizeTable(Schema.of(state["_packed"]), *parts)
-        totals, starts = _totals_and_starts(table)
-        return {**state, "_table": table, "_totals": totals, "_starts": starts}
+    def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
+        if table := state.pop("_table", None):
+            state["_totals"], state["_starts"], state["_smallest"] = _as_tensors(table)
+        return state
 
     def __len__(self) -> int:
-        return len(self._table.totals)
+        return len(self._smallest)
 
     def __getitem__(self, index: int) -> Graph:
         return self.take([index])
@@ -89,9 +82,9 @@ class GraphStore(Versioned, Dataset[Graph]):
             2
         """
         chosen = self._checked(indices)
-        packed, lengths = self._packed, self._totals[:, chosen]
+        packed, lengths = self._packed, _as_array(self._totals)[:, chosen]
         new_starts = lengths.cumsum(axis=1) - lengths
-        gaps = self._starts[:, chosen] - new_starts
+        gaps = _as_array(self._starts)[:, chosen] - new_starts
         components, *rows = (
             torch.from_numpy(np.repeat(gap, length) + np.arange(length.sum()))
             for gap, length in zip(gaps, lengths, strict=True)
@@ -141,10 +134,19 @@ class GraphStore(Versioned, Dataset[Graph]):
 torch.serialization.add_safe_globals([GraphStore])
 
 
-def _totals_and_starts(table: SizeTable) -> tuple[_Indices, _Indices]:
-    """Return each graph's number of items and its first item, a row for each set."""
+def _as_tensors(table: SizeTable) -> list[Tensor]:
+    """Return each graph's items and first item, a row for each set, and its smallest components.
+
+    They are tensors so that `torch.load` trusts them.
+    """
     totals = np.ascontiguousarray(table.totals.T)
-    return totals, totals.cumsum(axis=1) - totals
+    parts = totals, totals.cumsum(axis=1) - totals, table.smallest
+    return [torch.from_numpy(part.copy()) for part in parts]
+
+
+def _as_array(tensor: Tensor) -> _Indices:
+    """`torch.load` may have put it on a GPU."""
+    return tensor.cpu().numpy()
 
 
 def _gather(feature: Any, rows: Tensor) -> Any:
@@ -170,6 +172,6 @@ def iterate(graphs: Any) -> Iterable[Graph]:
 def size_table(graphs: Iterable[Graph], limit: int | None = None) -> SizeTable:
     """Measure the first `limit` graphs. A store has done so already."""
     if isinstance(graphs, GraphStore):
-        schema, totals, smallest = graphs._table
-        return SizeTable(schema, totals[:limit], smallest[:limit])
+        totals, smallest = _as_array(graphs._totals).T, _as_array(graphs._smallest)
+        return SizeTable(Schema.of(graphs._packed), totals[:limit], smallest[:limit])
     return SizeTable.of(islice(iterate(graphs), limit))

@@ -119,7 +119,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
             corners.append(np.column_stack([chrom[row], sides[row], sides[row + step]]))
         return np.concatenate(corners)
 
-    def _from_state(self, state: dict[str, Any], version: int) -> dict[str, Any]:
+    def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
         state["_epoch"].share_memory_()
         return state
 

@@ -3,6 +3,7 @@ import pickle
 import pickletools
 import subprocess
 import sys
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -81,3 +82,39 @@ def test_a_newer_version_is_refused(name):
     before, _, after = saved.rpartition(b"I2\nsb")
     with pytest.raises(ValueError, match=f"{name.split('.')[1]} was saved in version 3.*upgrade"):
         pickle.load(io.BytesIO(before + b"I3\nsb" + after))
+
+
+class OwnGetter(collate.GraphStore):
+    def __getstate__(self):
+        return dict(vars(self))
+
+
+class OwnSetter(collate.GraphStore):
+    def __setstate__(self, state):
+        vars(self).update(state)
+
+
+class Slotted(collate.GraphStore):
+    __slots__ = ("note",)
+
+
+@pytest.mark.parametrize("kind", [OwnGetter, OwnSetter, Slotted])
+def test_subclasses_keep_their_own_ways(kind):
+    store = kind(map(library, range(3)))
+    store.note = "mine"
+    copy = deepcopy(store)
+    assert (copy.note, contents(copy.take([2, 0]))) == ("mine", contents(store.take([2, 0])))
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "now"),
+    [
+        ("coalesce._merge", "coalesce_edges", coalesce),
+        ("coalesce.graph._from_pyg", "from_pyg", coalesce.pyg),
+        ("coalesce.hic._contacts", "read_contacts", coalesce.hic),
+        ("collate._sparse", "sparse_collate_fn", collate),
+        ("collate._coordinates", "batched_coordinates", collate),
+    ],
+)
+def test_functions_load_by_their_released_paths(module, name, now):
+    assert pickle.loads(f"c{module}\n{name}\n.".encode()) is getattr(now, name)
