@@ -18,6 +18,9 @@ _OLD_NAMES = {
     "coalesce._voxelize": {"voxelize": "coalesce"},
     "coalesce.graph._from_pyg": {"from_pyg": "coalesce.pyg"},
     "coalesce.graph._to_pyg": {"to_pyg": "coalesce.pyg"},
+    "coalesce.hic._contacts": dict.fromkeys(
+        ["Contacts", "ContactFile", "read_contacts", "open_contacts"], "coalesce.hic"
+    ),
     "coalesce.hic._matrices": {"Cool": None},
 }
 """Modules that released pickles name and that are gone: where each name now is, if anywhere."""

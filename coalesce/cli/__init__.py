@@ -13,6 +13,9 @@ from coalesce.cli._summary import describe
 
 __all__ = ["main"]
 
+# What terminals and job schedulers end a process with.
+_FATAL_SIGNALS = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGUSR1", "SIGUSR2")
+
 
 @click.group()
 @click.version_option(package_name="torch-coalesce")
@@ -53,7 +56,7 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 @click.option(
     "--skip-invalid", is_flag=True, help="Drop and count faulty rows instead of stopping."
 )
-@click.option("--plot", metavar="PNG", help="Draw the contact map.")
+@click.option("--plot", metavar="FILE", help="Draw the contact map, as a .png, .pdf or .svg.")
 @click.option("--report", metavar="JSON", help="Write the summary.")
 @click.option("--force", is_flag=True, help="Overwrite existing files.")
 @click.option("--threads", type=int, metavar="N", help="By default, all usable CPUs.")
@@ -66,9 +69,12 @@ def _contacts(**options: Any) -> None:
     """Bin, merge, coarsen or convert Hi-C contacts into one matrix.
 
     Each INPUT is a text file (plain, .gz, .lz4 or .zst), - for standard input, or a .cool, .mcool,
-    .scool or .hic. FILE::/GROUP names one matrix within a file.
+    .scool, .hic or .parquet. FILE::/GROUP names one matrix within a file.
     """
-    signal.signal(signal.SIGTERM, _terminate)
+    for name in _FATAL_SIGNALS:
+        # One that is ignored, as under nohup, stays so.
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _terminate)
     warnings.showwarning = _show_warning
     # Imported here, so that --help is instant.
     from coalesce.cli._progress import progress_bar
@@ -81,6 +87,10 @@ def _contacts(**options: Any) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except MemoryError:
         raise click.ClickException("out of memory; pass a smaller --memory") from None
+    except RuntimeError as error:
+        if "can't start new thread" not in str(error):
+            raise
+        raise click.ClickException("no memory is left for a thread; pass fewer --threads") from None
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         raise click.ClickException(where + (error.strerror or str(error))) from None

@@ -5,6 +5,9 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
+# Its watchdog would need a thread, which a job that is short of memory may not get.
+tqdm.monitor_interval = 0
+
 
 @contextmanager
 def progress_bar(stage: str, unit: str, total: int | None) -> Iterator[Callable[[int], object]]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from itertools import accumulate
+from numbers import Real
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,6 +13,20 @@ from coalesce._common.types import Array
 MAX_BINS = 10**12
 MAX_GENOME_BASES = 10**18
 GAP = -1
+_MAX_NUMBER = 2**62
+
+
+def _whole(number: Any, name: str, least: int) -> int:
+    if not (isinstance(number, Real) and least <= float(number) <= _MAX_NUMBER and number % 1 == 0):
+        raise ValueError(f"{name} must be a whole number from {least} to 2**62; got {number!r}")
+    return int(cast(int, number))
+
+
+def _checked_sizes(chromsizes: Mapping[str, int]) -> dict[str, int]:
+    sizes = {name: _whole(size, f"chromsizes[{name!r}]", 0) for name, size in chromsizes.items()}
+    if not any(sizes.values()):
+        raise ValueError(f"chromsizes must list a chromosome with a length; got {sizes}")
+    return sizes
 
 
 @public("coalesce.hic")
@@ -29,7 +45,8 @@ class Bins(Versioned):
         offsets: Each chromosome's first bin, and then the number of bins.
 
     Raises:
-        ValueError: There are more than 10**12 bins, or more than 10**18 bases.
+        ValueError: A size is not a positive whole number, or there are more than 10**12 bins
+            or 10**18 bases.
 
     Example:
         >>> bins = Bins({"a": 20, "b": 25}, 10)
@@ -38,6 +55,7 @@ class Bins(Versioned):
     """
 
     def __init__(self, chromsizes: Mapping[str, int], bin_size: int) -> None:
+        chromsizes, bin_size = _checked_sizes(chromsizes), _whole(bin_size, "bin_size", 1)
         counts = [-(-length // bin_size) for length in chromsizes.values()]
         if sum(counts) > MAX_BINS:
             raise ValueError(
@@ -46,7 +64,7 @@ class Bins(Versioned):
             )
         if sum(chromsizes.values()) > MAX_GENOME_BASES:
             raise ValueError(f"the genome is longer than the limit of {MAX_GENOME_BASES:,} bases")
-        self.chromsizes = dict(chromsizes)
+        self.chromsizes = chromsizes
         self.bin_size: int | None = bin_size
         self.offsets: Array = np.array([0, *accumulate(counts)], np.int64)
         self._lengths = np.array(list(chromsizes.values()), np.int64)
@@ -94,13 +112,14 @@ class Bins(Versioned):
             end.
 
         Raises:
-            IndexError: An id is beyond the last bin.
+            TypeError: The ids are not integers.
+            IndexError: An id is negative, or beyond the last bin.
 
         Example:
             >>> [column.tolist() for column in Bins({"a": 20, "b": 25}, 10).intervals([4])]
             [[1], [20], [25]]
         """
-        chosen = np.arange(len(self)) if ids is None else np.asarray(ids, np.int64)
+        chosen = np.arange(len(self)) if ids is None else self._checked_ids(ids)
         chrom = np.searchsorted(self.offsets, chosen, side="right") - 1
         if self.bin_size is None:
             origin = self._origins[chrom]
@@ -132,9 +151,26 @@ class Bins(Versioned):
         numbers = {name: number for number, name in enumerate(other.chromsizes)}
         return np.array([numbers.get(name, -1) for name in self.chromsizes], np.int64)
 
-    def _ids_in(self, coarser: "Bins", ids: Array) -> Array:
-        """Return the bins of `coarser`, on the same chromosomes, that hold the bins `ids`."""
-        return coarser._locate(*self.intervals(ids)[:2])
+    def _checked_ids(self, ids: Array | list[int]) -> Array:
+        given = np.asarray(ids)
+        if given.size and given.dtype.kind not in "iu" and (given != given // 1).any():
+            raise TypeError(f"ids must be integers; got dtype {given.dtype}")
+        if given.size and not 0 <= (low := given.min()) <= (high := given.max()) < len(self):
+            raise IndexError(f"no bin has the id {low if low < 0 else high}; there are {len(self)}")
+        return given.astype(np.int64, copy=False)
+
+    def _check(self) -> None:
+        """Refuse bins whose attributes were edited so that they disagree."""
+        fresh = Bins(self.chromsizes, self.bin_size or _MAX_NUMBER)
+        offsets = fresh.offsets
+        if self.bin_size is None:
+            offsets = np.searchsorted(self._starts, [*fresh._origins, fresh._lengths.sum()])
+        if not (
+            np.array_equal(offsets, self.offsets)
+            and np.array_equal(fresh._lengths, self._lengths)
+            and (self.bin_size is None) == (len(self._starts) > 0)
+        ):
+            raise ValueError("bins was edited, so its sizes and offsets disagree; build new Bins")
 
     def _coarsened(self, factor: int) -> "Bins":
         """Return bins that each join `factor` of these, within a chromosome."""

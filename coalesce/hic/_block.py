@@ -5,6 +5,7 @@ from numpy import uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels.runtime.jit import helper, kernel
+from coalesce.hic._bins import MAX_BINS
 
 
 def check_block(rows: range, columns: range) -> None:
@@ -17,6 +18,8 @@ def check_block(rows: range, columns: range) -> None:
         and rows.start <= rows.stop <= columns.stop
     ):
         raise ValueError(f"the columns {columns} must not start or stop before the rows {rows}")
+    if columns.stop > 2 * MAX_BINS:
+        raise ValueError(f"the columns {columns} lie far beyond the limit of {MAX_BINS:,} bins")
 
 
 def cut_block(
@@ -26,6 +29,10 @@ def cut_block(
     window = (rows.start, rows.stop, columns.start, columns.stop)
     spans, cursors = np.empty((len(rows), 2), np.int64), np.zeros(len(rows), np.int64)
     stored, size = _measure(coords, *window, spans, cursors)
+    if stored < 0:
+        raise ValueError(
+            "coords was edited, and is no longer distinct, ascending and upper-triangle"
+        )
     local, sources = np.empty((size, 2), np.int64), np.empty(size, np.int64)
     positions = np.empty(stored, np.int64)
     _fill(coords, *window[:3], spans, cursors, local, sources, positions)
@@ -64,14 +71,21 @@ def _is_mirrored_in_block(row: int, column: int, bottom: int, left: int) -> bool
 def _measure(
     coords: Array, top: int, bottom: int, left: int, right: int, spans: Array, cursors: Array
 ) -> tuple[int, int]:
-    """Find each row's stored pixels and its first place in the output; return both totals."""
+    """Find each row's stored pixels and its first place in the output; return both totals.
+
+    They are -1 if the pixels met are out of order.
+    """
     stop = stored = size = 0
     for row in range(top, bottom):
         start = _seek(coords, stop, row, left)
         stop = _seek(coords, start, row, right)
         spans[row - top, 0], spans[row - top, 1] = start, stop
+        least = left if left > row else row
         for position in range(start, stop):
             column = coords[uint64(position), 1]
+            if coords[uint64(position), 0] != row or not least <= column < right:
+                return -1, -1
+            least = column + 1
             if _is_mirrored_in_block(row, column, bottom, left):
                 cursors[uint64(column - top)] += 1
         stored += stop - start

@@ -1,22 +1,27 @@
 """From input files to output files: the job of `coalesce contacts`."""
 
 import json
+import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from math import gcd
 from typing import Any
 
-from coalesce._common.extras import check_installed
 from coalesce._common.units import parse_bases
 from coalesce.hic._bins import Bins
 from coalesce.hic._pipeline.coarsening import at_resolutions
-from coalesce.hic._pipeline.job import Job, Options, open_job
+from coalesce.hic._pipeline.job import Job, Options
+from coalesce.hic._pipeline.passes import plan_passes
+from coalesce.hic._read.cool import split_uri
+from coalesce.hic._read.hic import HicHelper
 from coalesce.hic._read.inputs import Advance
+from coalesce.hic._read.text.lines import STDIN
 from coalesce.hic._records import Pixels, in_slices
-from coalesce.hic._write.drafts import drafts
-from coalesce.hic._write.output import WITH_WEIGHTS, check_bins, check_output, write_file
-from coalesce.hic._write.plot import ContactMap
+from coalesce.hic._write.drafts import Draft, drafts
+from coalesce.hic._write.output import ANNOTATED, check_bins, check_output, write_file
+from coalesce.hic._write.plot import ContactMap, picture_format
 from coalesce.hic._write.tables import write_text
 
 Progress = Callable[[str, str, int | None], AbstractContextManager[Advance]]
@@ -39,42 +44,74 @@ def convert(
     suffix = check_output(output, sizes)
     if "-" in (plot, report):
         raise ValueError("--plot and --report need the name of a file, not -")
-    if plot:
-        check_installed("matplotlib", "plot")
-    with ExitStack() as stack:
-        paths = [path for path in (output, plot, report) if path and path != "-"]
-        files = stack.enter_context(drafts(paths, force=force))
-        job = stack.enter_context(open_job(inputs, Options(gcd(*sizes) or None, **options)))
-        for bins in _wanted_bins(job, sizes):
-            check_bins(suffix, bins)
-        with progress("reading", "B", sum(one.bytes or 0 for one in job.inputs) or None) as advance:
-            merged = stack.enter_context(job.run(advance))
-
-        base, wanted = job.genome.target.bins, _wanted_bins(job, sizes)
-        headers = [job.header(bins, with_weights=suffix in WITH_WEIGHTS) for bins in wanted]
-        seen = _Observer(ContactMap(base) if plot else None)
-        chunks = in_slices(merged, headers[0].dtype)
-        if output == "-":
-            write_text(sys.stdout.buffer, seen.watch(chunks))
-        else:
-            with progress("writing", " pixels", None) as advance, files[output].writing() as path:
-                chunks = at_resolutions(seen.watch(chunks, advance), base, wanted)
-                write_file(path, suffix, headers, chunks)
-
-        summary = job.tally.report(seen.pixels)
-        if plot and seen.picture:
-            with files[plot].writing() as path:
-                seen.picture.save(path)
+    if plot and not picture_format(plot):
+        _warn(f"{plot} will hold a PNG; end its name in .png, .pdf or .svg to choose a format")
+    paths = [path for path in (output, plot, report) if path and path != "-"]
+    _check_inputs_survive([*inputs, options["chromsizes"], options["bins"]], paths)
+    with drafts(paths, force=force, flag="--force") as files, closing(HicHelper()) as helper:
+        summaries: list[dict[str, Any]] = []
+        for wanted in plan_passes(inputs, sizes, Options(**options), helper, suffix == ".mcool"):
+            job = Job(inputs, Options(gcd(*wanted) or None, **options), helper, _warn)
+            # The finest pass is the one that is drawn and reported.
+            seen = _write_pass(
+                job, wanted, suffix, files.get(output), progress, bool(plot and not summaries)
+            )
+            summaries.append(job.tally.report(seen.pixels))
+            if plot and seen.picture:
+                with files[plot].writing() as path:
+                    seen.picture.save(path, picture_format(plot) or "png")
         if report:
             with files[report].writing() as path, open(path, "w") as file:
-                print(json.dumps(summary, indent=2), file=file)
-    return summary
+                print(json.dumps(summaries[0], indent=2), file=file)
+    return summaries[0]
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=1)
+
+
+def _check_inputs_survive(inputs: Sequence[str | None], outputs: Sequence[str]) -> None:
+    existing = {path: os.stat(path) for path in outputs if os.path.exists(path)}
+    for uri in filter(None, inputs if existing else ()):
+        with suppress(OSError):
+            status = os.fstat(sys.stdin.fileno()) if uri == STDIN else os.stat(split_uri(uri)[0])
+            for path in (
+                path for path, other in existing.items() if os.path.samestat(status, other)
+            ):
+                raise ValueError(f"{path} is also an input, and would be lost; choose another name")
+
+
+def _write_pass(
+    job: Job,
+    sizes: Sequence[int],
+    suffix: str,
+    draft: Draft | None,
+    progress: Progress,
+    draws: bool,
+) -> "_Observer":
+    """Read the inputs once, and write them at `sizes`: to the draft, or to standard output."""
+    for bins, size in zip(_wanted_bins(job, sizes), sizes or [0], strict=True):
+        check_bins(suffix, bins, size or bins.bin_size)
+    with ExitStack() as stack:
+        with progress("reading", "B", sum(one.bytes or 0 for one in job.inputs) or None) as advance:
+            merged = stack.enter_context(job.run(advance))
+        base, wanted = job.genome.target.bins, _wanted_bins(job, sizes)
+        headers = [job.header(bins, is_annotated=suffix in ANNOTATED) for bins in wanted]
+        seen = _Observer(ContactMap(base) if draws else None)
+        chunks = in_slices(merged, headers[0].dtype)
+        if draft is None:
+            write_text(sys.stdout.buffer, seen.watch(chunks))
+        else:
+            with progress("writing", " pixels", None) as advance, draft.writing() as path:
+                chunks = at_resolutions(seen.watch(chunks, advance), base, wanted)
+                write_file(path, suffix, headers, chunks, sizes)
+    return seen
 
 
 def _wanted_bins(job: Job, sizes: Sequence[int]) -> list[Bins]:
     """The job merges at the sizes' common divisor. Headers in mid-file may still add to it."""
     base = job.genome.target.bins
-    return [Bins(base.chromsizes, size) for size in sizes] or [base]
+    return [Bins(base.chromsizes, size) for size in sizes] if len(sizes) > 1 else [base]
 
 
 class _Observer:

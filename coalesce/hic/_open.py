@@ -1,16 +1,23 @@
 """From files to `Contacts`."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 
 import numpy as np
 
 from coalesce._common.pickling import public
 from coalesce._common.types import Path
 from coalesce._common.units import DEFAULT_MEMORY, parse_bases
-from coalesce.hic._contacts import ContactFile, Contacts
-from coalesce.hic._pipeline.job import Options, open_job
+from coalesce.hic._bins import Bins
+from coalesce.hic._in_memory import Contacts
+from coalesce.hic._on_disk import ContactFile
+from coalesce.hic._pipeline.job import Job, Options
 from coalesce.hic._read import cool
+from coalesce.hic._read.hic import HicHelper
+from coalesce.hic._read.inputs import binary_format
+from coalesce.hic._read.text.formats import Choice
 
 
 @public("coalesce.hic")
@@ -37,7 +44,7 @@ def open_contacts(path: Path, *, bin_size: int | str | None = None) -> Contacts 
     """
     uri = os.fspath(path)
     size = None if bin_size is None else parse_bases(bin_size)
-    if os.path.exists(cool.split_uri(uri)[0]) and cool.is_cool(uri):
+    if os.path.exists(cool.split_uri(uri)[0]) and binary_format(uri, Choice()) == "cool":
         matrix, *other_cells = cool.open_cool(uri, size)
         if matrix.is_square:
             # Adding the triangles of a full matrix would double it.
@@ -53,7 +60,7 @@ def read_contacts(
     *,
     bin_size: int | str | None = None,
     chromsizes: Path | Mapping[str, int] | None = None,
-    bins: Path | None = None,
+    bins: Path | Bins | None = None,
     format: str | None = None,
     columns: str | Sequence[int] | None = None,
     zero_based: bool = False,
@@ -71,7 +78,7 @@ def read_contacts(
         paths: One input or several. `FILE::/GROUP` names one matrix within a file.
         bin_size: Such as `10_000` or `"10kb"`; by default, that of the binned inputs.
         chromsizes: A file or a dict of names and lengths; by default, those that the inputs list.
-        bins: A BED file of bins, which may be uneven.
+        bins: `Bins`, or a BED file of bins. They may be uneven.
         format: The name of a text format; recognised if omitted.
         columns: For any other layout: chromosome, position, chromosome, position and optionally the
             count, numbered from 1.
@@ -106,8 +113,29 @@ def read_contacts(
 def collect(paths: Path | Sequence[Path], options: Options) -> Contacts:
     """Run a job, and gather its result in memory."""
     listed = [paths] if isinstance(paths, (str, os.PathLike)) else paths
-    with open_job(listed, options) as job, job.run() as chunks:
-        header = job.header(job.genome.target.bins)
-        empty = np.empty((0, 2), np.int64), np.empty(0, header.dtype)
-        coords, counts = map(np.concatenate, zip(empty, *chunks, strict=True))
-    return Contacts(coords, counts, header.bins, job.tally.report(len(coords)), header.weights)
+    try:
+        with closing(HicHelper()) as helper:
+            job = Job(listed, options, helper, _warn)
+            with job.run() as chunks:
+                header = job.header(job.genome.target.bins)
+                empty = np.empty((0, 2), np.int64), np.empty(0, header.dtype)
+                coords, counts = map(np.concatenate, zip(empty, *chunks, strict=True))
+    except ValueError as error:
+        if type(error) is ValueError:
+            error.args = (_with_keywords(str(error)),)
+        raise
+    return Contacts._from_header(coords, counts, header, job.tally.report(len(coords)))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(_with_keywords(message), stacklevel=1)
+
+
+def _with_keywords(message: str) -> str:
+    """Messages name the command's flags, so say what each is in Python."""
+    keywords = [
+        f"{name}={'True' if default is False else '...'}"
+        for name, default in Options._field_defaults.items()
+        if f"--{name.replace('_', '-')}" in message
+    ]
+    return f"{message} (in Python: {', '.join(keywords)})" if keywords else message

@@ -1,7 +1,7 @@
 """What passes from the pipeline to the writers."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,38 @@ from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
 
 MAX_TOTAL = 2**63 - 1
+PIXEL_COLUMNS = ("bin1_id", "bin2_id", "count")
 _SLICE_ROWS = 1 << 20
+
+
+class Weight(NamedTuple):
+    """A column of balancing weights as a file stores it, with its attributes."""
+
+    values: Array
+    attributes: dict[str, Any]
+
+    def divides(self, name: str) -> bool:
+        """Return whether these divide counts. Only a file that does not say goes by the name."""
+        return bool(self.attributes.get("divisive_weights", is_divisive(name)))
+
+    def as_named(self, name: str) -> Array:
+        """Return values that are to be applied as their name suggests."""
+        with np.errstate(divide="ignore"):
+            return self.values if self.divides(name) == is_divisive(name) else 1 / self.values
+
+
+class Annotations(NamedTuple):
+    """What a file says beyond its bins and pixels."""
+
+    weights: Mapping[str, Weight] = {}
+    attributes: Mapping[str, Any] = {}
+    """The matrix's, such as `genome-assembly`."""
+    file_attributes: Mapping[str, Any] = {}
+    """Those of an `.mcool` as a whole."""
+
+    def weights_as_named(self) -> dict[str, Array]:
+        """Return weights that are each to be applied as their name suggests."""
+        return {name: weight.as_named(name) for name, weight in self.weights.items()}
 
 
 class Header(NamedTuple):
@@ -19,7 +50,7 @@ class Header(NamedTuple):
     bins: Bins
     total: float
     """The sum of the counts: an `int` if all are whole."""
-    weights: dict[str, Array]
+    annotations: Annotations
 
     @property
     def dtype(self) -> type[Any]:
@@ -55,3 +86,24 @@ def exact_sum(counts: Array) -> float:
 def is_divisive(name: str) -> bool:
     """Return whether a weight of this name divides counts, as Juicer's do."""
     return re.fullmatch(r"(GW_|INTER_)?(KR|VC|VC_SQRT|SCALE)", name) is not None
+
+
+def are_valid_counts(counts: Array, *, signed: bool) -> Array:
+    """Flag finite counts. Only `signed` floats, such as log ratios, may be negative."""
+    return (
+        np.isfinite(counts)
+        if signed and counts.dtype.kind == "f"
+        else (counts >= 0) & (counts < np.inf)
+    )
+
+
+def multipliers_of(weights: Mapping[str, Array], name: str) -> Array:
+    """Return each bin's factor under the weights `name`, or NaN where it is masked."""
+    if name not in weights:
+        raise ValueError(
+            f"there are no weights named {name!r}, only {list(weights)}; `cooler balance` adds "
+            "some, and merging or changing the bin size drops them"
+        )
+    with np.errstate(divide="ignore"):
+        factors = 1 / weights[name] if is_divisive(name) else weights[name]
+    return np.where(np.isfinite(factors), factors, np.nan)

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coalesce._common.types import Array
+from coalesce._kernels.sorting.sampling import GOLDEN
 from coalesce.hic._bins import GAP, Bins
 from coalesce.hic._pipeline.tally import Chunk, Tally
 from coalesce.hic._read.text.table import Names
-from coalesce.hic._records import exact_sum
+from coalesce.hic._records import are_valid_counts, exact_sum
 
 _UNMAPPED_NAMES = ("!", ".", "*")
 _UNLISTED, _UNMAPPED = -1, -2
@@ -116,24 +117,29 @@ class RowFilter:
         )
         return ids
 
-    def finish(self, ids: list[Array], side: Array, counts: Array | None) -> Chunk:
+    def finish(
+        self, ids: list[Array], side: Array, counts: Array | None, *, signed: bool = False
+    ) -> Chunk:
         """Fold the rows that are left. `side` is positive below the diagonal and 0 on it."""
         if counts is not None:
-            given = counts
+            given, is_signed = counts, signed and counts.dtype.kind == "f"
+            rule = "finite" if is_signed else "finite and not negative"
             self.refuse(
-                ~((counts >= 0) & (counts < np.inf)),
-                lambda row: f"the count is {given[row]}, but must be finite and not negative",
+                ~are_valid_counts(counts, signed=signed),
+                lambda row: f"the count is {given[row]}, but must be {rule}",
             )
         if self._fault:
             raise self._fault
         bins, tally = self.target.bins, self.tally
         if bins.bin_size is None:
             self.drop(np.minimum(*ids) == GAP, "outside_bins")
+        sizes = counts if counts is None or counts.dtype.kind != "f" else np.abs(counts)
         tally.above, tally.below = (
-            float(np.count_nonzero(rows) if counts is None else counts.sum(where=rows, dtype=float))
+            float(np.count_nonzero(rows) if sizes is None else sizes.sum(where=rows, dtype=float))
             for rows in ((side < 0) & self.keep, (side > 0) & self.keep)
         )
         if self.rules.mirrored:
+            tally.asymmetry = _asymmetry(ids, side, counts, self.keep)
             self.drop(side > 0, "mirror_copy")
 
         kept: Any = self.keep if tally.dropped else slice(None)
@@ -147,6 +153,14 @@ class RowFilter:
         if counts.dtype.kind != "f" and tally.total < 2**31:
             counts = counts.astype(np.int32, copy=False)
         return Chunk(coords, counts, tally)
+
+
+def _asymmetry(ids: list[Array], side: Array, counts: Array | None, keep: Array) -> float:
+    """Weigh each pixel at random, so that only its own mirror image can cancel it."""
+    low, high = (end(*ids)[keep].astype(np.uint64) for end in (np.minimum, np.maximum))
+    mixed = (low * GOLDEN + high + 1) * GOLDEN
+    weights = ((mixed ^ mixed >> 29) * GOLDEN).view(np.int64) * 2.0**-63 * np.sign(side[keep])
+    return float((weights if counts is None else weights * counts[keep]).sum())
 
 
 def bin_positions(columns: dict[str, Any], format: str, target: Target, rules: Rules) -> Chunk:
@@ -170,6 +184,13 @@ def bin_positions(columns: dict[str, Any], format: str, target: Target, rules: R
             if format == "bg2"
             else rows.locate(chrom, positions[-1])
         )
+    size = target.bins.bin_size or 1
+    # The first few rows nearly always settle it.
+    rows.tally.is_on_grid = size > 1 and not any(
+        (column[part] % size)[rows.keep[part]].any()
+        for part in (slice(64), slice(None))
+        for column in positions
+    )
     side = np.where(chroms[0] == chroms[1], positions[0] - positions[1], chroms[0] - chroms[1])
     return rows.finish(ids, side, columns.get("count"))
 
@@ -186,7 +207,7 @@ def bin_pixels(
     rules: Rules,
     shown: list[Array] | None = None,
 ) -> Chunk:
-    """Move pixels from the bins `source` to the target's. `shown` are the file's own ids."""
+    """Move pixels from the bins `source` to the target's. `shown` are a text file's own ids."""
     rows = RowFilter(len(counts), target, rules)
     for column, original in zip(ids, shown or ids, strict=True):
         rows.refuse((column < 0) | (column >= len(source)), _no_such_bin(original, len(source)))
@@ -195,7 +216,7 @@ def bin_pixels(
         ends = [source.intervals(np.where(rows.keep, column, 0)) for column in ids]
         chroms = rows.chromosomes(*(Names(end[0], list(source.chromsizes)) for end in ends))
         ids = [rows.locate_whole(chrom, *end[1:]) for chrom, end in zip(chroms, ends, strict=True)]
-    return rows.finish(ids, side, counts)
+    return rows.finish(ids, side, counts, signed=shown is None)
 
 
 def _no_such_bin(ids: Array, count: int) -> Callable[[int], str]:

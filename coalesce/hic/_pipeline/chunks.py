@@ -58,12 +58,12 @@ def read_chunks(
     """
     if isinstance(source, MatrixInput):
         return _matrix_chunks(source, genome.target, rules, advance, task)
-    pieces = _settled_pieces(source, genome, advance, task)
+    pieces = _settled_pieces(source, genome, rules, advance, task)
     return run_ahead(lambda piece: _bin_piece(*piece, rules), pieces, _MAX_TEXT_BLOCKS_AT_ONCE)
 
 
 def _settled_pieces(
-    source: TextInput, genome: Genome, advance: Advance | None, task: Task | None
+    source: TextInput, genome: Genome, rules: Rules, advance: Advance | None, task: Task | None
 ) -> Iterator[tuple[Piece | LineError, Target, _Numbering | None]]:
     """Let each header extend the genome, and yield its rows with the bins as they then are."""
     section, numbering = None, None
@@ -78,7 +78,7 @@ def _settled_pieces(
                 )
             else:
                 genome.learn(section.chromsizes, source.name)
-                numbering = _numbering(section.layout.format, genome)
+                numbering = _numbering(section.layout.format, genome, rules)
         yield piece, genome.target, numbering
 
 
@@ -89,7 +89,7 @@ def _is_known_to_all_workers(
     return same_columns and (genome.is_given or section.chromsizes.keys() <= genome.lengths.keys())
 
 
-def _numbering(format: str, genome: Genome) -> _Numbering | None:
+def _numbering(format: str, genome: Genome, rules: Rules) -> _Numbering | None:
     if format not in BY_BIN_ID:
         return None
     if format == "coo" and genome.bed is None:
@@ -101,7 +101,9 @@ def _numbering(format: str, genome: Genome) -> _Numbering | None:
             "the --bins of a HiC-Pro matrix need distinct ids in column 4; pass its own BED"
         )
     order = ids.argsort()
-    return _Numbering(bins, ids[order], of_row[order])
+    # HiC-Pro numbers its bins from 1, but its balanced matrices may count from 0.
+    first = ids[order[0]] if rules.zero_based else 0
+    return _Numbering(bins, ids[order] - first, of_row[order])
 
 
 def _bin_piece(

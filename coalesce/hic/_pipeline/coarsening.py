@@ -4,10 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
+from numpy import uint64
 
 from coalesce import _kernels
 from coalesce._common.reductions import SUM
 from coalesce._common.types import Array
+from coalesce._kernels.runtime.intrinsics import choose
+from coalesce._kernels.runtime.jit import kernel
 from coalesce.hic._bins import Bins
 from coalesce.hic._records import Pixels
 
@@ -20,6 +23,28 @@ def sum_pixels(coords: Array, counts: Array) -> Pixels:
     return Pixels(distinct, sums)
 
 
+def coarse_ids(ids: Array, fine: Bins, coarse: Bins) -> Array:
+    """Return the bins that hold the bins `ids`, which must be among `fine`."""
+    if not (fine.bin_size and coarse.bin_size and coarse.bin_size % fine.bin_size == 0):
+        return coarse._locate(*fine.intervals(ids)[:2])
+    out, factor = np.empty(ids.shape, np.int64), coarse.bin_size // fine.bin_size
+    offsets = (np.asarray(bins.offsets, np.int64) for bins in (fine, coarse))
+    _divide_ids(ids.astype(np.int64, copy=False).ravel(), *offsets, factor, out.ravel())
+    return out
+
+
+@kernel
+def _divide_ids(ids: Array, fine: Array, coarse: Array, factor: int, out: Array) -> None:
+    for place in range(len(ids)):
+        # A binary search for the chromosome, without a branch to mispredict.
+        chrom, left = 0, len(fine) - 1
+        while left > 1:
+            half = left >> 1
+            chrom += choose(fine[uint64(chrom + half)] <= ids[place], half, 0)
+            left -= half
+        out[place] = coarse[chrom] + (ids[place] - fine[chrom]) // factor
+
+
 class _Coarsener:
     """Holds back the latest coarse row, to which later fine rows may still add."""
 
@@ -28,7 +53,7 @@ class _Coarsener:
 
     def add(self, pixels: Pixels, *, is_last: bool) -> Pixels:
         coords, counts, _ = sum_pixels(
-            np.concatenate([self._held.coords, self.fine._ids_in(self._coarse, pixels.coords)]),
+            np.concatenate([self._held.coords, coarse_ids(pixels.coords, self.fine, self._coarse)]),
             np.concatenate([self._held.counts, pixels.counts]),
         )
         rows = coords[:, 0]

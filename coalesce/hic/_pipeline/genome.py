@@ -114,3 +114,8 @@ def list_names(names: "Mapping[str, object] | Sequence[str]") -> str:
     """Return the first few names, for a message."""
     listed = list(names)
     return ", ".join(listed[:8]) + (f" and {len(listed) - 8} more" if len(listed) > 8 else "")
+
+
+def as_table(bins: Bins) -> Bed:
+    """Return bins as if they had been read from a BED."""
+    return Bed("bins", list(bins.chromsizes), *bins.intervals(), None)

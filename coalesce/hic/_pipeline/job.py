@@ -1,11 +1,9 @@
 """The one path from any inputs to sorted, merged pixels."""
 
 import os
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
-from math import isclose
 from typing import NamedTuple
 
 import numpy as np
@@ -14,18 +12,28 @@ from coalesce._common.types import Array, Path
 from coalesce._common.units import DEFAULT_MEMORY, parse_bases, parse_bytes
 from coalesce._kernels.runtime.threads import thread_limit
 from coalesce.hic._bins import Bins
+from coalesce.hic._pipeline import advice
+from coalesce.hic._pipeline.annotations import annotations_on, shared_assembly
 from coalesce.hic._pipeline.binning import Rules
 from coalesce.hic._pipeline.chunks import read_chunks
-from coalesce.hic._pipeline.genome import Genome, list_names
+from coalesce.hic._pipeline.genome import Genome, as_table, list_names
 from coalesce.hic._pipeline.tally import Tally
-from coalesce.hic._pipeline.weights import weights_on
 from coalesce.hic._read.hic import HicHelper
-from coalesce.hic._read.inputs import Advance, Input, MatrixInput, open_inputs, open_matrices
+from coalesce.hic._read.inputs import (
+    Advance,
+    Input,
+    MatrixInput,
+    list_resolutions,
+    open_inputs,
+    open_matrices,
+)
 from coalesce.hic._read.text import formats
 from coalesce.hic._read.text.genome import read_bed, read_chromsizes
 from coalesce.hic._read.text.lines import BLOCK_BYTES, STDIN, LineError
 from coalesce.hic._records import Header
 from coalesce.stream import coalesce_chunks
+
+_MIN_PLAUSIBLE_BYTES = 10**7
 
 
 class Options(NamedTuple):
@@ -33,7 +41,7 @@ class Options(NamedTuple):
 
     bin_size: int | str | None = None
     chromsizes: Path | Mapping[str, int] | None = None
-    bins: Path | None = None
+    bins: Path | Bins | None = None
     format: str | None = None
     columns: str | Sequence[int] | None = None
     zero_based: bool = False
@@ -47,38 +55,46 @@ class Options(NamedTuple):
     block_bytes: int = BLOCK_BYTES
 
 
-@contextmanager
-def open_job(paths: Sequence[Path], options: Options) -> Iterator["Job"]:
-    """Check the options, read the inputs' headers, and settle the genome."""
-    with closing(HicHelper()) as helper:
-        yield Job(paths, options, helper)
-
-
 class Job:
     """Opened inputs with checked options."""
 
-    def __init__(self, paths: Sequence[Path], options: Options, helper: HicHelper) -> None:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        options: Options,
+        helper: HicHelper,
+        warn: Callable[[str], object],
+    ) -> None:
+        """Check the options, read the inputs' headers, and settle the genome."""
+        options = _with_even_bins_as_sizes(options)
         bin_size = None if options.bin_size is None else parse_bases(options.bin_size)
         self._uris = [os.fspath(path) for path in paths]
-        self._options, self._helper = options, helper
+        self._options, self._helper, self._warn = options, helper, warn
         if not self._uris or self._uris.count(STDIN) > 1:
             raise ValueError("give at least one input, and standard input at most once")
         if options.format not in (None, *formats.FORMATS):
             raise ValueError(
                 f"--format must be one of {', '.join(formats.FORMATS)}; got {options.format!r}"
             )
-        bed = None if options.bins is None else read_bed(os.fspath(options.bins))
-        self.genome = Genome(_chromsizes(options.chromsizes), bed)
+        chromsizes, bed = _chromsizes(options.chromsizes), None
+        if isinstance(options.bins, Bins):
+            chromsizes, bed = chromsizes or options.bins.chromsizes, as_table(options.bins)
+        elif options.bins is not None:
+            bed = read_bed(os.fspath(options.bins))
+        self.genome = Genome(chromsizes, bed)
         self.rules = Rules(*(getattr(options, name) for name in Rules._fields))
         own_ids = bed and bed.ids is not None and bool((bed.ids != np.arange(len(bed.ids))).any())
         columns = None if options.columns is None else formats.parse_columns(options.columns)
-        choice = formats.Choice(options.format, columns, own_ids)
+        choice = self._choice = formats.Choice(options.format, columns, own_ids)
         self.inputs = [
             source
             for uri in self._uris
             for source in open_inputs(uri, choice, bin_size, helper, options.block_bytes)
         ]
-        self._settle_genome(bin_size)
+        # In an .mcool of uneven bins, a size that it lists names a matrix.
+        stored = (list_resolutions(uri, choice, helper) for uri in self._uris if bin_size)
+        is_factor = all(one and one.are_factors and bin_size in one.sizes for one in stored)
+        self._settle_genome(None if is_factor else bin_size)
         self.tally = Tally()
 
     def _settle_genome(self, bin_size: int | None) -> None:
@@ -100,6 +116,8 @@ class Job:
         if options.threads is not None and options.threads < 1:
             raise ValueError(f"--threads must be at least 1; got {options.threads}")
         budget = parse_bytes(options.memory)
+        if budget < _MIN_PLAUSIBLE_BYTES and str(options.memory).strip()[-1].isdigit():
+            self._warn(f"--memory has no unit, so it is {budget:,} bytes; write it as in 4000MB")
         with ExitStack() as stack:
             stack.enter_context(thread_limit(options.threads))
             if options.scheduler is None:
@@ -116,21 +134,28 @@ class Job:
             # The first chunk comes once all input is read, when bins and totals are final.
             first = next(merged, None)
             self._check_something_is_left()
+            for message in chain(
+                advice.about_names(self.inputs, self.genome),
+                advice.about_options(self.inputs, self.tally, self.rules, self._choice),
+            ):
+                self._warn(message)
             chunks = chain([first] if first else [], merged)
             del first
             yield chunks
 
-    def header(self, bins: Bins, *, with_weights: bool = True) -> Header:
+    def header(self, bins: Bins, *, is_annotated: bool = True) -> Header:
         """Describe the result on `bins`, once `run` has read the inputs."""
-        source, *others = self.inputs
-        if others or not isinstance(source, MatrixInput) or not with_weights:
-            return Header(bins, self.tally.total, {})
-        matrix = source.matrix
+        matrices = [
+            one.matrix for one in self.inputs if isinstance(one, MatrixInput) and is_annotated
+        ]
+        if len(self.inputs) > 1 or not matrices:
+            return Header(bins, self.tally.total, shared_assembly(matrices))
+        (matrix,) = matrices
         if bins.bin_size and bins.bin_size != matrix.bins.bin_size:
             # A file of several resolutions may have weights for this one too.
-            (matrix,) = open_matrices(self._uris[0], bins.bin_size, self._helper)
+            (matrix,) = open_matrices(self._uris[0], self._choice, bins.bin_size, self._helper)
         is_doubled = matrix.is_square and not self.rules.mirrored
-        return Header(bins, self.tally.total, {} if is_doubled else weights_on(bins, matrix))
+        return Header(bins, self.tally.total, annotations_on(bins, matrix, is_doubled=is_doubled))
 
     def _read(self, advance: Advance | None) -> Iterator[tuple[Array, Array]]:
         for source in self.inputs:
@@ -146,34 +171,31 @@ class Job:
     def _account(self, source: Input, tally: Tally) -> None:
         """Add a finished input to the totals, and warn of what looks like a mistake."""
         self.tally.add(tally)
-        is_symmetric = tally.below > 0 and isclose(tally.above, tally.below)
-        may_mirror = isinstance(source, MatrixInput) or "count" in source.section.layout.columns
-        if is_symmetric and may_mirror and not self.rules.mirrored:
-            advice = (
-                "both triangles have the same total and were added up; "
-                "if they mirror each other, pass --mirrored"
-            )
-        elif self.rules.mirrored and tally.below and not is_symmetric:
-            advice = "--mirrored dropped the lower triangle, but its total differs from the upper's"
-        elif not tally.kept and tally.dropped["unlisted_chromosome"] and len(self.inputs) > 1:
-            advice = f"no row is left; {self._both_sets_of_names(tally)}"
-        else:
-            return
-        warnings.warn(f"{source.name}: {advice}", stacklevel=1)
-
-    def _both_sets_of_names(self, tally: Tally) -> str:
-        return (
-            f"the rows name {list_names(sorted(tally.unlisted))}, "
-            f"but the genome has {list_names(self.genome.target.names)}"
-        )
+        for message in advice.about_input(source, tally, self.rules):
+            self._warn(f"{source.name}: {message}")
+        if not tally.kept and tally.dropped["unlisted_chromosome"] and len(self.inputs) > 1:
+            names = advice.both_sets_of_names(tally, self.genome)
+            self._warn(f"{source.name}: no row is left; {names}")
 
     def _check_something_is_left(self) -> None:
         dropped = self.tally.dropped
         if not self.tally.kept and (dropped["unlisted_chromosome"] or dropped["unmapped"]):
             raise ValueError(
                 f"{list_names([source.name for source in self.inputs])}: no row is left; "
-                f"{self._both_sets_of_names(self.tally)}. Pass --chromsizes with the rows' names"
+                f"{advice.both_sets_of_names(self.tally, self.genome)}. "
+                "Pass --chromsizes with the rows' names"
             )
+
+
+def _with_even_bins_as_sizes(options: Options) -> Options:
+    """Bins of one size may be far too many for a table."""
+    bins = options.bins
+    if not isinstance(bins, Bins):
+        return options
+    bins._check()
+    if bins.bin_size is None or options.bin_size is not None or options.chromsizes is not None:
+        return options
+    return options._replace(bins=None, bin_size=bins.bin_size, chromsizes=bins.chromsizes)
 
 
 def _chromsizes(given: Path | Mapping[str, int] | None) -> dict[str, int] | None:

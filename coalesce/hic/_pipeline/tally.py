@@ -22,7 +22,11 @@ class Tally:
     """The sum of the kept counts: an `int` for as long as all of them are whole."""
     above: float = 0
     below: float = 0
-    """The counts on each side of the diagonal, as they were read."""
+    """The counts' magnitudes on each side of the diagonal, as they were read."""
+    asymmetry: float = 0
+    """Zero if each pixel's counts are equal on both sides. Kept only for mirrored input."""
+    is_on_grid: bool = True
+    """Whether every position is a multiple of the bin size."""
     unlisted: set[str] = field(default_factory=set)
     lines: int = 0
 
@@ -38,10 +42,12 @@ class Tally:
         self.total += other.total
         self.above += other.above
         self.below += other.below
+        self.asymmetry += other.asymmetry
+        self.is_on_grid &= other.is_on_grid
         self.lines += other.lines
         if len(self.unlisted) < _NAMES_KEPT:
             self.unlisted |= other.unlisted
-        if self.total > MAX_TOTAL and (isinstance(self.total, int) or self.total == np.inf):
+        if self.total > MAX_TOTAL if isinstance(self.total, int) else not np.isfinite(self.total):
             raise ValueError("the counts add up to more than 64 bits can hold; scale them down")
 
     def report(self, pixels: int) -> dict[str, Any]:

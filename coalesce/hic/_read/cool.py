@@ -9,26 +9,23 @@ from typing import Any
 import h5py
 import numpy as np
 
-from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
-from coalesce.hic._read.matrices import StoredPixels, choose_resolution, explaining
-from coalesce.hic._read.text.table import whole_if_possible
-from coalesce.hic._records import is_divisive
+from coalesce.hic._read.matrices import (
+    Resolutions,
+    StoredPixels,
+    choose_resolution,
+    explaining,
+    stored_pixels,
+)
+from coalesce.hic._records import PIXEL_COLUMNS, Annotations, Weight
 
 _PART_PIXELS = 1 << 19
-_COOL_SUFFIXES = (".cool", ".mcool", ".scool")
 
 
 def split_uri(uri: str) -> tuple[str, str]:
     """Split `file::/group`."""
     path, _, group = (uri, "", "") if os.path.exists(uri) else uri.partition("::")
     return path, "/" + group.strip("/")
-
-
-def is_cool(uri: str) -> bool:
-    """Return whether `uri` is meant as a `.cool` file of any kind."""
-    path = split_uri(uri)[0]
-    return path.lower().endswith(_COOL_SUFFIXES) or (os.path.isfile(path) and h5py.is_hdf5(path))
 
 
 @contextmanager
@@ -48,15 +45,17 @@ class Cool:
     is_square: bool
     bins: Bins
 
-    def weights(self) -> dict[str, Array]:
-        """Return the balancing weights, each to be applied as `is_divisive` says of its name."""
-        found = {}
-        with _opened(self.path, self.group, self.name) as root, np.errstate(divide="ignore"):
-            for name, column in root["bins"].items():
-                if name not in ("chrom", "start", "end") and column.dtype.kind == "f":
-                    inverted = column.attrs.get("divisive_weights") and not is_divisive(name)
-                    found[name] = 1 / column[:] if inverted else column[:]
-        return found
+    def annotations(self, *, with_weights: bool = True) -> Annotations:
+        """Return the file's attributes and balancing weights."""
+        with _opened(self.path, self.group, self.name) as root:
+            weights = {
+                name: Weight(column[:], _attributes(column))
+                for name, column in (root["bins"].items() if with_weights else ())
+                if name not in ("chrom", "start", "end") and column.dtype.kind == "f"
+            }
+            is_resolution = root.parent.name.endswith("/resolutions")
+            whole = _attributes(root.parent.parent) if is_resolution else {}
+            return Annotations(weights, _attributes(root), whole)
 
     def parts(self) -> list[Any]:
         """Return independent pieces of the pixel table."""
@@ -71,17 +70,19 @@ class Cool:
 
 def pixel_columns(root: Any) -> list[Any]:
     """Open the datasets of a pixel table."""
-    return [root[f"pixels/{name}"] for name in ("bin1_id", "bin2_id", "count")]
+    return [root[f"pixels/{name}"] for name in PIXEL_COLUMNS]
 
 
 def read_pixels(columns: Sequence[Any], rows: slice) -> StoredPixels:
     """Return some rows of a pixel table."""
-    one, other, counts = (column[rows] for column in columns)
-    if counts.dtype.kind == "f":
-        counts = whole_if_possible(counts)
-    elif counts.dtype.kind != "i":
-        counts = counts.astype(np.int64)
-    return [one.astype(np.int64, copy=False), other.astype(np.int64, copy=False)], counts
+    return stored_pixels(*(column[rows] for column in columns))
+
+
+def _attributes(item: Any) -> dict[str, Any]:
+    """References would point nowhere in another file."""
+    return {
+        key: value for key, value in item.attrs.items() if not isinstance(value, h5py.Reference)
+    }
 
 
 def _text(value: Any) -> str:
@@ -116,9 +117,8 @@ def _describe(path: str, group: str, bins: Bins | None = None) -> Cool:
         return Cool(os.path.abspath(path), group, name, size, is_square, bins or _read_bins(root))
 
 
-def open_cool(uri: str, bin_size: int | None) -> list[Cool]:
-    """Return the matrix that `uri` names, its best resolution, or all its cells."""
-    path, group = split_uri(uri)
+def _contents(path: str, group: str) -> tuple[list[str], list[int], list[str], list[str]]:
+    """Return a group's members, resolutions and cells, and all the matrices of its file."""
     with explaining(path, ".cool"), h5py.File(path, "r") as file:
         members = list(file[group]) if group in file else []
         resolutions, cells = (
@@ -127,11 +127,37 @@ def open_cool(uri: str, bin_size: int | None) -> list[Cool]:
         )
         known = [f"/{top}/{name}" for top in ("resolutions", "cells") for name in file.get(top, [])]
         known = known or [f"/{name}" for name in file]
+    return members, sorted(int(name) for name in resolutions if name.isdecimal()), cells, known
+
+
+def _are_factors(path: str, parent: str, resolutions: list[int]) -> bool:
+    """Uneven bins have no size, so their resolutions say how many of the finest bins one joins."""
+    with _opened(path, f"{parent}/resolutions/{resolutions[0]}", path) as root:
+        return _text(root.attrs.get("bin-type", "")) == "variable"
+
+
+def list_resolutions(uri: str) -> Resolutions | None:
+    """Return the resolutions of an `.mcool`."""
+    path, group = split_uri(uri)
+    members, sizes, _, _ = _contents(path, group)
+    if "pixels" in members or not sizes:
+        return None
+    return Resolutions(sizes, _are_factors(path, group.rstrip("/"), sizes))
+
+
+def open_cool(uri: str, bin_size: int | None) -> list[Cool]:
+    """Return the matrix that `uri` names, its best resolution, or all its cells."""
+    path, group = split_uri(uri)
+    members, sizes, cells, known = _contents(path, group)
     parent = group.rstrip("/")
     if "pixels" in members:
         return [_describe(path, group)]
-    if sizes := [int(name) for name in resolutions if name.isdecimal()]:
-        return [_describe(path, f"{parent}/resolutions/{choose_resolution(path, sizes, bin_size)}")]
+    if sizes:
+        if bin_size and _are_factors(path, parent, sizes):
+            best = bin_size if bin_size in sizes else sizes[0]
+        else:
+            best = choose_resolution(path, sizes, bin_size)
+        return [_describe(path, f"{parent}/resolutions/{best}")]
     if cells:
         first = _describe(path, f"{parent}/cells/{cells[0]}")
         return [

@@ -8,14 +8,10 @@ from contextlib import ExitStack, closing, suppress
 from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
 
-import numpy as np
-
 from coalesce._common.extras import check_installed
-from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
-from coalesce.hic._read.matrices import StoredPixels, choose_resolution, explaining
-from coalesce.hic._read.text.table import whole_if_possible
-from coalesce.hic._records import is_divisive
+from coalesce.hic._read.matrices import StoredPixels, choose_resolution, explaining, stored_pixels
+from coalesce.hic._records import Annotations, Weight
 
 _BAND_BINS = 2048
 _SCRIPT = os.path.join(os.path.dirname(__file__), "hictk_script.py")
@@ -53,6 +49,14 @@ class HicHelper:
                 process.kill()
 
 
+def read_contents(path: str, helper: HicHelper) -> tuple[list[int], dict[str, int], str]:
+    """Return a file's resolutions, its chromosomes and its assembly."""
+    check_installed("hictkpy", "hic")
+    with explaining(path, ".hic", EOFError, pickle.UnpicklingError):
+        ((sizes, chromsizes, assembly),) = helper.ask("contents", os.path.abspath(path), 0, [])
+    return sorted(sizes), chromsizes, assembly
+
+
 class Hic:
     """One resolution of a `.hic` file."""
 
@@ -60,10 +64,8 @@ class Hic:
 
     def __init__(self, path: str, bin_size: int | None, helper: HicHelper) -> None:
         self.name, self.path = path, os.path.abspath(path)
-        check_installed("hictkpy", "hic")
         self._helper: HicHelper | None = helper
-        self._resolution = 0
-        ((stored, chromsizes),) = self._ask("contents")
+        stored, chromsizes, self._assembly = read_contents(path, helper)
         self._resolution = choose_resolution(path, stored, bin_size)
         self.bins = Bins(chromsizes, self._resolution)
 
@@ -76,13 +78,14 @@ class Hic:
             helper = self._helper or stack.enter_context(closing(HicHelper()))
             yield from helper.ask(question, self.path, self._resolution, list(parts))
 
-    def weights(self) -> dict[str, Array]:
-        """Return the balancing weights, each to be applied as `is_divisive` says of its name."""
-        with np.errstate(divide="ignore"):
-            return {
-                name: column if is_divisive(name) else 1 / column
-                for name, column in self._ask("divisors")
-            }
+    def annotations(self, *, with_weights: bool = True) -> Annotations:
+        """Return the assembly and the balancing weights."""
+        weights = {
+            name: Weight(Weight(column, {"divisive_weights": True}).as_named(name), {})
+            for name, column in (self._ask("divisors") if with_weights else ())
+        }
+        is_known = self._assembly not in ("", "unknown")
+        return Annotations(weights, {"genome-assembly": self._assembly} if is_known else {})
 
     def parts(self) -> list[Any]:
         """Return bands of rows, as `(chromosome number, start, end)`."""
@@ -95,5 +98,4 @@ class Hic:
 
     def read(self, parts: Sequence[Any]) -> Iterator[StoredPixels]:
         """Yield the pixels of each band, a chromosome at a time."""
-        for one, other, counts in self._ask("pixels", parts):
-            yield [one.astype(np.int64), other.astype(np.int64)], whole_if_possible(counts)
+        yield from (stored_pixels(*columns) for columns in self._ask("pixels", parts))

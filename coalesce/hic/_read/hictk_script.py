@@ -18,7 +18,8 @@ def _answers(question: str, path: str, resolution: int, items: list[Any]) -> Ite
     hictkpy = import_module("hictkpy")
     if question == "contents":
         sizes = [int(size) for size in hictkpy.MultiResFile(path).resolutions()]
-        yield sizes, hictkpy.File(path, max(sizes)).chromosomes()
+        file = hictkpy.File(path, max(sizes))
+        yield sizes, file.chromosomes(), str(file.attributes().get("assembly") or "")
         return
     file = hictkpy.File(path, resolution)
     if question == "divisors":

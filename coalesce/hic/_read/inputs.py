@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+import h5py
+
 from coalesce.hic._read import cool
-from coalesce.hic._read.hic import Hic, HicHelper
-from coalesce.hic._read.matrices import Matrix
+from coalesce.hic._read.hic import Hic, HicHelper, read_contents
+from coalesce.hic._read.matrices import Matrix, Resolutions
+from coalesce.hic._read.parquet import Parquet
 from coalesce.hic._read.text import lines
 from coalesce.hic._read.text.formats import Choice
 from coalesce.hic._read.text.lines import LineError
@@ -16,6 +19,13 @@ from coalesce.hic._read.text.sections import Piece, split_sections
 Advance = Callable[[int], object]
 """Is told how much more of the work is done."""
 _HEADER_BLOCK_BYTES = 1 << 16
+_BY_SUFFIX = {
+    ".cool": "cool",
+    ".mcool": "cool",
+    ".scool": "cool",
+    ".hic": "hic",
+    ".parquet": "parquet",
+}
 
 
 class TextInput:
@@ -61,12 +71,44 @@ class MatrixInput(NamedTuple):
 Input = TextInput | MatrixInput
 
 
-def open_matrices(uri: str, bin_size: int | None, helper: HicHelper) -> list[Matrix]:
-    """Return the matrix that `uri` names, or each cell of an `.scool`; none for a text file."""
+def binary_format(uri: str, choice: Choice) -> str | None:
+    """Go by a file's first bytes, or else by its name, unless the user says that it is text."""
     path = cool.split_uri(uri)[0]
-    if cool.is_cool(uri):
-        return [*cool.open_cool(uri, bin_size)]
-    return [Hic(path, bin_size, helper)] if path.lower().endswith(".hic") else []
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            head = file.read(5)
+        if head.startswith(b"HIC\0"):
+            return "hic"
+        # A read's name may start as Parquet does, but goes on with text.
+        if head == b"PAR1\x15":
+            return "parquet"
+        if h5py.is_hdf5(path):
+            return "cool"
+    if choice.format or choice.columns:
+        return None
+    return _BY_SUFFIX.get(os.path.splitext(path)[1].lower())
+
+
+def list_resolutions(uri: str, choice: Choice, helper: HicHelper) -> Resolutions | None:
+    """Return what a file of several resolutions holds; `None` for any other."""
+    found = binary_format(uri, choice) if os.path.isfile(cool.split_uri(uri)[0]) else None
+    if found == "hic":
+        return Resolutions(read_contents(cool.split_uri(uri)[0], helper)[0])
+    return cool.list_resolutions(uri) if found == "cool" else None
+
+
+def open_matrices(
+    uri: str, choice: Choice, bin_size: int | None, helper: HicHelper
+) -> list[Matrix]:
+    """Return the matrix that `uri` names, or each cell of an `.scool`; none for a text file."""
+    match binary_format(uri, choice):
+        case "cool":
+            return [*cool.open_cool(uri, bin_size)]
+        case "hic":
+            return [Hic(cool.split_uri(uri)[0], bin_size, helper)]
+        case "parquet":
+            return [Parquet(uri)]
+    return []
 
 
 def open_inputs(
@@ -78,7 +120,7 @@ def open_inputs(
         raise FileNotFoundError(f"{path} does not exist; check the path")
     if os.path.isdir(path):
         raise IsADirectoryError(f"{path} is a folder; name the files in it")
-    if not (matrices := open_matrices(uri, bin_size, helper)):
+    if not (matrices := open_matrices(uri, choice, bin_size, helper)):
         return [TextInput(uri, choice, block_bytes)]
     share = os.path.getsize(path) // len(matrices)
     return [MatrixInput(one, one.name, one.path, one.bins.chromsizes, share) for one in matrices]

@@ -1,14 +1,29 @@
 """What the readers of binned matrices have in common."""
 
+import errno
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
+from coalesce.hic._read.text.table import whole_if_possible
+from coalesce.hic._records import Annotations
 
 StoredPixels = tuple[list[Array], Array]
 """Two columns of bin ids and one of counts, as a file has them."""
+_NOT_THE_FILES_FAULT = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EACCES, errno.ENOENT)
+
+
+class Resolutions(NamedTuple):
+    """What a file of several resolutions holds."""
+
+    sizes: list[int]
+    are_factors: bool = False
+    """Whether its bins are uneven, so that a size counts finest bins and not base pairs."""
 
 
 class Matrix(Protocol):
@@ -20,14 +35,23 @@ class Matrix(Protocol):
     is_square: bool
     """Whether the file says that it stores both triangles."""
 
-    def weights(self) -> dict[str, Array]:
-        """Return the balancing weights, each to be applied as `is_divisive` says of its name."""
+    def annotations(self, *, with_weights: bool = True) -> Annotations:
+        """Return the file's attributes and balancing weights."""
 
     def parts(self) -> list[Any]:
         """Return parts of the matrix that can be read independently."""
 
     def read(self, parts: Sequence[Any]) -> Iterator[StoredPixels]:
         """Yield the pixels of `parts`."""
+
+
+def stored_pixels(one: Array, other: Array, counts: Array) -> StoredPixels:
+    """Return a file's columns in 64 bits. Whole floats become integers, unless negative."""
+    if counts.dtype.kind == "f":
+        counts = counts.astype(float) if (counts < 0).any() else whole_if_possible(counts)
+    elif counts.dtype.kind != "i":
+        counts = counts.astype(np.int64)
+    return [one.astype(np.int64, copy=False), other.astype(np.int64, copy=False)], counts
 
 
 def choose_resolution(name: str, stored: Sequence[int], wanted: int | None) -> int:
@@ -49,7 +73,9 @@ def explaining(name: str, kind: str, *errors: type[Exception]) -> Iterator[None]
     try:
         yield
     except caught as error:
-        reason = str(error).strip("'\"").splitlines()[0]
+        if (number := getattr(error, "errno", None)) in _NOT_THE_FILES_FAULT:
+            raise OSError(number, os.strerror(number), name) from None
+        reason = str(error).strip("'\"").partition("\n")[0]
         raise OSError(
             f"{name} is not a readable {kind} file ({reason}); fetch or write it again"
         ) from None

@@ -1,5 +1,6 @@
 """Writes matrices in the `.cool` schema, version 3, as their pixels stream past."""
 
+import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -12,7 +13,7 @@ import numpy as np
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce.hic._bins import Bins
-from coalesce.hic._records import Header, Pixels, is_divisive
+from coalesce.hic._records import Header, Pixels, Weight
 
 MAX_COOL_BINS = 500_000_000
 # Small enough that reading one window inflates little besides it.
@@ -23,19 +24,22 @@ _MAX_ENUM_BYTES = 60_000
 
 
 def check_fits(bins: Bins) -> None:
-    """Refuse bins too many to list, as a `.cool` must."""
+    """Refuse bins that a `.cool` cannot list."""
     if len(bins) > MAX_COOL_BINS:
         raise ValueError(
             f"{len(bins):,} bins exceed the limit of {MAX_COOL_BINS:,} for a .cool file; "
-            "use a larger --bin-size, or write .parquet or .tsv"
+            "use a larger bin size, or write .parquet or .tsv"
         )
+    names = [str(name) for name in bins.chromsizes]
+    if len(set(names)) < len(names) or not all(name and "\0" not in name for name in names):
+        raise ValueError(f"a .cool needs distinct chromosome names that are text; got {names[:20]}")
 
 
 @contextmanager
-def _creating(path: Any) -> Iterator[Any]:
+def _creating(path: str, mode: str) -> Iterator[Any]:
     """Create an HDF5 file. After a failed write, closing fails too and must not hide why."""
     # With no chunk cache, a full disk shows in the write that meets it.
-    file = h5py.File(path, "w", rdcc_nbytes=0)
+    file = h5py.File(path, mode, rdcc_nbytes=0)
     try:
         yield file
         file.flush()
@@ -82,8 +86,8 @@ def _slabs(start: int, stop: int) -> Iterator[Array]:
     return (np.arange(low, min(low + _SLAB_ROWS, stop)) for low in range(start, stop, _SLAB_ROWS))
 
 
-def _write_bins(root: Any, bins: Bins, weights: Mapping[str, Array]) -> None:
-    names = [name.encode() for name in bins.chromsizes]
+def _write_bins(root: Any, bins: Bins, weights: Mapping[str, Weight]) -> None:
+    names = [str(name).encode() for name in bins.chromsizes]
     lengths = list(bins.chromsizes.values())
     position = np.int32 if max(lengths) < 2**31 else np.int64
     root["chroms/name"] = np.array(names)
@@ -91,7 +95,9 @@ def _write_bins(root: Any, bins: Bins, weights: Mapping[str, Array]) -> None:
     root["indexes/chrom_offset"] = bins.offsets
     chrom = np.dtype(np.int32)
     if is_enum := sum(len(name) + 12 for name in names) < _MAX_ENUM_BYTES:
-        chrom = h5py.enum_dtype({name: i for i, name in enumerate(bins.chromsizes)}, np.int32)
+        chrom = h5py.enum_dtype(
+            {name: i for i, name in enumerate(map(str, bins.chromsizes))}, np.int32
+        )
     dtypes = {"chrom": chrom, "start": position, "end": position}
     columns = [_Column(root, f"bins/{name}", dtype, len(bins)) for name, dtype in dtypes.items()]
     if not is_enum:
@@ -99,10 +105,12 @@ def _write_bins(root: Any, bins: Bins, weights: Mapping[str, Array]) -> None:
     for ids in _slabs(0, len(bins)):
         for column, values in zip(columns, bins.intervals(ids), strict=True):
             column.append(values)
-    for name, values in weights.items():
+    for name, weight in weights.items():
         columns.append(_Column(root, f"bins/{name}", np.float64, len(bins)))
-        columns[-1].append(values)
-        columns[-1].dataset.attrs["divisive_weights"] = is_divisive(name)
+        columns[-1].append(weight.values)
+        columns[-1].dataset.attrs.update(
+            {"divisive_weights": weight.divides(name), **weight.attributes}
+        )
     for column in columns:
         column.close()
 
@@ -112,7 +120,7 @@ class _Matrix:
 
     def __init__(self, root: Any, header: Header) -> None:
         self._root, self._header = root, header
-        _write_bins(root, header.bins, header.weights)
+        _write_bins(root, header.bins, header.annotations.weights)
         count = np.int32 if header.dtype is np.int64 and header.total < 2**31 else header.dtype
         dtypes = {"bin1_id": np.int64, "bin2_id": np.int64, "count": count}
         self._columns = [_Column(root, f"pixels/{name}", dtype) for name, dtype in dtypes.items()]
@@ -135,6 +143,8 @@ class _Matrix:
             column.close()
         self._root.attrs.update(
             {
+                "metadata": "{}",
+                **self._header.annotations.attributes,
                 "format": "HDF5::Cooler",
                 "format-version": 3,
                 "format-url": "https://github.com/open2c/cooler",
@@ -147,20 +157,19 @@ class _Matrix:
                 "sum": self._header.total,
                 "generated-by": "torch-coalesce",
                 "creation-date": datetime.now(UTC).isoformat(),
-                "metadata": "{}",
             }
         )
 
 
 def write_cool(
-    path: str, headers: Sequence[Header], chunks: Iterable[Pixels], *, is_multi: bool
+    path: str, headers: Sequence[Header], chunks: Iterable[Pixels], resolutions: Sequence[int] = ()
 ) -> None:
-    """Write one matrix as a `.cool`, or several resolutions as a `.mcool`."""
-    with _creating(path) as file:
-        roots = [file]
-        if is_multi:
-            file.attrs.update({"format": "HDF5::MCOOL", "format-version": 2})
-            roots = [file.create_group(f"resolutions/{one.bins.bin_size}") for one in headers]
+    """Write one matrix as a `.cool`; or add `resolutions` to an `.mcool`, which may be empty."""
+    with _creating(path, "r+" if os.path.getsize(path) else "w") as file:
+        if resolutions:
+            ours = {"format": "HDF5::MCOOL", "format-version": 2}
+            file.attrs.update({**headers[0].annotations.file_attributes, **ours})
+        roots = [file.create_group(f"resolutions/{size}") for size in resolutions] or [file]
         matrices = [_Matrix(*pair) for pair in zip(roots, headers, strict=True)]
         for coords, counts, number in chunks:
             matrices[number].append(coords, counts)

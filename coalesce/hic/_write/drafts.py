@@ -28,30 +28,33 @@ class Draft(NamedTuple):
             ) from None
 
 
-def _check_free(path: str, *, force: bool) -> None:
+def _check_free(path: str, force: bool, flag: str) -> None:
     if os.path.exists(path) and not os.path.isfile(path):
         raise FileExistsError(f"{path} exists and is not a plain file; choose another name")
     if os.path.exists(path) and not force:
-        raise FileExistsError(f"{path} exists; pass --force to overwrite it")
+        raise FileExistsError(f"{path} exists; pass {flag} to overwrite it")
 
 
 @contextmanager
-def drafts(paths: Sequence[str], *, force: bool) -> Iterator[dict[str, Draft]]:
-    """Give a draft for each path; if the block succeeds they all take their places."""
+def drafts(paths: Sequence[str], *, force: bool, flag: str) -> Iterator[dict[str, Draft]]:
+    """Give a draft for each path; if the block succeeds they all take their places.
+
+    `flag` is how the user would ask for `force`.
+    """
     targets = [os.path.realpath(path) for path in paths]
     if len(set(targets)) < len(targets):
         raise ValueError(f"two outputs have the same path among {', '.join(paths)}; rename one")
     made: dict[str, Draft] = {}
     try:
         for path, target in zip(paths, targets, strict=True):
-            _check_free(path, force=force)
+            _check_free(path, force, flag)
             hidden = f".coalesce-{secrets.token_hex(6)}.partial"
             made[path] = Draft(path, os.path.join(os.path.dirname(target), hidden))
             with made[path].writing() as temporary:
                 open(temporary, "xb").close()
         yield made
         for path in paths:
-            _check_free(path, force=force)
+            _check_free(path, force, flag)
         for draft, target in zip(made.values(), targets, strict=True):
             os.replace(draft.temporary, target)
     finally:

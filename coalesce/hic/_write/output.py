@@ -7,7 +7,7 @@ from coalesce.hic._records import Header, Pixels
 from coalesce.hic._write import cool, tables
 
 SUFFIXES = (".cool", ".mcool", ".tsv", ".tsv.gz", ".parquet")
-WITH_WEIGHTS = (".cool", ".mcool")
+ANNOTATED = (".cool", ".mcool")
 
 
 def check_output(path: str, bin_sizes: Sequence[int]) -> str:
@@ -20,22 +20,31 @@ def check_output(path: str, bin_sizes: Sequence[int]) -> str:
     return found[0] if found else ".tsv"
 
 
-def check_bins(suffix: str, bins: Bins) -> None:
+def check_bins(suffix: str, bins: Bins, resolution: int | None) -> None:
     """Refuse bins that the format cannot hold."""
-    if suffix.endswith("cool"):
+    if suffix in ANNOTATED:
         cool.check_fits(bins)
-    if suffix == ".mcool" and bins.bin_size is None:
-        raise ValueError("a .mcool needs bins of one size; pass --bin-size, or write a .cool")
+    if suffix == ".mcool" and resolution is None:
+        raise ValueError("a .mcool needs bins of one size; choose a bin size, or write a .cool")
 
 
-def write_file(path: str, suffix: str, headers: Sequence[Header], chunks: Iterable[Pixels]) -> None:
-    """Write matrices to `path`. Only a `.mcool` has more than one."""
-    for header in headers:
-        check_bins(suffix, header.bins)
+def write_file(
+    path: str,
+    suffix: str,
+    headers: Sequence[Header],
+    chunks: Iterable[Pixels],
+    sizes: Sequence[int] = (),
+) -> None:
+    """Write matrices to `path`. Only a `.mcool` has several, under `sizes` or their bins' own."""
+    resolutions: Sequence[int | None] = sizes or [header.bins.bin_size for header in headers]
+    for header, resolution in zip(headers, resolutions, strict=True):
+        check_bins(suffix, header.bins, resolution)
     if suffix == ".parquet":
         tables.write_parquet(path, headers[0], chunks)
     elif suffix in (".tsv", ".tsv.gz"):
         with open(path, "wb") as file:
             tables.write_text(file, chunks, compress=suffix.endswith(".gz"))
     else:
-        cool.write_cool(path, headers, chunks, is_multi=suffix == ".mcool")
+        cool.write_cool(
+            path, headers, chunks, [*filter(None, resolutions)] if suffix == ".mcool" else ()
+        )

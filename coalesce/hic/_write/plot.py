@@ -1,5 +1,7 @@
 """Draws a contact map from pixels as they stream past."""
 
+import os
+
 import numpy as np
 
 from coalesce._common.extras import require
@@ -9,6 +11,14 @@ from coalesce.hic._bins import Bins
 _MAX_SIDE = 800
 # A chromosome with less of the genome than this has no room for its name.
 _MIN_NAMED_SHARE = 0.014
+
+
+def picture_format(path: str) -> str | None:
+    """Return the format that a picture's name asks for, if Matplotlib writes it; PNG by default."""
+    suffix = os.path.splitext(path)[1][1:].lower() or "png"
+    known = require("matplotlib.backend_bases", "plot").FigureCanvasBase.get_supported_filetypes()
+    # PGF needs LaTeX.
+    return suffix if suffix in known and suffix != "pgf" else None
 
 
 class ContactMap:
@@ -25,18 +35,22 @@ class ContactMap:
         row, column = coords.T.astype(np.int64) // self._step
         self._cells += np.bincount(row * self._side + column, counts, len(self._cells))
 
-    def save(self, path: str) -> None:
-        """Write a PNG, on a log scale."""
+    def save(self, path: str, format: str) -> None:
+        """Write a picture on a log scale; or with negative values, on one that centres on zero."""
         figure = require("matplotlib.figure", "plot").Figure((7.6, 6.4), 120, layout="constrained")
         upper = self._cells.reshape(self._side, self._side)
         cells = upper + np.triu(upper, 1).T
-        positive = cells[cells > 0] if cells.any() else np.ones(1)
-        low, edge = positive.min(), self._side * self._step
-        scale = require("matplotlib.colors", "plot").LogNorm(low, max(positive.max(), 10 * low))
+        scales, edge = require("matplotlib.colors", "plot"), self._side * self._step
+        if (cells < 0).any():
+            colours, scale = "RdBu_r", scales.CenteredNorm()
+        else:
+            positive = cells[cells > 0] if cells.any() else np.ones(1)
+            low = positive.min()
+            colours, scale = "YlOrRd", scales.LogNorm(low, max(positive.max(), 10 * low))
         axes = figure.subplots()
         image = axes.imshow(
             np.ma.masked_equal(cells, 0),
-            "YlOrRd",
+            colours,
             scale,
             extent=(0, edge, edge, 0),
             interpolation="nearest",
@@ -54,4 +68,4 @@ class ContactMap:
         axes.set(xlim=(0, len(bins)), ylim=(len(bins), 0))
         cell = f"{self._step * bins.bin_size:,} bp" if bins.bin_size else f"{self._step} bins"
         figure.colorbar(image, label=f"contacts per cell of {cell}", shrink=0.8)
-        figure.savefig(path, format="png")
+        figure.savefig(path, format=format)

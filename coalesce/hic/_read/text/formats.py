@@ -8,7 +8,7 @@ from math import gcd
 from typing import NamedTuple
 
 from coalesce.hic._read.text.lines import LineError
-from coalesce.hic._read.text.table import NUMBER, Column, Kind
+from coalesce.hic._read.text.table import NUMBER, SEPARATORS, Column, Kind
 
 FORMATS = ("pairs", "hicpro", "juicer", "bedpe", "bg2", "coo", "hicpro-matrix")
 BY_BIN_ID = ("coo", "hicpro-matrix")
@@ -27,6 +27,10 @@ _NUMERIC_NAME = re.compile(
     r"(?i).*(pos|start|end|bin|count|coord|loc|size|len|val|score).*|[pvx]\d+|[ijxy]|row|col"
 )
 _SPREADSHEET_ERRORS = ("#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
+_COUNTS_IGNORED = (
+    "read as BEDPE because of its name, so each row counts once; if column 7 holds the counts of "
+    "these bins, pass --format bg2, and otherwise --format bedpe"
+)
 _IS_NUMBER = re.compile(NUMBER).fullmatch
 
 
@@ -36,6 +40,8 @@ class Layout(NamedTuple):
     format: str
     columns: dict[str, Column]
     width: int = 0
+    doubt: str = ""
+    """Why the user should check the choice, if they should."""
 
 
 def _layout(format: str, names: Sequence[str], numbers: Sequence[int]) -> Layout:
@@ -56,6 +62,11 @@ _SHAPES = [
     (_layout("coo", _PIXELS, (1, 2, 3)), "N N T"),
     (_layout("hicpro-matrix", _PIXELS, (1, 2, 3)), "N N T"),
 ]
+# Juicer's shortest rows look like too much else to be recognised. By their number of fields:
+_JUICER_EXTRA_SHORT = {
+    4: _layout("juicer", _POINTS, (1, 2, 3, 4)),
+    5: _layout("juicer", (*_POINTS, "count"), (1, 2, 3, 4, 5)),
+}
 _TOKENS = str.maketrans(
     {" ": "\t", "T": "[^\t]*", "N": f"(?:{NUMBER})", "S": "[-+.]", "J": "(?:0|1|16)"}
 )
@@ -132,6 +143,8 @@ def is_comment(line: str, choice: Choice) -> bool:
         return 1 in choice.columns or not all(
             n <= len(fields) and _IS_NUMBER(fields[n - 1]) for n in positions
         )
+    if len(fields) < 5:
+        return True
     layouts = [_SHAPES[shape][0] for shape, _ in _fitting(line)]
     return not any(all(column.position for column in layout.columns.values()) for layout in layouts)
 
@@ -175,6 +188,41 @@ def recognise(
     path: str, choice: Choice, names: Sequence[str], is_4dn: bool, sample: Sequence[str]
 ) -> Layout:
     """Return the layout of a file, given its column names, if any, and its first rows."""
+    _check_separator(sample)
+    if _ends_in_balanced_values(sample):
+        layout = _recognise(
+            path, choice, names, is_4dn, [row.rpartition("\t")[0] for row in sample]
+        )
+        return layout._replace(width=layout.width + 1)
+    return _recognise(path, choice, names, is_4dn, sample)
+
+
+def _check_separator(sample: Sequence[str]) -> None:
+    """A row of any format has two numbers, which a wrong separator hides."""
+    unsplit = [
+        row for row in sample if sum(bool(_IS_NUMBER(field)) for field in _splits(row)[0]) < 2
+    ]
+    for mark, name in SEPARATORS.items():
+        if 2 * sum(row.count(mark) >= 2 for row in unsplit) > len(sample):
+            raise LineError(
+                f"the fields are separated by {name}; save the file with tabs or spaces"
+            )
+
+
+def _ends_in_balanced_values(sample: Sequence[str]) -> bool:
+    """`cooler dump -b` adds a fraction to a pixel's 3 or 7 fields, or nothing if it is masked."""
+    rows = [row.split("\t") for row in sample]
+    if {len(row) for row in rows} not in ({4}, {8}):
+        return False
+    last = [row[-1].strip() for row in rows]
+    if not all(field in ("", "nan") or _IS_NUMBER(field) for field in last):
+        return False
+    return 2 * sum(not field.isdecimal() for field in last) > len(rows)
+
+
+def _recognise(
+    path: str, choice: Choice, names: Sequence[str], is_4dn: bool, sample: Sequence[str]
+) -> Layout:
     fits = Counter(fit for line in sample for fit in _fitting(line))
     width = count_fields(sample[0], 3) if sample else 0
     if named := _from_names(names, choice):
@@ -194,6 +242,8 @@ def recognise(
         if stated in (None, _SHAPES[shape][0].format):
             votes[shape] += count
     most = max(votes.values(), default=0)
+    if stated == "juicer" and not most and width in _JUICER_EXTRA_SHORT:
+        return _JUICER_EXTRA_SHORT[width]._replace(width=width)
     if stated and not most:
         return next(layout for layout, _ in _SHAPES if layout.format == stated)._replace(
             width=width
@@ -211,11 +261,16 @@ def recognise(
         or ("count" in _SHAPES[shape][0].columns and 2 * votes[shape] >= most)
     ]
     by_format = {layout.format: layout for layout in sorted(best, key=lambda one: len(one.columns))}
-    return by_format[stated or _break_tie(path, choice, by_format, sample)]
+    layout = by_format[stated or _break_tie(path, choice, by_format, sample)]
+    if layout.format == "bedpe" and "bg2" in by_format and _may_be_binned(choice, sample):
+        return layout._replace(doubt=_COUNTS_IGNORED)
+    return layout
 
 
-def _is_binned(sample: Sequence[str]) -> bool:
-    """Return whether the intervals of the sample lie on one grid."""
+def _may_be_binned(choice: Choice, sample: Sequence[str]) -> bool:
+    """Return whether there is a bin table, or the intervals of the sample lie on one grid."""
+    if choice.bed_ids is not None:
+        return True
     rows = [fields for line in sample if len(fields := _splits(line)[0]) > 5]
     spans = [
         (float(row[start]), float(row[start + 1]))
@@ -239,7 +294,7 @@ def _break_tie(path: str, choice: Choice, fitting: dict[str, Layout], sample: Se
     if "coo" in fitting and not choice.bed_ids and not path.endswith((".matrix", ".matrix.gz")):
         return "coo"
     is_seven_wide = set(fitting) == {"bedpe", "bg2"} and fitting["bg2"].width == 7
-    if is_seven_wide and (choice.bed_ids is not None or _is_binned(sample)):
+    if is_seven_wide and _may_be_binned(choice, sample):
         return "bg2"
     raise LineError(
         f"the formats {' and '.join(sorted(fitting))} both fit; "

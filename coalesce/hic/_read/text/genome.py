@@ -30,7 +30,7 @@ def _load(path: str) -> bytes:
     blocks, before = [], 0
     for block in lines.read_blocks(path):
         try:
-            lines.check_block(block)
+            lines.check_block(block, path)
         except lines.LineError as error:
             raise error.within(path, before) from None
         before += block.count(b"\n")

@@ -13,6 +13,7 @@ MAX_LINE_BYTES = 1_000_000
 BLOCK_BYTES = 4 << 20
 STDIN = "-"
 _CODECS = {".gz": "gzip", ".bgz": "gzip", ".lz4": "lz4", ".zst": "zstd", ".zstd": "zstd"}
+_BGZF_END = bytes.fromhex("1f8b0804 00000000 00ff0600 42430200 1b000300 00000000 00000000")
 
 
 class LineError(ValueError):
@@ -54,6 +55,8 @@ def read_blocks(
     with ExitStack() as stack:
         raw: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(open(path, "rb"))
         codec = codec_of(path)
+        if codec == "gzip" and raw.seekable():
+            _check_bgzip_is_whole(raw, path)
         stream = pyarrow.CompressedInputStream(raw, codec) if codec else raw
         left = sys.maxsize
         if span:
@@ -76,6 +79,19 @@ def read_blocks(
                 break
         if rest:
             yield _normalized(rest)
+
+
+def _check_bgzip_is_whole(file: Any, path: str) -> None:
+    """Each block is a whole gzip file, so only the empty last one shows that none is lost."""
+    head = file.read(len(_BGZF_END))
+    if head[:4] == _BGZF_END[:4] and head[12:16] == _BGZF_END[12:16]:
+        file.seek(max(file.seek(0, os.SEEK_END) - len(_BGZF_END), 0))
+        if file.read() != _BGZF_END:
+            raise OSError(
+                f"{path}: this bgzip (BGZF) file lacks its end-of-file block, so it is truncated; "
+                "fetch or write it again"
+            )
+    file.seek(0)
 
 
 def _line_start(file: Any, position: int) -> int:
@@ -105,12 +121,14 @@ def _normalized(block: bytes) -> bytes:
     return block
 
 
-def check_block(block: bytes) -> None:
+def check_block(block: bytes, path: str) -> None:
     """Refuse binary data, and lines beyond the limit."""
     if (position := block.find(b"\0")) >= 0:
+        remedy = "decompress it or name it .gz, .lz4 or .zst"
+        if path == STDIN or not os.path.isfile(path):
+            remedy = "decompress it on the way, as in `gzip -dc FILE |`, or pass FILE itself"
         raise LineError(
-            "not UTF-8 text; save it as that, or if it is compressed, decompress it or name it "
-            ".gz, .lz4 or .zst",
+            f"not UTF-8 text; save it as that, or if it is compressed, {remedy}",
             block.count(b"\n", 0, position),
         )
     start = 0

@@ -12,6 +12,7 @@ from coalesce.hic._read.text.lines import LineError, check_block
 from coalesce.hic._read.text.table import Table, parse
 
 _SAMPLE_ROWS = 100
+_HICKIT_CHROMOSOME = re.compile(r"#chromosome:\s*\S+\s+0*[1-9][0-9]{0,17}\s*")
 
 
 class Section(NamedTuple):
@@ -32,8 +33,13 @@ class Piece(NamedTuple):
 
     def parse(self) -> Table:
         """Return the columns that the section's layout lists."""
-        format, columns, width = self.section.layout
+        format, columns, width, _ = self.section.layout
         return parse(self.rows, columns, width, exact=format in formats.BY_BIN_ID)
+
+
+def _is_4dn_header(line: str) -> bool:
+    starts = ("#chromsize:", "#columns:", "## pairs format")
+    return line.startswith(starts) or _HICKIT_CHROMOSOME.fullmatch(line) is not None
 
 
 class _Header:
@@ -45,10 +51,10 @@ class _Header:
 
     def read_comment(self, line: str) -> None:
         key, _, rest = line.partition(":")
-        self.is_4dn |= key in ("#chromsize", "#columns") or line.startswith("## pairs format")
+        self.is_4dn |= _is_4dn_header(line)
         if key == "#columns":
             self.names = rest.split()
-        elif key == "#chromsize":
+        elif key == "#chromsize" or _HICKIT_CHROMOSOME.fullmatch(line):
             fields = rest.split()
             if len(fields) != 2 or not re.fullmatch(r"0*[1-9][0-9]{0,17}", fields[1]):
                 raise LineError(
@@ -82,7 +88,7 @@ def split_sections(
 
     try:
         for block in blocks:
-            check_block(block)
+            check_block(block, path)
             start = 0
             while start < len(block):
                 end = block.find(b"\n", start) + 1 or len(block)
@@ -90,8 +96,7 @@ def split_sections(
                     skipped, start = skipped + 1, end
                     continue
                 names_line = header.names_line or (section.names_line if section else b"")
-                end = _next_header(block, start, names_line, choice)
-                rows = block[start:end]
+                rows, end = _rows_before_header(block, start, names_line, choice)
                 section = open_section(rows)
                 yield Piece(rows, skipped, section)
                 header, skipped, start = _Header(), 0, end
@@ -122,16 +127,27 @@ def _read_header_line(raw: bytes, header: _Header, section: Section | None, choi
     return True
 
 
-def _next_header(block: bytes, start: int, names_line: bytes, choice: Choice) -> int:
-    """Return where the next comment or row of names starts, or else the block's end."""
-    end = len(block)
-    if names_line:
-        end = block.find(b"\n" + names_line, start) + 1 or end
+def _rows_before_header(
+    block: bytes, start: int, names_line: bytes, choice: Choice
+) -> tuple[bytes, int]:
+    """Return the rows up to the next header or the block's end, and where that is.
+
+    Comments and repeats of the row of names become blank lines, so that line numbers hold.
+    """
+    kept, end = [], len(block)
     # One byte is found far quicker than two, and most blocks have no `#` at all.
-    if block.find(b"#", start, end) < 0:
-        return end
-    while start := block.find(b"\n#", start, end) + 1:
-        line = block[start : block.find(b"\n", start) + 1 or end]
-        if formats.is_comment(line.decode(errors="replace"), choice):
-            return start
-    return end
+    position = start if block.find(b"#", start) >= 0 else end
+    while position := block.find(b"\n#", position) + 1:
+        stop = block.find(b"\n", position) % (len(block) + 1)
+        line = block[position:stop].decode(errors="replace")
+        if not formats.is_comment(line, choice):
+            continue
+        if _is_4dn_header(line) or ("chrom1" in line and block.startswith(b"\n#", stop)):
+            end = position
+            break
+        kept.append(block[start:position])
+        start = stop
+    rows = b"".join([*kept, block[start:end]]) if kept else block[start:end]
+    while names_line and (repeat := b"\n" + names_line) in rows:
+        rows = rows.replace(repeat, b"\n\n")
+    return rows, end

@@ -19,6 +19,8 @@ Kind = Literal["name", "tag", "integer", "number"]
 """A tag is a name that a row may lack."""
 
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+SEPARATORS = {";": "semicolons", ",": "commas", "|": "vertical bars"}
+"""What people put between fields by mistake."""
 _PLAIN_INTEGER = r"^-?\d{1,18}$"
 _PADDING = " \"'"
 _EXACT_IN_FLOAT = 2**53
@@ -203,13 +205,19 @@ def _parse_any(block: bytes, columns: Mapping[str, Column], width: int, most: in
     faults = np.flatnonzero(~sound)
     first = None
     if len(faults):
-        first = _explain(split, columns, faults[0], expected[faults[0]]), int(numbers[faults[0]])
+        number = int(numbers[faults[0]])
+        line = lines.view(pa.binary())[number].as_py().decode(errors="replace")
+        first = _explain(split, columns, faults[0], expected[faults[0]], line), number
     return Table(parsed, len(lines) if block else 0, numbers[sound], len(faults), first)
 
 
-def _explain(split: _Split, columns: Mapping[str, Column], row: int, expected: int) -> str:
+def _explain(
+    split: _Split, columns: Mapping[str, Column], row: int, expected: int, line: str
+) -> str:
     if split.widths[row] < expected:
-        return f"the row is short, with {split.widths[row]} of {expected} fields"
+        used = [name for mark, name in SEPARATORS.items() if line.count(mark) + 1 >= expected]
+        hint = f" (tabs or spaces must separate them, not {used[0]})" if used else ""
+        return f"the row is short, with {split.widths[row]} of {expected} fields{hint}"
     key = next((key for key, valid in split.valid.items() if not valid[row]), None)
     if key is None:
         return "the row has more fields than the others, as when a line break is lost"

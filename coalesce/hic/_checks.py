@@ -1,0 +1,88 @@
+"""The rules of `Contacts`. Its arrays can be edited, so whatever relies on a rule checks again."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from coalesce._common.types import Array
+from coalesce.hic._bins import Bins
+from coalesce.hic._records import MAX_TOTAL, exact_sum
+
+_SLICE_ROWS = 1 << 16
+
+
+def as_array(given: Any, name: str, kinds: str) -> Array:
+    """Return numbers of these dtype kinds as a plain array of int64 or float64."""
+    if np.ma.is_masked(given):
+        raise ValueError(f"{name} has masked entries; drop or fill them first")
+    array = np.asarray(given)
+    if array.size and array.dtype.kind not in kinds:
+        wanted = "real numbers" if "f" in kinds else "integers"
+        raise TypeError(f"{name} must hold {wanted}; got dtype {array.dtype}")
+    if array.dtype.kind == "u" and array.max(initial=0) > MAX_TOTAL:
+        raise ValueError(f"{name} holds {array.max()}, which overflows int64")
+    is_float = array.dtype.kind == "f" and "f" in kinds
+    return array.astype(np.float64 if is_float else np.int64, copy=False)
+
+
+def check_shapes(coords: Array, counts: Array) -> None:
+    """Require two bin ids and a count for each pixel."""
+    if coords.ndim != 2 or coords.shape[1] != 2:
+        raise ValueError(f"coords must have shape (N, 2); got {coords.shape}")
+    if counts.shape != coords.shape[:1]:
+        raise ValueError(
+            f"counts has shape {counts.shape}; it must be ({len(coords)},), one per row of coords"
+        )
+
+
+def check_pixels(coords: Array, counts: Array, bins: Bins) -> None:
+    """Require distinct, ascending pixels of the upper triangle, with counts that can be stored."""
+    if not isinstance(bins, Bins):
+        raise TypeError(f"bins must be Bins; got {type(bins).__name__}")
+    bins._check()
+    check_shapes(coords, counts)
+    for start in range(0, len(coords), _SLICE_ROWS):
+        # Slices overlap by a row, so that every two neighbours are compared.
+        row, column = coords[start : start + _SLICE_ROWS + 1].T
+        ascends = (row[1:] > row[:-1]) | ((row[1:] == row[:-1]) & (column[1:] > column[:-1]))
+        for breaks, first, rule in (
+            (row > column, start, "lie in the upper triangle"),
+            ((row < 0) | (column >= len(bins)), start, f"be ids from 0 to {len(bins) - 1}"),
+            (~ascends, start + 1, "be distinct and ascending, as `coalesce.coalesce` gives them"),
+        ):
+            if breaks.any():
+                place = first + int(breaks.argmax())
+                raise ValueError(f"coords[{place}] is {coords[place].tolist()}; coords must {rule}")
+    _check_counts(counts)
+
+
+def _check_counts(counts: Array) -> None:
+    is_float = counts.dtype.kind == "f"
+    if (invalid := ~np.isfinite(counts) if is_float else counts < 0).any():
+        place = int(invalid.argmax())
+        rule = "be finite" if is_float else "not be negative, unless they are floats"
+        raise ValueError(f"counts[{place}] is {counts[place]}; counts must {rule}")
+    with np.errstate(over="ignore"):
+        if np.abs(counts).sum() == np.inf if is_float else exact_sum(counts) > MAX_TOTAL:
+            raise ValueError("the counts add up to more than 64 bits can hold; scale them down")
+
+
+def checked_weights(weights: Mapping[str, Any], bins: Bins) -> dict[str, Array]:
+    """Return a float for each bin under each name."""
+    found = {}
+    for name, given in weights.items():
+        if (
+            not isinstance(name, str)
+            or name in ("", ".", "chrom", "start", "end")
+            or not name.isprintable()
+            or "/" in name
+        ):
+            raise ValueError(f"weights cannot be named {name!r} in a bin table; rename them")
+        found[name] = as_array(given, f"weights[{name!r}]", "biuf").astype(float, copy=False)
+        if found[name].shape != (len(bins),):
+            raise ValueError(
+                f"weights[{name!r}] has shape {found[name].shape}; it must be ({len(bins)},), "
+                "one per bin"
+            )
+    return found

@@ -1,0 +1,217 @@
+"""A contact matrix in memory."""
+
+import os
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from coalesce._common.pickling import Versioned, public
+from coalesce._common.types import Array, Path
+from coalesce.hic._bins import Bins
+from coalesce.hic._block import check_block, cut_block
+from coalesce.hic._checks import as_array, check_pixels, check_shapes, checked_weights
+from coalesce.hic._pipeline.coarsening import coarse_ids, sum_pixels
+from coalesce.hic._records import (
+    Annotations,
+    Header,
+    Weight,
+    exact_sum,
+    in_slices,
+    is_divisive,
+    multipliers_of,
+)
+from coalesce.hic._write.drafts import drafts
+from coalesce.hic._write.output import check_output, write_file
+
+
+@public("coalesce.hic")
+@dataclass(frozen=True, eq=False)
+class Contacts(Versioned):
+    """The upper triangle of a contact matrix, as `read_contacts` returns it.
+
+    Attributes:
+        coords: `(N, 2)` int64 bin ids, distinct and ascending.
+        counts: `(N,)` int64, or float64 if any count has a fraction or is negative.
+        bins: What the ids refer to.
+        report: `rows_read`, `rows_kept`, `rows_dropped` by reason, `pixels`, `contacts` and
+            `share_merged`.
+        weights: Balancing weights, by name. `KR`, `VC`, `VC_SQRT` and `SCALE` divide counts, and
+            others multiply them; those that a file marks otherwise are inverted here.
+
+    Raises:
+        TypeError: A field is of the wrong type or dtype.
+        ValueError: The fields break the rules above, or a count is not finite.
+
+    Example:
+        >>> pixels, counts = np.array([[0, 1], [1, 1]]), np.array([2, 5])
+        >>> contacts = Contacts(pixels, counts, Bins({"a": 20}, 10), {})
+        >>> int(contacts.counts.sum())
+        7
+    """
+
+    coords: Array = field(repr=False)
+    counts: Array = field(repr=False)
+    bins: Bins
+    report: dict[str, Any]
+    weights: dict[str, Array] = field(default_factory=dict, repr=False)
+    # What the file said, which `save` writes again.
+    _annotations = Annotations()
+
+    def __post_init__(self) -> None:
+        coords = as_array(self.coords, "coords", "iu")
+        coords = coords.reshape(0, 2) if coords.shape == (0,) else coords
+        vars(self).update(coords=coords, counts=as_array(self.counts, "counts", "biuf"))
+        check_pixels(self.coords, self.counts, self.bins)
+        vars(self)["weights"] = checked_weights(self.weights, self.bins)
+
+    @classmethod
+    def _from_header(
+        cls, coords: Array, counts: Array, header: Header, report: dict[str, Any]
+    ) -> "Contacts":
+        contacts = cls(coords, counts, header.bins, report, header.annotations.weights_as_named())
+        vars(contacts)["_annotations"] = header.annotations
+        return contacts
+
+    def _header(self) -> Header:
+        """Weights that are unchanged go back as they were stored."""
+        weights = {}
+        for name, values in self.weights.items():
+            stored = self._annotations.weights.get(name, Weight(values, {}))
+            if not np.array_equal(values, stored.as_named(name), equal_nan=True):
+                stored = Weight(
+                    values, {**stored.attributes, "divisive_weights": is_divisive(name)}
+                )
+            weights[name] = stored
+        return Header(
+            self.bins, exact_sum(self.counts), self._annotations._replace(weights=weights)
+        )
+
+    def _checked(self) -> "Contacts":
+        """Return a copy that was checked just now. It shares the arrays."""
+        checked = copy(self)
+        checked.__post_init__()
+        return checked
+
+    def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        weights, *others = self._annotations
+        plain = {name: tuple(weight) for name, weight in weights.items()}
+        return {**attributes, "_annotations": (plain, *others)}
+
+    def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
+        plain, *others = state.get("_annotations", ({},))
+        weights = {name: Weight(*weight) for name, weight in plain.items()}
+        return {**state, "_annotations": Annotations(weights, *others)}
+
+    def coarsen(self, factor: int) -> "Contacts":
+        """Join every `factor` bins of each chromosome.
+
+        Args:
+            factor: How many bins become one.
+
+        Returns:
+            New contacts with the same total. Weights do not carry over.
+
+        Raises:
+            ValueError: `factor` is not a positive integer.
+
+        Example:
+            >>> pixels, counts = np.array([[0, 1], [1, 1]]), np.array([2, 5])
+            >>> contacts = Contacts(pixels, counts, Bins({"a": 20}, 10), {})
+            >>> contacts.coarsen(2).counts
+            array([7])
+        """
+        if not isinstance(factor, (int, np.integer)) or factor < 1:
+            raise ValueError(f"factor must be a positive integer; got {factor!r}")
+        fine = self._checked()
+        bins = fine.bins._coarsened(int(factor))
+        coords, counts, _ = sum_pixels(coarse_ids(fine.coords, fine.bins, bins), fine.counts)
+        kept = self.report.get("rows_kept") or len(coords) or 1
+        share = 1 - len(coords) / kept if len(coords) else 0.0
+        report = {**self.report, "pixels": len(coords), "share_merged": share}
+        coarse = replace(
+            fine,
+            coords=coords,
+            counts=counts,
+            bins=bins,
+            report=report,
+            weights=fine.weights if factor == 1 else {},
+        )
+        vars(coarse)["_annotations"] = self._annotations
+        return coarse
+
+    def save(self, path: Path, *, force: bool = False) -> None:
+        """Write a file, whole or not at all.
+
+        Args:
+            path: Its name ends in `.cool`, `.mcool`, `.tsv`, `.tsv.gz` or `.parquet`.
+            force: Overwrite a file that exists.
+
+        Raises:
+            ValueError: The format is unknown or cannot hold this map, or an edit broke its rules.
+            OSError: The file exists, or cannot be written.
+
+        Example:
+            >>> pixels, counts = np.array([[0, 1], [1, 1]]), np.array([2, 5])
+            >>> contacts = Contacts(pixels, counts, Bins({"a": 20}, 10), {})
+            >>> contacts.save("out.cool")
+        """
+        name = os.fspath(path)
+        suffix = check_output(name, ())
+        checked = self._checked()
+        header = checked._header()
+        chunks = in_slices([(checked.coords, checked.counts)], header.dtype)
+        with (
+            drafts([name], force=force, flag="force=True") as files,
+            files[name].writing() as temporary,
+        ):
+            write_file(temporary, suffix, [header], chunks)
+
+    def multipliers(self, name: str = "weight") -> Array:
+        """Return the factors that balance the matrix: a count is multiplied by those of its bins.
+
+        Args:
+            name: The weights. Those that divide counts, such as `KR`, are inverted.
+
+        Returns:
+            Each bin's factor, or NaN where it is masked.
+
+        Raises:
+            ValueError: There are no weights of that name.
+
+        Example:
+            >>> weights = {"KR": np.array([2.0, 0.0])}
+            >>> bins = Bins({"a": 20}, 10)
+            >>> contacts = Contacts(np.array([[0, 1]]), np.array([2]), bins, {}, weights)
+            >>> contacts.multipliers("KR")
+            array([0.5, nan])
+        """
+        return multipliers_of(checked_weights(self.weights, self.bins), name)
+
+    def block(self, rows: range, columns: range) -> tuple[Array, Array, Array]:
+        """Return a block of the symmetric matrix, on or above the diagonal.
+
+        Args:
+            rows: A range of bin ids.
+            columns: Another, which neither starts nor stops before `rows`.
+
+        Returns:
+            `(coords, sources, counts)`: ascending coordinates within the block, in both
+            triangles, whose values are `counts[sources]`. A pixel and its mirror image share one
+            entry of `counts`.
+
+        Raises:
+            TypeError: An argument is not a `range`.
+            ValueError: The block lies below the diagonal.
+
+        Example:
+            >>> pixels, counts = np.array([[0, 1], [1, 1]]), np.array([2, 5])
+            >>> contacts = Contacts(pixels, counts, Bins({"a": 20}, 10), {})
+            >>> coords, sources, counts = contacts.block(range(2), range(2))
+            >>> coords.tolist(), counts[sources].tolist()
+            ([[0, 1], [1, 0], [1, 1]], [2, 2, 5])
+        """
+        check_block(rows, columns)
+        check_shapes(self.coords, self.counts)
+        return cut_block(self.coords, self.counts, rows, columns)
