@@ -12,6 +12,7 @@ from torch.utils.data import Dataset
 
 from coalesce.hic import ContactFile, Contacts, open_contacts
 from collate._pickling import Versioned, public
+from collate.hic._epoch import new_slot
 
 
 @public("collate.hic")
@@ -98,8 +99,9 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         if balance:
             self._factors = self._matrix.multipliers("weight" if balance is True else balance)
         self._downsample, self._seed, self._only_input = downsample, seed % 2**64, coords == "input"
-        # In shared memory, which persistent workers see change.
-        self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
+        if downsample is not None and isinstance(self._matrix, Contacts):
+            _check_not_negative(self._matrix.counts)
+        self._epochs, self._slot = new_slot(0)
 
     def _find_corners(self, chroms: Any, stride: int, reach: int) -> NDArray[np.int64]:
         """Return, per window: its chromosome, then its rows and columns in bins and in bases."""
@@ -120,7 +122,11 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         return np.concatenate(corners)
 
     def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
-        state["_epoch"].share_memory_()
+        if "_epoch" in state:
+            state["_epochs"], state["_slot"] = new_slot(int(state.pop("_epoch")))
+        elif not state["_epochs"].is_shared():
+            # A copy, and not the data set itself on its way to a worker.
+            state["_epochs"], state["_slot"] = new_slot(int(state["_epochs"][state["_slot"]]))
         return state
 
     def set_epoch(self, epoch: int) -> None:
@@ -139,7 +145,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         """
         if epoch < 0:
             raise ValueError(f"epoch must not be negative; got {epoch}")
-        self._epoch.fill_(epoch)
+        self._epochs.numpy()[self._slot] = epoch
 
     def __len__(self) -> int:
         return len(self._corners)
@@ -156,7 +162,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
             # A pixel is thinned once for both triangles, so the input stays symmetric.
             features = self._thin(counts, self._downsample, index).astype(np.float32).take(sources)
         if self._only_input or self._factors is not None:
-            keep = features > 0 if self._only_input else np.ones(len(target), bool)
+            keep = features != 0 if self._only_input else np.ones(len(target), bool)
             if self._factors is not None:
                 scale = self._factors[top:].take(coords[:, 0]) * self._factors[left:].take(
                     coords[:, 1]
@@ -179,7 +185,15 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         }
 
     def _thin(self, counts: NDArray[Any], share: float, index: int) -> NDArray[Any]:
+        _check_not_negative(counts)
         if counts.dtype.kind == "f" and (counts % 1).any():
             raise ValueError("downsample needs whole counts, but this matrix has fractions")
-        rng = np.random.default_rng([self._seed, int(self._epoch), index % len(self)])
+        rng = np.random.default_rng(
+            [self._seed, self._epochs.numpy()[self._slot], index % len(self)]
+        )
         return rng.binomial(counts.astype(np.int64, copy=False), share)
+
+
+def _check_not_negative(counts: NDArray[Any]) -> None:
+    if counts.dtype.kind == "f" and (counts < 0).any():
+        raise ValueError("downsample needs counts, but this matrix has negative values")

@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import cooler
 import h5py
@@ -164,3 +166,33 @@ def test_a_cool_that_disagrees_with_its_index_is_refused_and_repairable(here, da
 def test_a_block_needs_ranges(here, opener, side):
     with pytest.raises(TypeError, match="must be ranges of bin ids"):
         opener(write_cool("a.cool", [(0, 1, 5)])).block(side, side)
+
+
+def test_more_data_sets_than_open_files_allowed(here):
+    write_cool("in.cool", [(0, 1, 5)])
+    script = """
+import resource, shutil, torch
+from collate.hic import ContactWindows
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+sets = [ContactWindows(shutil.copy("in.cool", f"{n}.cool"), 2) for n in range(200)]
+print({tuple(windows[0]["target"].tolist()) for windows in sets * 2})
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"{(5.0, 5.0)}\n"
+
+
+def test_each_data_set_and_copy_has_its_own_epoch(here):
+    path = write_cool("in.cool", [(0, 1, 10**6)])
+    one, other = (ContactWindows(path, 2, downsample=0.5) for _ in range(2))
+    start, copy = other[0]["features"], pickle.loads(pickle.dumps(one))
+    one.set_epoch(1)
+    assert_equal([other[0]["features"], copy[0]["features"]], [start, start])
+    assert not torch.equal(one[0]["features"], start)
+
+
+def test_negative_values_are_windows_but_cannot_be_downsampled(here):
+    path = write_cool("in.cool", [(0, 1, -2.0)], dtypes={"count": float})
+    assert ContactWindows(path, 2, coords="input")[0]["target"].tolist() == [-2, -2]
+    for source in (path, read_contacts(path)):
+        with pytest.raises(ValueError, match="negative values"):
+            ContactWindows(source, 2, downsample=0.5)[0]
