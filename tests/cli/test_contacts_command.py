@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import resource
+import shlex
 import signal
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from pathlib import Path
 import cooler
 import numpy as np
 import pytest
-from hic_files import COMMAND, HEADER, ask_hictkpy, error_line, pixels_of, run, write
+from hic_files import COMMAND, HEADER, ask_hictkpy, error_line, pixels_of, run, write, write_cool
 from pyarrow import parquet
 
 from coalesce.hic import read_contacts
@@ -193,7 +194,7 @@ def test_a_full_disk_leaves_nothing(simulated, here, arguments, message):
     assert not os.listdir()
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interruption_leaves_nothing(simulated, stop):
     process = subprocess.Popen(
         [*COMMAND, "-", "--bin-size", "1kb", "-o", "out.cool", "--memory", "1MB", "--tmpdir", "."],
@@ -216,3 +217,52 @@ def test_a_closed_pipe_ends_quietly(simulated):
     assert process.stdout.readline().count(b"\t") == 2
     process.stdout.close()
     assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "in.pairs -o out.cool --report in.pairs",
+        "in.pairs -o out.cool --plot link.png",
+        "in.pairs -o out.cool --report ./sizes",
+        "in.cool::/ -o in.cool",
+        "- -o out.cool --report in.pairs",
+    ],
+)
+def test_no_output_replaces_an_input(arguments):
+    before = Path(write("in.pairs", "r a 1 a 1", HEADER)).read_bytes()
+    Path("link.png").symlink_to("in.pairs")
+    write_cool("in.cool", [(0, 1, 2)])
+    options = ["--bin-size", 10, "--force", "--chromsizes", write("sizes", "a 20; b 25")]
+    with open("in.pairs") as stdin:
+        assert "is also an input" in error_line(*arguments.split(), *options, stdin=stdin)
+    assert Path("in.pairs").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("m.pdf", b"%PDF"), ("m.SVG", b"<?xml"), ("m.img", b"\x89PNG")]
+)
+def test_a_plot_has_the_format_of_its_name(name, start):
+    pairs = write("in.pairs", "r a 1 a 1", HEADER)
+    done = run(pairs, "--bin-size", 10, "-o", "out.cool", "--plot", name)
+    assert Path(name).read_bytes().startswith(start)
+    assert ("will hold a PNG" in done.stderr) == (name == "m.img")
+
+
+def test_gzip_on_standard_input_gets_advice_that_works():
+    Path("in.gz").write_bytes(gzip.compress(f"{HEADER}r a 1 a 1\n".encode()))
+    with open("in.gz") as stdin:
+        assert "gzip -dc FILE |" in error_line("-", "--bin-size", 10, "-o", "-", stdin=stdin)
+    command = f"gzip -dc in.gz | {shlex.join(COMMAND)} - --bin-size 10 -o -"
+    assert subprocess.check_output(command, shell=True) == b"0\t0\t1\n"
+
+
+def test_no_room_for_a_thread_gives_no_traceback(simulated):
+    script = (
+        "import threading; from coalesce.cli import main; threading.stack_size(1 << 62); main()"
+    )
+    arguments = ["contacts", simulated, "--bin-size", "1Mb", "-o", "out.cool", "--threads", "2"]
+    done = subprocess.run(
+        [sys.executable, "-c", script, *arguments], capture_output=True, text=True
+    )
+    assert (done.returncode, len(done.stderr.splitlines())) == (0, 2), done.stderr

@@ -55,7 +55,13 @@ def load(request):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("in.pairs", {}), ("out.cool", {}), ("out.mcool", {}), ("out.tsv", {"chromsizes": GENOME})],
+    [
+        ("in.pairs", {}),
+        ("out.cool", {}),
+        ("out.mcool", {}),
+        ("out.parquet", {}),
+        ("out.tsv", {"chromsizes": GENOME}),
+    ],
 )
 def test_maps(name, options):
     contacts = read_contacts(name, bin_size=10, **options)
