@@ -1,7 +1,6 @@
 from . import hic as hic
 from . import minkowski as minkowski
 from ._graphs.batching import batch as batch
-from ._graphs.batching import unbatch as unbatch
 from ._graphs.budgets import find_tight_size_constraints as find_tight_size_constraints
 from ._graphs.budgets import learn_size_constraints as learn_size_constraints
 from ._graphs.constraints import SizeConstraints as SizeConstraints
@@ -12,6 +11,7 @@ from ._graphs.padding import unpad as unpad
 from ._graphs.sampling import BudgetBatchSampler as BudgetBatchSampler
 from ._graphs.sampling import dynamic_batch as dynamic_batch
 from ._graphs.store import GraphStore as GraphStore
+from ._graphs.unbatching import unbatch as unbatch
 from ._sparse.collation import sparse_collate_fn as sparse_collate_fn
 from ._sparse.collation import sparse_uncollate as sparse_uncollate
 from ._sparse.coordinates import batched_coordinates as batched_coordinates

@@ -41,6 +41,8 @@ def check_edge_index(edge_index: Any, name: str) -> None:
     """Require a `(K, E)` tensor of integers."""
     if not isinstance(edge_index, Tensor):
         raise TypeError(f"{name} must be a tensor; got {type(edge_index).__name__}")
+    if edge_index.layout != torch.strided:
+        raise TypeError(f"{name} must be dense, with a column per edge; got {edge_index.layout}")
     check_coords(edge_index, name, transposed=True)
 
 
@@ -59,11 +61,12 @@ def check_types(graph: GraphParts) -> None:
         row_count(feature, f"context[{name!r}]")
 
 
-def check_contents(graph: GraphParts) -> None:
-    """Check sizes, row counts, and that every node id names a node."""
+def check_sizes(graph: GraphParts) -> None:
+    """Check that sizes and row counts agree, which takes no pass over the items."""
     if graph.num_components < 0:
         raise ValueError(f"num_components must not be negative; got {graph.num_components}")
     _check_rows(graph.context, graph.num_components, "context", "component")
+    totals = {}
     for name, items in _sets(graph):
         sizes = items.sizes.tolist()
         if len(sizes) != graph.num_components or min(sizes, default=0) < 0:
@@ -71,19 +74,26 @@ def check_contents(graph: GraphParts) -> None:
                 f"{name}.sizes must hold {graph.num_components} non-negative counts, "
                 f"one per component; got {items.sizes}"
             )
-        _check_rows(items.features, sum(sizes), f"{name}.features", name[:4])
+        totals[name] = sum(sizes)
+        _check_rows(items.features, totals[name], f"{name}.features", name[:4])
 
     for name, edges in graph.edges.items():
         where = f"edges[{name!r}].edge_index"
         check_edge_index(edges.edge_index, where)
-        expected = (len(edges.endpoints), int(edges.sizes.sum()))
+        expected = (len(edges.endpoints), totals[f"edges[{name!r}]"])
         if edges.edge_index.shape != expected:
             raise ValueError(
                 f"{where} has shape {tuple(edges.edge_index.shape)}; it must be {expected}, "
                 "a row per endpoint and a column per edge in sizes"
             )
+
+
+def check_contents(graph: GraphParts) -> None:
+    """Check sizes, row counts, and that every node id names a node."""
+    check_sizes(graph)
+    for name, edges in graph.edges.items():
         for row, (ids, target) in enumerate(zip(edges.edge_index, edges.endpoints, strict=True)):
-            _check_ids(graph, ids, target, f"{where}[{row}]", sentinels=False)
+            _check_ids(graph, ids, target, f"edges[{name!r}].edge_index[{row}]", sentinels=False)
 
     for name, items in _sets(graph):
         for feature, target in items.node_ids.items():

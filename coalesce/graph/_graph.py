@@ -127,7 +127,8 @@ class Graph(Versioned):
             non_blocking: As for `Tensor.to`.
 
         Returns:
-            A graph with every tensor, those in list features too, on `device`.
+            A graph with every tensor on `device`. That includes those in the lists, tuples and
+            dicts of list features, but not those inside other objects, such as dataclasses.
 
         Raises:
             RuntimeError: Torch does not know the device.

@@ -1,8 +1,8 @@
 """Merges a graph's repeated edges, component by component."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,16 +16,19 @@ from coalesce._merging.grouping import group_rows, reduce_leaf
 from coalesce._torch.arrays import needs_derivative, take_rows
 from coalesce._torch.private import is_traced
 from coalesce.graph._graph import Graph
+from coalesce.graph._selection import EdgeReduce, choose_reductions, choose_sets
 from coalesce.graph._sets import EdgeSet
-
-EdgeReduce = ReductionName | Mapping[str, ReductionName | Mapping[str, ReductionName]]
 
 
 @public("coalesce")
 def to_simple(
-    graph: Graph, *, reduce: EdgeReduce = "arbitrary", counts: str | None = "count"
+    graph: Graph,
+    *,
+    reduce: EdgeReduce = "arbitrary",
+    counts: str | None = "count",
+    edge_sets: Iterable[str] | None = None,
 ) -> tuple[Graph, dict[str, Tensor]]:
-    """Merge edges with equal endpoints, in every edge set. Nodes and components stay as they are.
+    """Merge edges with equal endpoints. Nodes and components stay as they are.
 
     Args:
         graph: Any graph.
@@ -33,14 +36,16 @@ def to_simple(
             by edge set and then feature. Features that it leaves out keep their first value.
         counts: The edge feature that receives each edge's multiplicity, replacing any of that
             name; or `None`.
+        edge_sets: The names of the sets to change; by default, all. The others pass through.
 
     Returns:
-        The graph, its edges ascending within each component; and for each edge set, the new
+        The graph, its edges ascending within each component; and for each changed set, the new
         edge of every old edge. Gradients flow to the edge features.
 
     Raises:
         TypeError: A reduction does not take its feature's dtype.
-        ValueError: `reduce` names something unknown, or does arithmetic on a list or on node ids.
+        ValueError: `reduce` or `edge_sets` names something unknown, `reduce` does arithmetic on a
+            list or on node ids, or an edit broke the graph's rules.
 
     Example:
         >>> simple, mapping = to_simple(Graph.from_edges(torch.tensor([[2, 0, 2], [0, 1, 0]])))
@@ -48,8 +53,9 @@ def to_simple(
         (tensor([1, 2]), tensor([1, 0, 1]))
     """
     merged, mapping = {}, {}
-    for name, reduces in _choose_reductions(graph, reduce).items():
-        edges = graph.edges[name]
+    reductions = choose_reductions(graph, reduce)
+    for name in choose_sets(graph, edge_sets):
+        edges, reduces = graph.edges[name], reductions[name]
         index, sizes, grouping = _group(edges.edge_index, edges.sizes)
         if counts is not None:
             reduces.pop(counts, None)
@@ -65,8 +71,10 @@ def to_simple(
 
 
 @public("coalesce")
-def to_bidirected(graph: Graph, *, reduce: EdgeReduce = "arbitrary") -> Graph:
-    """Give every connected pair of nodes one edge in each direction, in every edge set.
+def to_bidirected(
+    graph: Graph, *, reduce: EdgeReduce = "arbitrary", edge_sets: Iterable[str] | None = None
+) -> Graph:
+    """Give every connected pair of nodes one edge in each direction.
 
     As in `to_undirected`, an edge counts once toward its unordered pair, both directions carry
     the pair's features, and a self-loop appears once.
@@ -74,6 +82,7 @@ def to_bidirected(graph: Graph, *, reduce: EdgeReduce = "arbitrary") -> Graph:
     Args:
         graph: A graph whose edge sets each lie within one node set.
         reduce: As for `to_simple`.
+        edge_sets: As for `to_simple`.
 
     Returns:
         The graph, its edges ascending within each component. Gradients flow to the edge features.
@@ -88,8 +97,9 @@ def to_bidirected(graph: Graph, *, reduce: EdgeReduce = "arbitrary") -> Graph:
                 [1, 0]])
     """
     merged = {}
-    for name, reduces in _choose_reductions(graph, reduce).items():
-        edges = graph.edges[name]
+    reductions = choose_reductions(graph, reduce)
+    for name in choose_sets(graph, edge_sets):
+        edges, reduces = graph.edges[name], reductions[name]
         if len(edges.endpoints) != 2 or edges.endpoints[0] != edges.endpoints[1]:
             raise ValueError(
                 f"edges[{name!r}] joins {edges.endpoints}; to_bidirected needs two endpoints in "
@@ -109,42 +119,9 @@ def to_bidirected(graph: Graph, *, reduce: EdgeReduce = "arbitrary") -> Graph:
 
 
 def _with_edges(graph: Graph, edges: dict[str, EdgeSet]) -> Graph:
-    return Graph(graph.nodes, edges, graph.context, graph.num_components, validate=False)
-
-
-def _choose_reductions(graph: Graph, reduce: EdgeReduce) -> dict[str, dict[str, ReductionName]]:
-    """Return the reduction of each feature of each edge set."""
-    default: ReductionName = "first" if isinstance(reduce, Mapping) else _checked_name(reduce)
-    chosen = reduce if isinstance(reduce, Mapping) else {}
-    features = {key for edges in graph.edges.values() for key in edges.features}
-    for key in chosen:
-        if key not in features and key not in graph.edges:
-            raise ValueError(
-                f"reduce names {key!r}, which is neither an edge feature nor an edge set"
-            )
-    by_feature = {
-        key: how for key, how in chosen.items() if key in features and not isinstance(how, Mapping)
-    }
-    chosen_by_set = {}
-    for name, edges in graph.edges.items():
-        own = default if name in by_feature else chosen.get(name, default)
-        if isinstance(own, Mapping):
-            if unknown := [key for key in own if key not in edges.features]:
-                raise ValueError(f"reduce names {unknown}, which edges[{name!r}] does not have")
-            fallback, named = default, {**by_feature, **own}
-        else:
-            fallback, named = _checked_name(own), by_feature
-        chosen_by_set[name] = {
-            key: _checked_name(named.get(key, fallback)) for key in edges.features
-        }
-    if misplaced := [key for key in chosen if key not in by_feature and key not in graph.edges]:
-        raise ValueError(f"reduce[{misplaced[0]!r}] is a dict, so its key must name an edge set")
-    return chosen_by_set
-
-
-def _checked_name(name: Any) -> ReductionName:
-    find_reduction(name)
-    return cast(ReductionName, name)
+    return Graph(
+        graph.nodes, {**graph.edges, **edges}, graph.context, graph.num_components, validate=False
+    )
 
 
 def _group(index: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Grouping]:
@@ -155,7 +132,10 @@ def _group(index: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Grouping]:
     if len(sizes) == 1:
         rows, grouping = group_rows(index.T, backend)
         return rows.T.contiguous(), sizes.new_full((1,), rows.shape[0]), grouping
-    components = torch.repeat_interleave(sizes.to(index.device), output_size=index.shape[1])
+    # Compiled code has not checked the sizes, and torch would write beyond its result.
+    components = torch.repeat_interleave(
+        sizes.to(index.device).clamp(0, index.shape[1]), output_size=index.shape[1]
+    )
     rows, grouping = group_rows(torch.cat([components[None], index.long()]).T, backend)
     keyed = rows.T.contiguous()
     bounds = torch.searchsorted(keyed[0], torch.arange(len(sizes) + 1, device=index.device))

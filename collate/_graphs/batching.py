@@ -1,17 +1,26 @@
-"""`batch` and `unbatch`."""
+"""`batch`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import accumulate, chain, pairwise
+from operator import attrgetter
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from coalesce import EdgeSet, Graph, NodeSet, concat
+from collate._graphs.checks import have_rows, ids_stay_within, refuse
+from collate._graphs.features import cut, is_sparse, join_tensors
 from collate._pickling import public
 
 Items = NodeSet | EdgeSet
+_Features = tuple[dict[str, Any], Mapping[str, str]]
+"""A set's `features` and `node_ids`."""
+_CONTEXT = "the context"
+_LEVELS_HINT = ". If they came from from_pyg, say what it belongs to with levels="
 
 
 @public("collate")
@@ -29,7 +38,8 @@ def batch(graphs: Iterable[Graph]) -> Graph:
 
     Raises:
         TypeError: An item is not a `Graph`.
-        ValueError: The graphs differ in sets, features or dtypes, or an id overflows its dtype.
+        ValueError: The graphs differ in sets, features or dtypes, an id overflows its dtype, or
+            an edit broke a graph's rules.
 
     Example:
         >>> graph = Graph.from_edges(torch.tensor([[0], [1]]))
@@ -43,50 +53,98 @@ def batch(graphs: Iterable[Graph]) -> Graph:
 def join(graphs: Sequence[Graph], *, shift: bool) -> Graph:
     """Concatenate graphs. Without `shift`, node ids stay relative to their own graph."""
     _check_sets(graphs)
-    components = [graph.num_components for graph in graphs]
-    bounds = torch.tensor([0, *accumulate(components)])
-    sizes, starts = {}, {}
-    for name in graphs[0].nodes:
-        sizes[name] = concat([graph.nodes[name].sizes for graph in graphs])
-        starts[name] = component_bounds(sizes[name])[bounds[:-1]] * shift
+    joiner = _Joiner(graphs, shift)
+    nodes = {name: joiner.node_set(name) for name in graphs[0].nodes}
+    edges = {name: joiner.edge_set(name) for name in graphs[0].edges}
+    return Graph(nodes, edges, joiner.context(), sum(joiner.components), validate=False)
 
-    def features_of(sets: Sequence[Items], where: str) -> tuple[dict[str, Any], Mapping[str, str]]:
-        present = _agree(
-            [items.features for items in sets],
-            lambda i: sets[i].total_size,
-            where,
-            [items.node_ids for items in sets],
-        )
-        node_ids = sets[present[0]].node_ids
-        features = {}
-        for name in sets[present[0]].features:
-            parts = [sets[number].features[name] for number in present]
-            features[name] = joined = _concat(parts, present, f"feature {name!r} of {where}")
-            if name in node_ids:
-                steps = starts[node_ids[name]][present].to(joined.device)
-                rows = torch.tensor([len(part) for part in parts], device=joined.device)
-                features[name] = shift_ids(joined, steps.repeat_interleave(rows), name)
-        return features, node_ids
 
-    nodes, edges = {}, {}
-    for name in graphs[0].nodes:
-        node_sets = [graph.nodes[name] for graph in graphs]
-        nodes[name] = NodeSet(sizes[name], *features_of(node_sets, f"nodes[{name!r}]"))
-    for name in graphs[0].edges:
-        edge_sets, where = [graph.edges[name] for graph in graphs], f"edges[{name!r}]"
-        edges[name] = EdgeSet(
-            concat([items.sizes for items in edge_sets]),
-            _join_indices(edge_sets, starts, where),
-            edge_sets[0].endpoints,
-            *features_of(edge_sets, where),
-        )
-    contexts = [graph.context for graph in graphs]
-    present = _agree(contexts, components.__getitem__, "the context", [{}] * len(graphs))
-    context = {
-        name: _concat([contexts[i][name] for i in present], present, f"context feature {name!r}")
-        for name in contexts[present[0]]
-    }
-    return Graph(nodes, edges, context, sum(components), validate=False)
+class _Joiner:
+    """Joins one set at a time, checking each graph's rows against its sizes."""
+
+    def __init__(self, graphs: Sequence[Graph], shift: bool) -> None:
+        self.graphs, self.components = graphs, [graph.num_components for graph in graphs]
+        self._bounds = [0, *accumulate(self.components)]
+        self._sizes, self._nodes, self._starts = {}, {}, {}
+        for name in graphs[0].nodes:
+            self._sizes[name], totals = self._join_sizes([graph.nodes[name] for graph in graphs])
+            self._nodes[name] = counts = np.array(totals)
+            self._starts[name] = (counts.cumsum() - counts) * shift
+
+    def _join_sizes(self, sets: Sequence[Items]) -> tuple[Tensor, list[int]]:
+        """Return the size of each component, and of each graph."""
+        sizes = concat([items.sizes for items in sets])
+        listed = sizes.tolist()
+        if len(listed) != self._bounds[-1] or min(listed, default=0) < 0:
+            refuse(self.graphs)
+        if max(self.components) == min(self.components) == 1:
+            return sizes, listed
+        return sizes, [sum(listed[start:stop]) for start, stop in pairwise(self._bounds)]
+
+    def node_set(self, name: str) -> NodeSet:
+        sets = [graph.nodes[name] for graph in self.graphs]
+        features = self._features_of(sets, self._nodes[name].tolist(), f"nodes[{name!r}]")
+        return NodeSet(self._sizes[name], *features)
+
+    def edge_set(self, name: str) -> EdgeSet:
+        sets, where = [graph.edges[name] for graph in self.graphs], f"edges[{name!r}]"
+        sizes, totals = self._join_sizes(sets)
+        if [
+            edges.edge_index.shape[1] for edges in sets
+        ] != totals or not self._starts.keys() >= set(sets[0].endpoints):
+            refuse(self.graphs)
+        index, lengths, ends = _join_indices(sets, where), np.array(totals), sets[0].endpoints
+        if len(index) != len(ends) or not all(
+            ids_stay_within(ids, lengths, self._nodes[end], sentinels=False)
+            for ids, end in zip(index, ends, strict=True)
+        ):
+            refuse(self.graphs)
+        steps = np.stack([self._starts[end] for end in ends])
+        if index.dtype == torch.int64:
+            index += torch.from_numpy(steps.repeat(lengths, axis=1)).to(index.device)
+        else:
+            index = _shifted_if_they_fit(index.split(totals, 1), steps, where)
+        return EdgeSet(sizes, index, sets[0].endpoints, *self._features_of(sets, totals, where))
+
+    def context(self) -> dict[str, Any]:
+        contexts = [graph.context for graph in self.graphs]
+        return self._features(contexts, [{}] * len(contexts), self.components, _CONTEXT)[0]
+
+    def _features_of(self, sets: Sequence[Items], totals: list[int], where: str) -> _Features:
+        features, node_ids = [items.features for items in sets], [items.node_ids for items in sets]
+        return self._features(features, node_ids, totals, where)
+
+    def _features(
+        self,
+        features: Sequence[Mapping[str, Any]],
+        node_ids: Sequence[Mapping[str, str]],
+        totals: list[int],
+        where: str,
+    ) -> _Features:
+        present = _agree(self.graphs, features, totals, where, node_ids)
+        declared, rows, joined = node_ids[present[0]], [totals[i] for i in present], {}
+        for name in features[present[0]]:
+            parts = [features[number][name] for number in present]
+            if not have_rows(parts, rows):
+                refuse(self.graphs)
+            joined[name] = _concat(
+                parts,
+                present,
+                f"context feature {name!r}"
+                if where == _CONTEXT
+                else f"feature {name!r} of {where}",
+            )
+        for name, target in declared.items():
+            ids = joined.get(name)
+            if not isinstance(ids, Tensor) or ids.is_floating_point() or target not in self._starts:
+                refuse(self.graphs)
+            if not ids_stay_within(
+                ids, np.array(rows), self._nodes[target][present], sentinels=True
+            ):
+                refuse(self.graphs)
+            steps = torch.from_numpy(self._starts[target][present].repeat(rows)).to(ids.device)
+            joined[name] = shift_ids(ids, steps, name)
+        return joined, declared
 
 
 def component_bounds(sizes: Tensor) -> Tensor:
@@ -110,12 +168,21 @@ def narrow_ids(ids: Tensor, dtype: torch.dtype, name: str) -> Tensor:
     return ids.to(dtype)
 
 
+def _have_same_keys(dicts: Sequence[Mapping[str, Any]]) -> bool:
+    """A quick test for the usual case, in which even their order is the same."""
+    return len(set(map(tuple, dicts))) == 1
+
+
 def _check_sets(graphs: Sequence[Graph]) -> None:
     if not graphs:
         raise ValueError("graphs is empty; it must hold at least one graph")
     for number, graph in enumerate(graphs):
         if not isinstance(graph, Graph):
             raise TypeError(f"graphs[{number}] must be a Graph; got {type(graph).__name__}")
+    if _have_same_keys([one.nodes for one in graphs]) and _have_same_keys(
+        [one.edges for one in graphs]
+    ):
+        return
     first = graphs[0]
     nodes, edges = set(first.nodes), set(first.edges)
     for number, graph in enumerate(graphs):
@@ -127,26 +194,30 @@ def _check_sets(graphs: Sequence[Graph]) -> None:
 
 
 def _agree(
+    graphs: Sequence[Graph],
     features: Sequence[Mapping[str, Any]],
-    size: Callable[[int], int],
+    sizes: list[int],
     where: str,
     node_ids: Sequence[Mapping[str, str]],
 ) -> list[int]:
     """Return the numbers of the graphs to join a set from: all but empty ones that differ."""
     numbers = range(len(features))
-    model = next((i for i in numbers if size(i)), None)
+    if _have_same_keys(features) and node_ids.count(node_ids[0]) == len(node_ids):
+        return list(numbers)
+    model = next((i for i in numbers if sizes[i]), None)
     if model is None:
         model = max(numbers, key=lambda i: len(features[i]))
     names, declared = features[model].keys(), node_ids[model]
     odd = {i for i in numbers if features[i].keys() != names or node_ids[i] != declared}
     for number in sorted(odd):
-        if not size(number):
+        if not sizes[number]:
             continue
         if differing := features[number].keys() ^ names:
             name = min(differing, key=str)
             has, lacks = (model, number) if name in names else (number, model)
             raise ValueError(
                 f"graphs[{lacks}] lacks the feature {name!r} of {where}, which graphs[{has}] has"
+                + _found_elsewhere(graphs[lacks], name)
             )
         raise ValueError(
             f"graphs[{number}] declares the node ids {node_ids[number]} in {where}; "
@@ -155,35 +226,49 @@ def _agree(
     return [number for number in numbers if number not in odd]
 
 
+def _found_elsewhere(graph: Graph, name: str) -> str:
+    """`from_pyg` goes by an attribute's length, which can suit different levels in two graphs."""
+    sets = [(f"nodes[{key!r}]", items.features) for key, items in graph.nodes.items()]
+    sets += [(f"edges[{key!r}]", items.features) for key, items in graph.edges.items()]
+    for where, features in [*sets, (_CONTEXT, graph.context)]:
+        if any(
+            [f"__{key}".endswith(f"__{name}") or f"{name}".endswith(f"__{key}") for key in features]
+        ):
+            return f"; it has it in {where}{_LEVELS_HINT}"
+    return ""
+
+
 def _form(feature: Any) -> str:
     if isinstance(feature, list):
         return "a list"
-    return f"{feature.dtype} with rows of shape {tuple(feature.shape[1:])} on {feature.device}"
+    layout = "sparse " if is_sparse(feature) else ""
+    return (
+        f"{layout}{feature.dtype} with rows of shape {tuple(feature.shape[1:])} on {feature.device}"
+    )
 
 
 def _concat(parts: list[Any], numbers: Sequence[int], what: str) -> Any:
-    dtypes = {getattr(part, "dtype", None) for part in parts}
-    if dtypes == {None}:
+    # Only if this fails is it worth finding out which part is odd, and whether it is empty.
+    with suppress(AttributeError, ValueError, RuntimeError):
+        if len(set(map(attrgetter("dtype"), parts))) == 1:
+            return join_tensors(parts)
+    if all([isinstance(part, list) for part in parts]):
         return list(chain.from_iterable(parts))
-    if len(dtypes) == 1:
-        try:
-            return concat(parts)
-        except ValueError:
-            pass
     filled = [(number, part) for number, part in zip(numbers, parts, strict=True) if len(part)]
     if not filled:
-        return parts[0][:0]
+        return cut(parts[0], 0, 0)
     for number, part in filled:
         if _form(part) != _form(filled[0][1]):
             raise ValueError(
                 f"{what} is {_form(part)} in graphs[{number}], "
                 f"but {_form(filled[0][1])} in graphs[{filled[0][0]}]"
+                + (_LEVELS_HINT if what.startswith("context") else "")
             )
     kept = [part for _, part in filled]
-    return list(chain.from_iterable(kept)) if isinstance(kept[0], list) else concat(kept)
+    return list(chain.from_iterable(kept)) if isinstance(kept[0], list) else join_tensors(kept)
 
 
-def _join_indices(sets: Sequence[EdgeSet], starts: Mapping[str, Tensor], where: str) -> Tensor:
+def _join_indices(sets: Sequence[EdgeSet], where: str) -> Tensor:
     model = next((i for i, edges in enumerate(sets) if edges.total_size), 0)
     endpoints, dtype = sets[model].endpoints, sets[model].edge_index.dtype
     indices = [edges.edge_index for edges in sets]
@@ -195,88 +280,13 @@ def _join_indices(sets: Sequence[EdgeSet], starts: Mapping[str, Tensor], where: 
                     f"in graphs[{number}], but {endpoints} as {dtype} in graphs[{model}]"
                 )
             indices[number] = edges.edge_index.to(dtype)
-    steps = torch.stack([starts[end] for end in endpoints], dim=1)[..., None]
+    return concat(indices, 1)
+
+
+def _shifted_if_they_fit(indices: Sequence[Tensor], steps: NDArray[np.int64], where: str) -> Tensor:
     try:
-        return concat(indices, 1, increments=steps)
+        return concat(indices, 1, increments=torch.from_numpy(steps.T[..., None]))
     except ValueError as error:
         raise ValueError(
             f"edge_index of {where}: {str(error).replace('tensors[', 'graphs[')}"
         ) from None
-
-
-@public("collate")
-def unbatch(graph: Graph) -> list[Graph]:
-    """Split a graph into its components; the inverse of `batch`.
-
-    Args:
-        graph: Any graph.
-
-    Returns:
-        A graph for each component. Its features are views.
-
-    Raises:
-        ValueError: An edge or a declared node id points into another component.
-
-    Example:
-        >>> graph = Graph.from_edges(torch.tensor([[0], [1]]))
-        >>> unbatch(batch([graph, graph]))[1].edges["edges"].edge_index.tolist()
-        [[0], [1]]
-    """
-
-    def localize(ids: Tensor, sizes: Tensor, target: str, what: str) -> Tensor:
-        owners = torch.repeat_interleave(sizes.to(ids.device))
-        bounds = component_bounds(graph.nodes[target].sizes).to(ids.device)
-        shape = (-1, *[1] * (ids.dim() - 1))
-        wide, start, stop = ids.long(), bounds[owners].view(shape), bounds[owners + 1].view(shape)
-        if (crosses := (wide >= 0) & ((wide < start) | (wide >= stop))).any():
-            position = tuple(crosses.nonzero()[0].tolist())
-            raise ValueError(
-                f"{what} crosses components: item {position[0]} of component "
-                f"{int(owners[position[0]])} refers to node {int(wide[position])} of {target!r}"
-            )
-        return shift_ids(ids, -start, what)
-
-    def split_set(items: Items, where: str) -> list[dict[str, Any]]:
-        features = dict(items.features)
-        for name, target in items.node_ids.items():
-            features[name] = localize(
-                features[name], items.sizes, target, f"{where}.features[{name!r}]"
-            )
-        parts = _split_features(features, items.sizes.tolist())
-        return [{"sizes": items.sizes[i : i + 1], "features": part} for i, part in enumerate(parts)]
-
-    nodes, edges = {}, {}
-    for name, node_set in graph.nodes.items():
-        nodes[name] = [
-            replace(node_set, **part) for part in split_set(node_set, f"nodes[{name!r}]")
-        ]
-    for name, edge_set in graph.edges.items():
-        where = f"edges[{name!r}]"
-        rows = zip(edge_set.edge_index, edge_set.endpoints, strict=True)
-        local = torch.stack([localize(ids, edge_set.sizes, end, where) for ids, end in rows])
-        indices = local.split_with_sizes(edge_set.sizes.tolist(), 1)
-        edges[name] = [
-            replace(edge_set, edge_index=index.contiguous(), **part)
-            for index, part in zip(indices, split_set(edge_set, where), strict=True)
-        ]
-    return [
-        Graph(
-            {name: parts[number] for name, parts in nodes.items()},
-            {name: parts[number] for name, parts in edges.items()},
-            context,
-            1,
-            validate=False,
-        )
-        for number, context in enumerate(_split_features(graph.context, [1] * graph.num_components))
-    ]
-
-
-def _split_features(features: Mapping[str, Any], sizes: list[int]) -> list[dict[str, Any]]:
-    bounds = list(pairwise([0, *accumulate(sizes)]))
-    columns = {
-        name: [value[a:b] for a, b in bounds]
-        if isinstance(value, list)
-        else value.split_with_sizes(sizes)
-        for name, value in features.items()
-    }
-    return [{name: parts[i] for name, parts in columns.items()} for i in range(len(sizes))]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coalesce import Graph
+from collate._graphs.checks import checked_sizes
 
 NO_COMPONENT = np.iinfo(np.int64).max
 """The smallest component of a graph that has none."""
@@ -35,7 +36,8 @@ class Schema(NamedTuple):
                 f"{name} has the node sets {nodes} and the edge sets {endpoints}; "
                 f"graphs[0] has {self.nodes} and {self.endpoints}"
             )
-        sizes = [graph.nodes[key].sizes.tolist() for key in self.nodes]
+        by_name = dict(zip(graph.nodes, checked_sizes(graph, name), strict=False))
+        sizes = [by_name[key] for key in self.nodes]
         edges = [graph.edges[key].total_size for key in self.endpoints]
         totals = [graph.num_components, *map(sum, sizes), *edges]
         return totals, [min(each, default=NO_COMPONENT) for each in sizes]

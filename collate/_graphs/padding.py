@@ -10,7 +10,9 @@ from torch import Tensor
 
 from coalesce import EdgeSet, Graph, NodeSet, concat
 from collate._graphs.batching import narrow_ids
+from collate._graphs.checks import checked_sizes
 from collate._graphs.constraints import Budget, SizeConstraints, find_obstacle
+from collate._graphs.features import cut, is_sparse, join_tensors
 from collate._graphs.measuring import Schema
 from collate._pickling import public
 
@@ -83,9 +85,8 @@ def pad_to_total_sizes(
     for name, edge_set in graph.edges.items():
         total, index = sizes.total_num_edges[name], edge_set.edge_index
         count = total - edge_set.total_size
-        fake = torch.from_numpy(
-            np.stack([_spread(count, *first_fake[end]) for end in edge_set.endpoints])
-        )
+        spread = {end: _spread(count, *first_fake[end]) for end in set(edge_set.endpoints)}
+        fake = torch.from_numpy(np.stack([spread[end] for end in edge_set.endpoints]))
         index = concat([index, narrow_ids(fake, index.dtype, name).to(index.device)], 1)
         edges[name] = replace(
             edge_set, edge_index=index, **pad_set("edges", name, edge_set, total, count, 0)
@@ -126,6 +127,14 @@ def _pad_features(
         if isinstance(value, list):
             missing = range(total - len(value))
             padded[name] = value + [_blank(value) if fill is None else fill for _ in missing]
+            continue
+        if is_sparse(value):
+            if fill:
+                raise ValueError(f"{what} must be 0, as the feature is sparse; got {fill!r}")
+            shape = (total - len(value), *value.shape[1:])
+            coo = value.to_sparse_coo()
+            zeros = coo.new_zeros(0).sparse_resize_(shape, coo.sparse_dim(), coo.dense_dim())
+            padded[name] = join_tensors([value, zeros])
             continue
         if fill is None and name in node_ids and not value.dtype.is_signed and total > len(value):
             raise ValueError(f"{what} is needed: these node ids are unsigned, and 0 is a real node")
@@ -181,10 +190,15 @@ def padding_masks(graph: Graph, mask: Tensor) -> tuple[dict[str, Tensor], dict[s
         {'edges': tensor([ True, False])}
     """
     _check_mask(graph, mask)
+    # Elsewhere, checking would wait for the device, and torch itself stays within bounds.
+    if mask.is_cpu and not torch.compiler.is_compiling():
+        checked_sizes(graph, "graph")
 
     def spread(sets: Mapping[str, NodeSet | EdgeSet]) -> dict[str, Tensor]:
         return {
-            name: mask.repeat_interleave(items.sizes.to(mask.device), output_size=items.total_size)
+            name: mask.repeat_interleave(
+                items.sizes.to(mask.device).clamp(0, items.total_size), output_size=items.total_size
+            )
             for name, items in sets.items()
         }
 
@@ -212,19 +226,20 @@ def unpad(graph: Graph, mask: Tensor) -> Graph:
         NodeSet(2 nodes, {})
     """
     _check_mask(graph, mask)
+    checked_sizes(graph, "graph")
     real = int(mask.sum())
     if not mask[:real].all():
         raise ValueError("mask must be true for the leading components alone, as padding gives it")
 
-    def cut(items: NodeSet | EdgeSet) -> dict[str, Any]:
+    def real_part(items: NodeSet | EdgeSet) -> dict[str, Any]:
         total = int(items.sizes[:real].sum())
-        features = {name: value[:total] for name, value in items.features.items()}
+        features = {name: cut(value, 0, total) for name, value in items.features.items()}
         index = {"edge_index": items.edge_index[:, :total]} if isinstance(items, EdgeSet) else {}
         return {"sizes": items.sizes[:real], "features": features, **index}
 
     return Graph(
-        {name: replace(nodes, **cut(nodes)) for name, nodes in graph.nodes.items()},
-        {name: replace(edges, **cut(edges)) for name, edges in graph.edges.items()},
-        {name: value[:real] for name, value in graph.context.items()},
+        {name: replace(nodes, **real_part(nodes)) for name, nodes in graph.nodes.items()},
+        {name: replace(edges, **real_part(edges)) for name, edges in graph.edges.items()},
+        {name: cut(value, 0, real) for name, value in graph.context.items()},
         real,
     )

@@ -12,6 +12,7 @@ from torch.utils.data import Dataset, IterableDataset
 
 from coalesce import EdgeSet, Graph, NodeSet
 from collate._graphs import batching
+from collate._graphs.features import gather
 from collate._graphs.measuring import Schema, SizeTable
 from collate._pickling import Versioned, public
 
@@ -105,15 +106,15 @@ class GraphStore(Versioned, Dataset[Graph]):
 
         nodes, edges = {}, {}
         for name, items in packed.nodes.items():
-            sizes = _gather(items.sizes, components)
+            sizes = gather(items.sizes, components)
             nodes[name] = NodeSet(sizes, features(items, *next(sets)), items.node_ids)
         for name, links in packed.edges.items():
             picked, length = next(sets)
             moves = {end: steps(end, length, links.edge_index) for end in set(links.endpoints)}
             ends = zip(links.edge_index, links.endpoints, strict=True)
-            index = torch.stack([_gather(ids, picked).long().add_(moves[end]) for ids, end in ends])
+            index = torch.stack([gather(ids, picked).long().add_(moves[end]) for ids, end in ends])
             edges[name] = EdgeSet(
-                _gather(links.sizes, components),
+                gather(links.sizes, components),
                 batching.narrow_ids(index, links.edge_index.dtype, name),
                 links.endpoints,
                 features(links, picked, length),
@@ -146,19 +147,11 @@ def _as_tensors(table: SizeTable) -> list[Tensor]:
 
 def _as_array(tensor: Tensor) -> _Indices:
     """`torch.load` may have put it on a GPU."""
-    return tensor.cpu().numpy()
-
-
-def _gather(feature: Any, rows: Tensor) -> Any:
-    if isinstance(feature, list):
-        return [feature[row] for row in rows.tolist()]
-    if feature.dtype in (torch.uint16, torch.uint32, torch.uint64):
-        return feature[rows]
-    return feature.index_select(0, rows.to(feature.device))
+    return (tensor if tensor.is_cpu else tensor.cpu()).numpy()
 
 
 def _gather_all(features: Mapping[str, Any], rows: Tensor) -> dict[str, Any]:
-    return {name: _gather(value, rows) for name, value in features.items()}
+    return {name: gather(value, rows) for name, value in features.items()}
 
 
 def iterate(graphs: Any) -> Iterable[Graph]:

@@ -1,6 +1,6 @@
 import io
 import pickle
-from dataclasses import FrozenInstanceError, replace
+from dataclasses import FrozenInstanceError, make_dataclass, replace
 
 import numpy as np
 import pytest
@@ -172,3 +172,28 @@ def test_umls():
     sizes = [part.total_size for part in simple.edges.values()]
     assert (len(entities), len(sizes), sum(sizes)) == (135, 46, 5216)
     assert to_simple(Graph.from_edges(index))[0].edges["edges"].total_size == 3589
+
+
+@pytest.mark.parametrize("edge_sets", [["kept"], "kept", iter(["kept"])])
+def test_other_edge_sets_pass_through(edge_sets):
+    edges = EdgeSet([2], torch.tensor([[1, 1], [0, 0]]), ("n", "n"))
+    other = EdgeSet([2], torch.tensor([[1, 1], [0, 0]]), ("n", "m"))
+    graph = Graph({"n": NodeSet([2]), "m": NodeSet([1])}, {"other": other, "kept": edges})
+    simple, mapping = to_simple(graph, edge_sets=edge_sets)
+    both = to_bidirected(graph, edge_sets=["kept"])
+    assert (list(mapping), list(simple.edges)) == (["kept"], ["other", "kept"])
+    assert simple.edges["other"] is both.edges["other"] is other
+    assert (simple.edges["kept"].total_size, both.edges["kept"].edge_index.tolist()) == (
+        1,
+        [[0, 1], [1, 0]],
+    )
+    with pytest.raises(ValueError, match="edge_sets names 'absent'"):
+        to_simple(graph, edge_sets=["absent"])
+
+
+def test_to_moves_what_its_docstring_says():
+    boxed = make_dataclass("Box", ["tensor"])(torch.ones(1))
+    graph = Graph(context={"nested": [{"in": (torch.ones(1),)}], "boxed": [boxed]}).to("meta")
+    assert graph.context["nested"][0]["in"][0].is_meta
+    assert graph.context["boxed"][0] is boxed
+    assert "dataclasses" in Graph.to.__doc__

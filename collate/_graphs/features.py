@@ -1,0 +1,54 @@
+"""Takes rows of a feature: a list, or a tensor that may be sparse."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from coalesce import concat
+
+
+def is_sparse(feature: Any) -> bool:
+    """Return whether `feature` is a sparse tensor of any layout."""
+    return isinstance(feature, Tensor) and feature.layout != torch.strided
+
+
+def _in_layout_of(model: Tensor, coo: Tensor) -> Tensor:
+    """Torch can index and join only COO."""
+    if model.is_sparse:
+        return coo.coalesce()
+    is_blocked = model.layout in (torch.sparse_bsr, torch.sparse_bsc)
+    return coo if is_blocked else coo.coalesce().to_sparse(layout=model.layout)
+
+
+def gather(feature: Any, rows: Tensor) -> Any:
+    """Return a copy of some rows."""
+    if isinstance(feature, list):
+        return [feature[row] for row in rows.tolist()]
+    rows = rows if feature.is_cpu else rows.to(feature.device)
+    if feature.layout != torch.strided:
+        return _in_layout_of(feature, feature.to_sparse_coo().index_select(0, rows))
+    if feature.dtype in (torch.uint16, torch.uint32, torch.uint64):
+        return feature[rows]
+    return feature.index_select(0, rows)
+
+
+def cut(feature: Any, start: int, stop: int) -> Any:
+    """Return a range of rows, as a view where torch has one."""
+    return gather(feature, torch.arange(start, stop)) if is_sparse(feature) else feature[start:stop]
+
+
+def split(feature: Any, sizes: list[int]) -> Sequence[Any]:
+    """Return consecutive ranges of rows."""
+    if isinstance(feature, Tensor) and not is_sparse(feature):
+        return feature.split_with_sizes(sizes)
+    return [cut(feature, *bounds) for bounds in pairwise([0, *accumulate(sizes)])]
+
+
+def join_tensors(parts: Sequence[Tensor]) -> Tensor:
+    """Concatenate rows."""
+    if not is_sparse(parts[0]):
+        return concat(parts)
+    return _in_layout_of(parts[0], concat([part.to_sparse_coo() for part in parts]))
