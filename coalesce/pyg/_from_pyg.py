@@ -1,6 +1,6 @@
 """Converts PyTorch Geometric's `Data`, `HeteroData` and `Batch` to a `Graph`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,36 +12,41 @@ from coalesce._common.pickling import public
 from coalesce._torch.arrays import per_row
 from coalesce.graph._graph import Graph
 from coalesce.graph._sets import EdgeSet, NodeSet
+from coalesce.pyg._levels import LEVELS, guess_level, per_component
+from coalesce.pyg._rules import ORIGINS, RANK_MARKS, end_name, is_connectivity, is_id_matrix, warn
+from coalesce.pyg._store import Store
 
-ORIGINS = "_coalesce_origins"
-"""Where `to_pyg` records each feature's level and node set, by store and name."""
-_LEVELS = ("node", "edge", "context")
-
-
-def is_connectivity(name: Any) -> bool:
-    """Return whether PyG takes a matrix of this name for node ids, with a column per item."""
-    return name == "face" or (isinstance(name, str) and name.endswith("_index"))
+NodeIds = Mapping[str, str | Sequence[str] | None]
+_Owners = dict[str, tuple[Any, str]]
+"""For each level of a store, the dict that holds its set, and the set's name."""
 
 
 @public("coalesce.pyg")
-def from_pyg(data: Any, *, levels: Mapping[str, str] | None = None) -> Graph:
+def from_pyg(
+    data: Any, *, levels: Mapping[str, str] | None = None, node_ids: NodeIds | None = None
+) -> Graph:
     """Convert a `Data`, a `HeteroData` or a `Batch` of either, sharing its tensors.
 
     `Data` gives the sets `"nodes"` and `"edges"`, and one more edge set for `face` and for each
-    matrix named `*_index`. `HeteroData` gives edge sets named `source__relation__target`.
+    matrix with `index` in its name. `HeteroData` gives edge sets named `source__relation__target`.
+    Wherever `collate.batch` would not shift an attribute as PyG does, a warning says so.
 
     Args:
         data: What to convert.
         levels: PyG does not record what an attribute belongs to, so its length decides, and
             PyG's naming conventions break ties. This overrides both, by attribute name, with
             `"node"`, `"edge"` or `"context"`.
+        node_ids: For attributes that hold node ids, the node set that they point into, so that
+            batching shifts them; for a matrix with a column per item, that may be one set per row.
+            Ids of the whole graph become an edge set. `None` says that an attribute holds no ids.
 
     Returns:
         A graph with a component for each graph of a `Batch`, or else with one.
 
     Raises:
         TypeError: `data` is none of PyG's three classes.
-        ValueError: An attribute or the edges cannot be assigned to the graphs of a `Batch`.
+        ValueError: An attribute or the edges cannot be assigned to the graphs of a `Batch`,
+            `edge_index` is sparse, or an option names something unknown.
         ModuleNotFoundError: The `pyg` extra is not installed.
 
     Example:
@@ -52,148 +57,183 @@ def from_pyg(data: Any, *, levels: Mapping[str, str] | None = None) -> Graph:
     pyg = require("torch_geometric.data", "pyg")
     if not isinstance(data, (pyg.Data, pyg.HeteroData)):
         raise TypeError(f"data must be Data, HeteroData or Batch; got {type(data).__name__}")
-    levels = levels or {}
-    if unknown := {name: level for name, level in levels.items() if level not in _LEVELS}:
-        raise ValueError(f"levels must be among {', '.join(_LEVELS)}; got {unknown}")
-    reader = _Reader(data, levels, isinstance(data, pyg.Batch))
-    return reader.heterogeneous() if isinstance(data, pyg.HeteroData) else reader.homogeneous()
+    levels, node_ids = levels or {}, node_ids or {}
+    if unknown := {name: level for name, level in levels.items() if level not in LEVELS}:
+        raise ValueError(f"levels must be among {', '.join(LEVELS)}; got {unknown}")
+    if absent := [name for name in node_ids if name not in data]:
+        raise ValueError(f"node_ids names {absent[0]!r}; the data has {sorted(data.keys())}")
+    reader = _Reader(data, levels, node_ids, isinstance(data, pyg.Batch))
+    if isinstance(data, pyg.HeteroData):
+        reader.read_heterogeneous()
+    else:
+        reader.read_homogeneous()
+    return Graph(reader.nodes, reader.edges, reader.context, reader.components)
 
 
 class _Reader:
-    def __init__(self, data: Any, levels: Mapping[str, str], is_batch: bool) -> None:
-        self.data, self.levels, self.is_batch = data, levels, is_batch
+    """Fills in the parts of a `Graph`, store by store."""
+
+    def __init__(
+        self, data: Any, levels: Mapping[str, str], node_ids: NodeIds, is_batch: bool
+    ) -> None:
+        self.data, self.levels, self.node_ids, self.is_batch = data, levels, node_ids, is_batch
         self.components = data.num_graphs if is_batch else 1
         self.origins = vars(data).get(ORIGINS, {})
+        self.nodes: dict[str, NodeSet] = {}
+        self.edges: dict[str, EdgeSet] = {}
         self.context: dict[str, Any] = {}
 
-    def homogeneous(self) -> Graph:
-        store = self.data._store
-        sizes = {"node": self._node_sizes(store)}
-        edges = {
-            "edges" if name == "edge_index" else name: self._edge_set(
-                index, ["nodes"] * len(index), sizes["node"]
+    def read_homogeneous(self) -> None:
+        store = Store(self.data, self.data._store, self.is_batch)
+        self.nodes["nodes"] = NodeSet(store.node_sizes())
+        indices = [name for name in store.names() if self._holds_edges(store, name)]
+        for name in indices:
+            index = store.index(name)
+            ends = self._own_ends(store, name) or ["nodes"] * len(index)
+            self.edges["edges" if name == "edge_index" else name] = self._edge_set(
+                store, name, ends
             )
-            for name, index in store.items()
-            if self._holds_edges(store, name)
-        }
-        if "edges" in edges:
-            sizes["edge"] = edges["edges"].sizes
-        found = self._sort(store, sizes)
-        if "edges" in edges:
-            edges["edges"] = replace(edges["edges"], **found["edge"])
-        nodes = {"nodes": NodeSet(sizes["node"], **found["node"])}
-        return Graph(nodes, edges, self.context, self.components)
+        owners: _Owners = {"node": (self.nodes, "nodes")}
+        if edges := self.edges.get("edges"):
+            owners["edge"] = self.edges, "edges"
+            if len(edges.endpoints) == 2 and edges.endpoints[0] != "nodes":
+                source, target = edges.endpoints
+                owners |= {"source": (self.nodes, source), "target": (self.nodes, target)}
+        self._read_features(store, indices, owners, "")
 
-    def heterogeneous(self) -> Graph:
-        for store in self.data.stores:
-            if extra := [
-                name for name in store if name != "edge_index" and self._holds_edges(store, name)
-            ]:
-                raise ValueError(
-                    f"{extra[0]!r} holds node ids beside edge_index; make it an edge type"
-                )
-        nodes, edges = {}, {}
-        self._sort(self.data._global_store, {})
-        for name, store in self.data.node_items():
-            sizes = self._node_sizes(store)
-            nodes[name] = NodeSet(sizes, **self._sort(store, {"node": sizes}, f"{name}__")["node"])
-        for triple, store in self.data.edge_items():
-            name, ends = "__".join(triple), triple[::2]
-            if "edge_index" not in store or not set(ends) <= set(nodes):
+    def read_heterogeneous(self) -> None:
+        stores = {store._key: Store(self.data, store, self.is_batch) for store in self.data.stores}
+        for store in stores.values():
+            for name in store.names():
+                if name != "edge_index" and self._is_named_as_edges(store, name):
+                    raise ValueError(
+                        f"{name!r} holds node ids beside edge_index; make it an edge type, or "
+                        "name its node sets in node_ids="
+                    )
+        self.nodes = {name: NodeSet(stores[name].node_sizes()) for name in self.data.node_types}
+        self._read_features(stores[None], [], {}, "")
+        for name in self.data.node_types:
+            self._read_features(stores[name], [], {"node": (self.nodes, name)}, f"{name}__")
+        for triple in self.data.edge_types:
+            name, ends, store = "__".join(triple), triple[::2], stores[triple]
+            if "edge_index" not in store.names() or not set(ends) <= set(self.nodes):
                 raise ValueError(f"{triple} needs an edge_index, and num_nodes for both its ends")
-            bare = self._edge_set(store.edge_index, ends, nodes[ends[0]].sizes)
-            edges[name] = replace(
-                bare, **self._sort(store, {"edge": bare.sizes}, f"{name}__")["edge"]
+            self.edges[name] = self._edge_set(store, "edge_index", ends)
+            self._read_features(store, ["edge_index"], {"edge": (self.edges, name)}, f"{name}__")
+
+    def _is_placed_by_user(self, store: Store, name: str) -> bool:
+        return name in self.levels or name in self.node_ids or (store.key, name) in self.origins
+
+    def _is_named_as_edges(self, store: Store, name: str) -> bool:
+        is_named = name == "face" or name.endswith("_index")
+        is_matrix = getattr(store[name], "ndim", 0) == 2 or store.is_sparse(name)
+        return is_named and is_matrix and not self._is_placed_by_user(store, name)
+
+    def _holds_edges(self, store: Store, name: str) -> bool:
+        """A matrix with `index` elsewhere in its name is taken for edges only if it really is."""
+        if self._is_named_as_edges(store, name):
+            return True
+        index = store[name]
+        if self._is_placed_by_user(store, name) or not (
+            is_connectivity(name) and is_id_matrix(index)
+        ):
+            return False
+        sizes = self.nodes["nodes"].sizes
+        if not store.shifts_by(name, [sizes] * len(index)):
+            return store.row_sizes(name) is not None
+        return not index.numel() or 0 <= int(index.min()) <= int(index.max()) < int(sizes.sum())
+
+    def _own_ends(self, store: Store, name: str) -> list[str] | None:
+        """Add a node set for each row of an index whose class shifts each row on its own."""
+        recorded = self.origins.get((store.key, name, "ends"))
+        if (
+            self.is_batch
+            and not recorded
+            and store.shifts_by(name, [self.nodes["nodes"].sizes] * len(store[name]))
+        ):
+            return None
+        if (sizes := recorded or store.row_sizes(name)) is None:
+            return None
+        ends = {end_name(name, row): NodeSet(each) for row, each in enumerate(sizes)}
+        self.nodes |= ends
+        return list(ends)
+
+    def _edge_set(self, store: Store, name: str, ends: Sequence[str]) -> EdgeSet:
+        index, sizes = store.index(name), [self.nodes[end].sizes for end in ends]
+        if not store.shifts_by(name, sizes) and not self.origins:
+            warn(
+                f"{name!r} becomes edges between {list(ends)}, but its class shifts or joins it "
+                f"otherwise, so batches will differ from PyG's; say what it is with "
+                f"node_ids={{{name!r}: ...}} or levels=, or set num_nodes"
             )
-        return Graph(nodes, edges, self.context, self.components)
-
-    def _holds_edges(self, store: Any, name: str) -> bool:
-        is_feature = name in self.levels or (store._key, name) in self.origins
-        return is_connectivity(name) and getattr(store[name], "ndim", 0) == 2 and not is_feature
-
-    def _recorded(self, table: str, store: Any) -> Mapping[str, Any]:
-        """Return a store's part of what a `Batch` records about its making."""
-        whole = getattr(self.data, table, {}) if self.is_batch else {}
-        return whole if store._key is None else whole.get(store._key, {})
-
-    def _node_sizes(self, store: Any) -> Tensor:
-        if self.is_batch and "ptr" in store:
-            sizes: Tensor = store.ptr.diff()
-            return sizes
-        if self.components != 1:
-            raise ValueError("the Batch has no ptr; give its graphs x or num_nodes")
-        return torch.tensor([store.num_nodes or 0])
-
-    def _edge_set(self, index: Any, endpoints: Any, source_sizes: Tensor) -> EdgeSet:
-        index = index.as_tensor() if hasattr(index, "as_tensor") else index
-        bounds = source_sizes.cumsum(0)[:-1].to(index.device)
+        bounds = sizes[0].cumsum(0)[:-1].to(index.device)
         owners = torch.bucketize(index[0].long().contiguous(), bounds, right=True)
         if (owners.diff() < 0).any():
             raise ValueError("the Batch's edges are not in order of graph; sort them first")
-        return EdgeSet(owners.bincount(minlength=self.components), index, endpoints)
+        return EdgeSet(owners.bincount(minlength=self.components), index, ends)
 
-    def _sort(self, store: Any, sizes: dict[str, Tensor], prefix: str = "") -> dict[str, Any]:
-        """Return the `features` and `node_ids` of each level, and put the rest in the context."""
-        found: dict[str, Any] = {level: {"features": {}, "node_ids": {}} for level in sizes}
-        slices, shifts = self._recorded("_slice_dict", store), self._recorded("_inc_dict", store)
-        for name, value in store.items():
-            is_added = name in ("batch", "ptr") or name.endswith(("_batch", "_ptr"))
-            if (
-                name == "num_nodes"
-                or self._holds_edges(store, name)
-                or (self.is_batch and is_added and name not in slices)
-            ):
-                continue
-            lengths = self._lengths(value, slices.get(name))
-            level, target = self.origins.get((store._key, name), (None, None))
-            level = self.levels.get(name) or level or self._level(name, lengths, sizes)
-            shift = shifts.get(name)
-            if target is None and isinstance(shift, Tensor) and shift.any():
-                # PyG shifted this because of its name; each graph gets its own values back.
-                steps = shift.repeat_interleave(slices[name].diff(), 0).to(value)
-                value = value - (steps if "index" in name else per_row(steps, value))
-            if level == "context":
-                self.context[prefix + name] = self._per_component(name, value, lengths)
-                continue
-            if level not in sizes:
+    def _read_features(self, store: Store, taken: list[str], owners: _Owners, prefix: str) -> None:
+        """Give each attribute to the set of its level, or else to the context."""
+        for name in (name for name in store.names() if name not in taken):
+            level, recorded = self.origins.get((store.key, name), (None, None))
+            target = self.node_ids.get(name, recorded)
+            if level is None and name not in self.node_ids:
+                store.warn_if_pyg_differs(name)
+            is_labels = name != "edge" and f"{name}_index" in taken
+            if level is None and (is_labels or (target and store.is_graph_level(name))):
+                level = "context"
+            sizes = {level: sets[key].sizes for level, (sets, key) in owners.items()}
+            level = self.levels.get(name) or level or guess_level(store, name, sizes)
+            value = store.unshifted(name, keeps_sentinels=bool(recorded))
+            if level == "context" and target:
+                self.edges[prefix + name] = self._id_set(store, name, value, target)
+            elif level == "context":
+                self.context[prefix + name] = per_component(store, name, value)
+            elif level in owners:
+                sets, key = owners[level]
+                sets[key] = self._with_feature(sets[key], name, value, target)
+            else:
                 raise ValueError(f"levels puts {name!r} on {level}s, which its store lacks")
-            if self.is_batch and isinstance(value, list):
-                value = [entry for part in value for entry in part]
-            found[level]["features"][name] = value
-            if target is not None:
-                found[level]["node_ids"][name] = target
-        return found
 
-    def _lengths(self, value: Any, slices: Any) -> list[int] | None:
-        """Return how many rows of `value` each graph has, where that is known."""
-        parts = value if self.is_batch and isinstance(value, list) else [value]
-        if not all(isinstance(part, (list, tuple)) or getattr(part, "ndim", 0) for part in parts):
-            return None
-        if isinstance(value, Tensor) and isinstance(slices, Tensor) and slices[-1] == len(value):
-            lengths: list[int] = slices.diff().tolist()
-            return lengths
-        return [len(part) for part in parts]
+    def _with_feature(self, items: NodeSet | EdgeSet, name: str, value: Any, target: Any) -> Any:
+        if self.is_batch and isinstance(value, list):
+            value = [entry for part in value for entry in part]
+        if target:
+            value = self._shifted(name, torch.as_tensor(value), items.sizes, target)
+            items = replace(items, node_ids={**items.node_ids, name: target})
+        return replace(items, features={**items.features, name: value})
 
-    def _level(self, name: str, lengths: list[int] | None, sizes: dict[str, Tensor]) -> str:
-        fitting = [
-            level for level, each in sizes.items() if lengths in (each.tolist(), [int(each.sum())])
+    def _shifted(self, name: str, ids: Tensor, lengths: Tensor, target: Any) -> Tensor:
+        """Turn each graph's own ids into those of the batch, leaving negative sentinels alone."""
+        if not isinstance(target, str) or target not in self.nodes:
+            raise ValueError(
+                f"node_ids maps {name!r} to {target!r}; the node sets are {list(self.nodes)}"
+            )
+        if self.components == 1:
+            return ids
+        sizes = self.nodes[target].sizes
+        steps = (sizes.cumsum(0) - sizes).repeat_interleave(lengths.to(sizes.device)).to(ids)
+        return torch.where(ids < 0, ids, ids + per_row(steps, ids))
+
+    def _id_set(self, store: Store, name: str, value: Any, target: Any) -> EdgeSet:
+        """Return a graph's ids as edges, with an endpoint for each row of a matrix."""
+        ids = torch.atleast_1d(torch.as_tensor(value))
+        if ids.dim() > 2 or (ids.dim() == 2 and not store.joins_columns(name)):
+            raise ValueError(
+                f"{name!r} has shape {tuple(ids.shape)}; the node ids of a whole graph must be a "
+                "vector, or a matrix with a column per item and `index` in its name"
+            )
+        rows = torch.atleast_2d(ids)
+        ends = [target] * len(rows) if isinstance(target, str) else list(target)
+        if len(ends) != len(rows):
+            raise ValueError(
+                f"node_ids names {len(ends)} sets for the {len(rows)} rows of {name!r}"
+            )
+        lengths = store.slice_lengths(name, rows.shape[1])
+        shifted = [
+            self._shifted(name, row, lengths, end) for row, end in zip(rows, ends, strict=True)
         ]
-        if not fitting or (name == "y" and lengths == [1] * self.components):
-            return "context"
-        if "edge" in name and "edge" in sizes:
-            return "edge" if "edge" in fitting else "context"
-        return fitting[0]
-
-    def _per_component(self, name: str, value: Any, lengths: list[int] | None) -> Any:
-        if isinstance(value, (int, float)):
-            return torch.tensor([value])
-        if not isinstance(value, Tensor):
-            return value if self.is_batch and isinstance(value, list) else [value]
-        if lengths is None:
-            return value[None]
-        if lengths in ([1] * self.components, [self.components]):
-            return value
-        if len(lengths) != self.components:
-            raise ValueError(f"{name!r} has {len(value)} rows: not one per node, edge or graph")
-        parts = value.split(lengths)
-        return torch.stack(parts) if len(set(lengths)) == 1 else list(parts)
+        index = rows if self.components == 1 else torch.stack(shifted)
+        return EdgeSet(
+            lengths, index, ends, {RANK_MARKS[ids.dim()]: index.new_empty(rows.shape[1], 0)}
+        )

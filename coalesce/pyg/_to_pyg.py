@@ -8,9 +8,11 @@ from torch import Tensor
 
 from coalesce._common.extras import require
 from coalesce._common.pickling import public
+from coalesce._torch.private import is_eager
+from coalesce.graph._checks import check_contents, check_types
 from coalesce.graph._graph import Graph
 from coalesce.graph._sets import EdgeSet, NodeSet
-from coalesce.pyg._from_pyg import ORIGINS, is_connectivity
+from coalesce.pyg._rules import ORIGINS, RANK_MARKS, end_name, is_connectivity
 
 
 @public("coalesce.pyg")
@@ -35,63 +37,121 @@ def to_pyg(graph: Graph, *, as_batch: bool = False) -> Any:
         Data(num_nodes=2, edge_index=[2, 1])
     """
     pyg = require("torch_geometric.data", "pyg")
-    is_plain = list(graph.nodes) == ["nodes"] and all(
-        name == "edges" or is_connectivity(name) for name in graph.edges
+    if is_eager():
+        check_types(graph)
+        check_contents(graph)
+    own_ends = {end for name, edges in graph.edges.items() for end in _own_ends(name, edges)}
+    is_plain = graph.nodes.keys() - own_ends == {"nodes"} and all(
+        name == "edges" or is_connectivity(name) or _rank(edges)
+        for name, edges in graph.edges.items()
     )
     kind = pyg.Data if is_plain else pyg.HeteroData
     is_batch = as_batch or graph.num_components != 1
-    data = pyg.Batch(_base_cls=kind) if is_batch else kind()
-    # Filled in here, as `Batch.from_data_list` would shift features by their names.
-    slices: dict[Any, Any] = {}
-    shifts: dict[Any, Any] = {}
-    origins = vars(data)[ORIGINS] = {}
-    starts = {name: _bounds(nodes.sizes)[:-1] for name, nodes in graph.nodes.items()}
+    writer = _Writer(graph, pyg.Batch(_base_cls=kind) if is_batch else kind(), is_plain, is_batch)
+    for name, nodes in graph.nodes.items():
+        if is_plain and name in own_ends:
+            writer.put_features(None, nodes, ("source", "target")[name.endswith("1")])
+        else:
+            writer.put_nodes(name, nodes)
+    for name, edges in graph.edges.items():
+        writer.put_edges(name, edges)
+    return writer.finish()
 
-    def put(key: Any, name: str, value: Any, sizes: Tensor, shift: Tensor | None = None) -> None:
-        store = data if key is None else data[key]
+
+class _Writer:
+    """Fills in PyG's data itself, as `Batch.from_data_list` would shift features by their names."""
+
+    def __init__(self, graph: Graph, data: Any, is_plain: bool, is_batch: bool) -> None:
+        self._graph, self._data, self._is_plain, self._is_batch = graph, data, is_plain, is_batch
+        self._slices: dict[Any, Any] = {}
+        self._shifts: dict[Any, Any] = {}
+        self._origins: dict[Any, Any] = vars(data).setdefault(ORIGINS, {})
+        self._starts = {name: _bounds(nodes.sizes)[:-1] for name, nodes in graph.nodes.items()}
+        self._ones = torch.ones(graph.num_components, dtype=torch.int64)
+
+    def _put(
+        self, key: Any, name: str, value: Any, sizes: Tensor, shift: Tensor | None = None
+    ) -> None:
+        store = self._data.stores[0] if key is None else self._data[key]
         if name in store:
             raise ValueError(f"two features are named {name!r}; PyG has room for one")
         store[name] = value
-        for table, entry in ((slices, _bounds(sizes)), (shifts, shift)):
+        for table, entry in ((self._slices, _bounds(sizes)), (self._shifts, shift)):
             (table if key is None else table.setdefault(key, {}))[name] = entry
 
-    ones = torch.ones(graph.num_components, dtype=torch.int64)
-
-    def put_features(key: Any, items: NodeSet | EdgeSet) -> None:
-        level = "node" if isinstance(items, NodeSet) else "edge"
+    def put_features(self, key: Any, items: NodeSet | EdgeSet, level: str) -> None:
         for name, value in items.features.items():
-            origins[key, name] = level, items.node_ids.get(name)
-            if is_batch and isinstance(value, list):
+            if name in RANK_MARKS.values():
+                continue
+            target = items.node_ids.get(name)
+            self._origins[key, name] = level, target
+            if self._is_batch and isinstance(value, list):
                 bounds = _bounds(items.sizes).tolist()
-                put(key, name, [value[a:b] for a, b in pairwise(bounds)], ones)
+                self._put(key, name, [value[a:b] for a, b in pairwise(bounds)], self._ones)
             else:
-                put(key, name, value, items.sizes, starts.get(items.node_ids.get(name, "")))
+                self._put(key, name, value, items.sizes, self._starts.get(target or ""))
 
-    for name, nodes in graph.nodes.items():
-        key: Any = None if is_plain else name
-        put_features(key, nodes)
-        store = data._store if is_plain else data[name]
+    def put_nodes(self, name: str, nodes: NodeSet) -> None:
+        key = None if self._is_plain else name
+        self.put_features(key, nodes, "node")
+        store = self._data._store if self._is_plain else self._data[name]
         if not isinstance(nodes.features.get("x", nodes.features.get("pos")), Tensor):
             store.num_nodes = nodes.total_size
-            if is_batch:
+            if self._is_batch:
                 store._num_nodes = nodes.sizes.tolist()
-                if not is_plain:
-                    slices.setdefault(name, {})
-        if is_batch:
+                if not self._is_plain:
+                    self._slices.setdefault(name, {})
+        if self._is_batch:
             store.batch = torch.repeat_interleave(nodes.sizes)
             store.ptr = _bounds(nodes.sizes).to(nodes.sizes.device)
-    for name, edges in graph.edges.items():
-        key = None if is_plain else _triple(name, edges)
-        shift = torch.stack([starts[end] for end in edges.endpoints], dim=1)[..., None]
-        attribute = name if is_plain and name != "edges" else "edge_index"
-        put(key, attribute, edges.edge_index, edges.sizes, shift)
-        put_features(key, edges)
-    for name, value in graph.context.items():
-        origins[None, name] = "context", None
-        put(None, name, value[0] if isinstance(value, list) and not is_batch else value, ones)
-    if is_batch:
-        data._num_graphs, data._slice_dict, data._inc_dict = graph.num_components, slices, shifts
-    return data
+
+    def put_edges(self, name: str, edges: EdgeSet) -> None:
+        index, rank = edges.edge_index, _rank(edges)
+        shift = torch.stack([self._starts[end] for end in edges.endpoints], dim=1)[..., None]
+        if rank:
+            key, attribute = self._home(name)
+            self._origins[key, attribute] = "context", edges.endpoints
+            index, shift = (index[0], shift.flatten()) if rank == 1 else (index, shift)
+        else:
+            key = None if self._is_plain else _triple(name, edges)
+            attribute = name if self._is_plain and name != "edges" else "edge_index"
+        if ends := _own_ends(name, edges):
+            self._origins[key, attribute, "ends"] = [self._graph.nodes[end].sizes for end in ends]
+        self._put(key, attribute, index, edges.sizes, shift)
+        self.put_features(key, edges, "edge")
+
+    def _home(self, name: str) -> tuple[Any, str]:
+        """Return the store that declared ids came from, and their name in it."""
+        owner, _, attribute = name.rpartition("__")
+        if self._is_plain or not (owner in self._graph.nodes or owner in self._graph.edges):
+            return None, name
+        return owner if owner in self._graph.nodes else _triple(
+            owner, self._graph.edges[owner]
+        ), attribute
+
+    def finish(self) -> Any:
+        """Add the context, and what a `Batch` records of its making."""
+        for name, value in self._graph.context.items():
+            self._origins[None, name] = "context", None
+            is_entry = isinstance(value, list) and not self._is_batch
+            self._put(None, name, value[0] if is_entry else value, self._ones)
+        data = self._data
+        if self._is_batch:
+            data._num_graphs = self._graph.num_components
+            data._slice_dict, data._inc_dict = self._slices, self._shifts
+        return data
+
+
+def _rank(edges: EdgeSet) -> int:
+    """Return the dimensions of the attribute that `node_ids=` made this set from, if it did."""
+    return next((rank for rank, mark in RANK_MARKS.items() if mark in edges.features), 0)
+
+
+def _own_ends(name: str, edges: EdgeSet) -> tuple[str, ...]:
+    """Return the endpoints, if `from_pyg` made them for this set alone."""
+    attribute = "edge_index" if name == "edges" else name
+    ends = tuple(end_name(attribute, row) for row in range(len(edges.endpoints)))
+    return ends if ends == edges.endpoints else ()
 
 
 def _bounds(sizes: Tensor) -> Tensor:

@@ -1,0 +1,64 @@
+"""Guesses whether an attribute belongs to the nodes, the edges or the graph."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from coalesce.pyg._rules import warn
+from coalesce.pyg._store import Store
+
+LEVELS = ("node", "edge", "context")
+_CONVENTIONAL = ("x", "y", "z", "pos", "feat", "batch", "n_id", "e_id", "normal", "norm")
+_END_SUFFIXES = ("s", "src", "source"), ("t", "dst", "target")
+
+
+def guess_level(store: Store, name: str, sizes: Mapping[str, Tensor]) -> str:
+    """Return the level whose sizes are the attribute's lengths. Names break ties."""
+    lengths = store.lengths(name)
+    fitting = [
+        level for level, each in sizes.items() if lengths in (each.tolist(), [int(each.sum())])
+    ]
+    is_one_each = lengths is not None and set(lengths) == {1}
+    if not fitting or (name == "y" and is_one_each):
+        return "context"
+    for end, suffixes in zip(("source", "target"), _END_SUFFIXES, strict=True):
+        if end in fitting and name.rpartition("_")[2] in suffixes:
+            return end
+    if "edge" in name and "edge" in sizes:
+        return "edge" if "edge" in fitting else "context"
+    # A square matrix, such as a crystal's cell, is as likely to describe the whole graph.
+    shape = list(getattr(store[name], "shape", ()))
+    is_square = len(shape) == 2 and set(lengths or ()) == {shape[1]} and not store.is_sparse(name)
+    is_known = name in _CONVENTIONAL or "node" in name or name.endswith("_mask")
+    is_in_doubt = any(lengths or ()) and (len(fitting) > 1 or is_one_each or is_square)
+    # In `HeteroData`, the store that an attribute is in says what it describes.
+    if is_in_doubt and not is_known and store.key is None:
+        warn(
+            f"{name!r} is taken for a feature of each {fitting[0]}, but its length suits another "
+            f"level too; say which with levels={{{name!r}: ...}}"
+        )
+    return fitting[0]
+
+
+def per_component(store: Store, name: str, value: Any) -> Any:
+    """Return a graph-level attribute with a row or an entry for each graph."""
+    lengths, count = store.lengths(name), store.count
+    if isinstance(value, (int, float)):
+        return torch.tensor([value])
+    if not isinstance(value, Tensor):
+        return value if store.is_batch and isinstance(value, list) else [value]
+    if lengths is None:
+        return value[None]
+    if lengths in ([1] * count, [count]):
+        return value
+    if len(lengths) != count:
+        raise ValueError(
+            f"{name!r} has {len(value)} rows: not one per node, edge or graph; "
+            "say what it is with levels= or node_ids="
+        )
+    if value.layout != torch.strided and count == 1:
+        return [value]
+    parts = value.split(lengths)
+    return torch.stack(parts) if len(set(lengths)) == 1 else list(parts)
