@@ -12,7 +12,7 @@ from coalesce import pyg
 GRAPHS = 256
 
 
-def _molecule():
+def molecule():
     nodes = int(torch.randint(12, 29, ()))
     edges = int(2.2 * nodes)
     index = torch.randint(nodes, (2, edges))
@@ -30,7 +30,7 @@ def _same_batch(ours, theirs):
 def main(_device):
     versus_table("Graphs")
     torch.manual_seed(0)
-    dataset = [_molecule() for _ in range(10_000)]
+    dataset = [molecule() for _ in range(10_000)]
     graphs = [pyg.from_pyg(data) for data in dataset]
     store, indices = collate.GraphStore(graphs), torch.randperm(len(graphs))[:GRAPHS].tolist()
     chosen, theirs = [graphs[i] for i in indices], [dataset[i] for i in indices]

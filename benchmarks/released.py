@@ -1,52 +1,84 @@
-"""The merging workloads on this checkout and on a released commit, taking turns."""
+"""Workloads on this checkout and on a released commit, taking turns."""
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from statistics import median
 
 import torch
 import workloads
+from graph_batches import molecule
 from harness import ms, row, seconds, table, times
+from torch.utils._pytree import tree_leaves
 
 import coalesce
+import collate
 
 RELEASE = os.environ.get("RELEASE", "5c35ec2")
 MIN_TURNS, MIN_SECONDS = 30, 3
 
 
 def _import_release(folder):
-    """Import it as `earlier`. Two processes would differ by a fifth, with the same code."""
-    archive = subprocess.check_output(
-        ["git", "archive", "--prefix=earlier/", f"{RELEASE}:coalesce"],
-        cwd=Path(__file__).parent.parent,
-    )
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    """Import it under other names. Two processes would differ by a fifth, with the same code."""
+    for package in ("coalesce", "collate"):
+        archive = subprocess.check_output(
+            ["git", "archive", f"--prefix=old_{package}/", f"{RELEASE}:{package}"],
+            cwd=Path(__file__).parent.parent,
+        )
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     for path in Path(folder).rglob("*.py*"):
-        path.write_text(re.sub(r"\bcoalesce\b", "earlier", path.read_text()))
+        path.write_text(re.sub(r"\b(coalesce|collate)\b", r"old_\1", path.read_text()))
     sys.path.append(folder)
-    return import_module("earlier").earlier
+    old = import_module("old_coalesce")
+    old.coalesce = old.old_coalesce
+    return old, import_module("old_collate")
 
 
-def _compare(name, earlier):
-    inputs = [torch.from_numpy(part) for part in (workloads.MAIN | workloads.AWKWARD)[name]()]
-    calls = [lambda: coalesce.coalesce(*inputs), lambda: earlier(*inputs)]
-    torch.testing.assert_close(*(call() for call in calls), rtol=0, atol=0)
+def _compare(name, *calls):
+    torch.testing.assert_close(*(tree_leaves(call()) for call in calls), rtol=0, atol=0)
     turns, until = [], time.perf_counter() + MIN_SECONDS
     while len(turns) < MIN_TURNS or time.perf_counter() < until:
         turns.append([seconds(call) for call in calls])
     now, then = map(median, zip(*turns, strict=True))
-    row(f"`{name}`", ms(now), ms(then), times(then / now))
+    row(name, ms(now), ms(then), times(then / now))
+
+
+def _batching_jobs(coalesce, collate, pairs):
+    torch.manual_seed(0)
+    graphs = [coalesce.pyg.from_pyg(molecule()) for _ in range(256)]
+    store, joined = collate.GraphStore(graphs), collate.batch(graphs)
+    sizes, indices = collate.find_tight_size_constraints(store, batch_size=256), list(range(256))
+    item = {"coords": torch.randint(256, (5000, 2)), "features": torch.rand(5000, 1)}
+    items = [{**item, "target": torch.rand(5000)}] * 64
+    contacts = coalesce.hic.read_contacts(pairs, bin_size="10kb")
+    windows = collate.hic.ContactWindows(contacts, 64)
+    return {
+        "`batch`": lambda: collate.batch(graphs),
+        "`GraphStore.take`": lambda: store.take(indices),
+        "`pad_to_total_sizes`": lambda: collate.pad_to_total_sizes(joined, sizes),
+        "`to_simple`": lambda: coalesce.to_simple(joined, reduce="sum"),
+        "`sparse_collate_fn`": lambda: collate.sparse_collate_fn(items),
+        "`read_contacts`": lambda: coalesce.hic.read_contacts(pairs, bin_size="10kb").coords,
+        "windows": lambda: [window["coords"] for window in windows],
+    }
 
 
 def main(_device):
     table(f"Beside {RELEASE}, medians", "Workload", "Now, ms", "Then, ms", "Speed-up")
     with tempfile.TemporaryDirectory() as folder:
-        earlier = _import_release(folder)
-        for name in workloads.MAIN | workloads.AWKWARD:
-            _compare(name, earlier)
+        versions, pairs = [(coalesce, collate), _import_release(folder)], f"{folder}/in.pairs"
+        for name, make in (workloads.MAIN | workloads.AWKWARD).items():
+            inputs = list(map(torch.from_numpy, make()))
+            _compare(f"`{name}`", *(partial(one.coalesce, *inputs) for one, _ in versions))
+        simulator = Path(__file__).parents[1] / "examples" / "simulate_pairs.py"
+        runpy.run_path(str(simulator))["simulate"](pairs, 2_000_000)
+        now, then = (_batching_jobs(*version, pairs) for version in versions)
+        for name in now:
+            _compare(name, now[name], then[name])
