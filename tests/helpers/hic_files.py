@@ -64,12 +64,12 @@ def ask_hictkpy(expression):
     return pickle.loads(subprocess.check_output([sys.executable, "-c", script]))
 
 
-def write_hic(name, pixels, genome=GENOME, bin_size=10):
-    """Write with hictkpy, in another process."""
+def write_hic(name, pixels, genome=GENOME, bin_size=10, kind="hic", **options):
+    """Write with hictkpy, in another process. `bin_size` may be a list, and `kind` `cooler`."""
     table = pd.DataFrame(pixels, columns=["bin1_id", "bin2_id", "count"]).to_dict("list")
     script = (
         "import hictkpy, pandas, pickle, sys\n"
-        f"writer = hictkpy.hic.FileWriter({name!r}, {genome!r}, {bin_size})\n"
+        f"writer = hictkpy.{kind}.FileWriter({name!r}, {genome!r}, {bin_size}, **{options})\n"
         "writer.add_pixels(pandas.DataFrame(pickle.load(sys.stdin.buffer)))\n"
         "writer.finalize()"
     )

@@ -220,3 +220,21 @@ def test_the_cells_of_an_scool_are_pooled():
     cooler.create_scool("in.scool", bins, cells)
     assert pixels_of(read_contacts("in.scool")) == [(0, 0, 2), (0, 1, 2)]
     assert pixels_of(read_contacts("in.scool::/cells/y")) == [(0, 1, 2)]
+
+
+def test_a_hic_of_several_resolutions():
+    path = write_hic("in.hic", [(0, 1, 2), (2, 4, 1)], bin_size=[10, 20], assembly="mm9")
+    with pytest.raises(ValueError, match="resolutions 10, 20; choose with --bin-size"):
+        read_contacts(path)
+    convert(path, "-o", "out.mcool")
+    convert(path, "--bin-size", 40, "-o", "out.cool", "--scheduler", "local", "--threads", 1)
+    assert pixels_of("out.mcool::/resolutions/10") == [(0, 1, 2), (2, 4, 1)]
+    assert pixels_of("out.mcool::/resolutions/20") == [(0, 0, 2), (1, 2, 1)]
+    assert pixels_of("out.cool") == [(0, 0, 2), (1, 1, 1)]
+    assert cooler.Cooler("out.cool").info["genome-assembly"] == "mm9"
+
+
+def test_a_cool_that_hictkpy_wrote():
+    pixels = [(0, 1, 2), (2, 4, 1)]
+    convert(write_hic("in.cool", pixels, kind="cooler"), "-o", "out.cool")
+    assert pixels_of(read_contacts("in.cool")) == pixels_of("out.cool") == pixels
