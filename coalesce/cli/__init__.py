@@ -76,11 +76,11 @@ def _contacts(**options: Any) -> None:
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _terminate)
     warnings.showwarning = _show_warning
-    # Imported here, so that --help is instant.
-    from coalesce.cli._progress import progress_bar
-    from coalesce.hic._convert import convert
-
     try:
+        # Imported here, so that --help is instant.
+        from coalesce.cli._progress import progress_bar
+        from coalesce.hic._convert import convert
+
         click.echo(describe(convert(progress=progress_bar, **options)), err=True)
     except BrokenPipeError:
         # The reader has seen enough. Python would complain when it flushes on exit.
@@ -94,5 +94,5 @@ def _contacts(**options: Any) -> None:
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         raise click.ClickException(where + (error.strerror or str(error))) from None
-    except (ValueError, ModuleNotFoundError) as error:
+    except (ValueError, ImportError) as error:
         raise click.ClickException(str(error)) from None
