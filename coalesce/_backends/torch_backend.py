@@ -5,34 +5,45 @@ Grouping waits for the device twice: for the columns' ranges, and for the output
 
 from collections.abc import Callable
 from math import prod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from coalesce._common.checks import MAX_ROWS
 from coalesce._common.pieces import carry_halves, split_halves
 from coalesce._common.reductions import MAX, MIN, SUM, Reduction
 from coalesce._torch.arrays import from_ordered, take_rows, to_ordered, widest_float
+from coalesce._torch.private import is_traced
 
 # A GPU gives each segment one thread per column, so longer ones are reduced in two steps.
 MAX_SEGMENT_ROWS = 1024
+# A chunk's copies take five times its float32 values, so this many add a third of the input.
+_CHUNKS = 16
+# Smaller chunks would spend their time in launching kernels.
+_MIN_CHUNK_ELEMENTS = 1 << 18
 _KEY_BITS = 63
 _SCATTER_NAMES = {"sum": "sum", "prod": "prod", "min": "amin", "max": "amax"}
 
 
+class SortedRows(NamedTuple):
+    """The rows in order of group, and what the host knows of them."""
+
+    order: Tensor
+    offsets: Tensor
+    """Where each group starts in `order`, and then the number of rows."""
+    has_long_groups: bool
+    chunks: list[tuple[int, int, int, int]]
+    """Even stretches of `order`, as `(start, stop, first group, last group)`."""
+
+
 class Grouping:
-    """The public indices and the sorted order. Traced code lacks the order, and so scatters."""
+    """The public indices and the sorted rows. Traced code lacks those, and so scatters."""
 
     def __init__(
-        self,
-        inverse: Tensor,
-        counts: Tensor,
-        first: Tensor,
-        order: Tensor | None = None,
-        levels: tuple[Tensor, ...] = (),
+        self, inverse: Tensor, counts: Tensor, first: Tensor, rows: SortedRows | None = None
     ) -> None:
-        """`levels` are segment offsets to reduce by, one after the other, in the rows' `order`."""
-        self.inverse, self.counts, self.first = inverse, counts, first
-        self.order, self.levels = order, levels
+        self.inverse, self.counts, self.first, self.rows = inverse, counts, first, rows
 
     def reduce(self, values: Tensor, reduction: Reduction) -> Tensor:
         """Return one row per group."""
@@ -47,29 +58,77 @@ class Grouping:
         """Return `values[inverse]`."""
         return take_rows(values, self.inverse)
 
-    def fold(self, matrix: Tensor, reduction: Reduction) -> Tensor:
-        """Fold `(N, W)` int64 or float values by `SUM`, `PROD`, `MIN` or `MAX`, in 64 bits."""
-        if matrix.is_floating_point():
-            wide = widest_float(matrix)
-            if self.order is not None and matrix.device.type in ("cpu", "cuda"):
-                # Unlike scattering with atomics, this adds in one order on every run.
-                matrix = matrix.index_select(0, self.order).to(wide)
-                for offsets in self.levels:
-                    matrix = torch.segment_reduce(
-                        matrix,
-                        reduction.name,
-                        offsets=offsets,
-                        unsafe=True,
-                        initial=reduction.identity,
-                    )
-                return matrix
-            matrix = matrix.to(wide)
-        index, name = self.inverse[:, None].expand_as(matrix), _SCATTER_NAMES[reduction.name]
+    def fold(self, matrix: Tensor, reduction: Reduction, *, divides: bool = False) -> Tensor:
+        """Fold `(N, W)` int64 or floats by `SUM`, `PROD`, `MIN` or `MAX`, keeping their dtype.
+
+        Floats are folded, and if asked divided by the count, in the widest precision.
+        """
+        is_float = matrix.is_floating_point()
+        if is_float and self.rows is not None and matrix.device.type != "mps":
+            return self._fold_sorted(matrix, self.rows, reduction, divides)
+        wide = matrix.to(widest_float(matrix)) if is_float else matrix
+        out = self._scatter(wide, _SCATTER_NAMES[reduction.name])
+        return (out / self.counts[:, None] if divides else out).to(matrix.dtype)
+
+    def _scatter(self, matrix: Tensor, name: str) -> Tensor:
+        # CUDA refuses to scatter a product in deterministic mode.
+        if name == "prod" and (not is_traced() or torch.are_deterministic_algorithms_enabled()):
+            return self._multiply_by_doubling(matrix)
+        index = self.inverse[:, None].expand_as(matrix)
         out = matrix.new_zeros((self.counts.shape[0], matrix.shape[1]))
         if name == "sum":
             # Under Inductor, only this form gives the same sums on every run.
             return out.scatter_add(0, index, matrix)
         return out.scatter_reduce(0, index, matrix, name, include_self=False)
+
+    def _multiply_by_doubling(self, matrix: Tensor) -> Tensor:
+        """Each pass doubles how many of its group's rows a sorted row is the product of."""
+        rows = self.rows
+        order = rows.order if rows else self.inverse.argsort(stable=True)
+        longest = MAX_ROWS if not rows else len(order) if rows.has_long_groups else MAX_SEGMENT_ROWS
+        ends, positions = self.counts.cumsum(0), torch.arange(order.shape[0], device=order.device)
+        starts, products = (ends - self.counts)[self.inverse[order]], matrix[order]
+        for bit in range((longest - 1).bit_length()):
+            partners = positions - (1 << bit)
+            joined = products * products[partners.clamp(min=0)]
+            products = torch.where((partners >= starts)[:, None], joined, products)
+        return products[ends - 1]
+
+    def _fold_sorted(
+        self, matrix: Tensor, rows: SortedRows, reduction: Reduction, divides: bool
+    ) -> Tensor:
+        """Unlike scattering with atomics, this adds in one order on every run.
+
+        It goes chunk by chunk, so that the sorted and widened copies stay small.
+        """
+        out = matrix.new_empty(self.counts.shape[0], matrix.shape[1])
+        step = -(-len(rows.chunks) // max(matrix.numel() // _MIN_CHUNK_ELEMENTS, 1))
+        unfinished: tuple[int, Tensor] | None = None
+        for number in range(0, len(rows.chunks), step):
+            start, _, first, _ = rows.chunks[number]
+            _, stop, _, last = rows.chunks[number : number + step][-1]
+            totals = matrix.index_select(0, rows.order[start:stop]).to(widest_float(matrix))
+            offsets = rows.offsets[first : last + 2].clamp(start, stop) - start
+            if rows.has_long_groups:
+                cuts = torch.arange(0, stop - start, MAX_SEGMENT_ROWS, device=offsets.device)
+                pieces = torch.cat([offsets, cuts]).sort().values
+                totals = self.reduce_segments(totals, pieces, reduction)
+                offsets = torch.searchsorted(pieces, offsets)
+            totals = self.reduce_segments(totals, offsets, reduction)
+            if unfinished is not None and unfinished[0] == first:
+                both = torch.cat([unfinished[1], totals[:1]])
+                whole = torch.arange(0, 3, 2, device=both.device)
+                totals[:1] = self.reduce_segments(both, whole, reduction)
+            unfinished = last, totals[-1:].clone()
+            groups = slice(first, last + 1)
+            out[groups] = totals.div_(self.counts[groups, None]) if divides else totals
+        return out
+
+    def reduce_segments(self, matrix: Tensor, offsets: Tensor, reduction: Reduction) -> Tensor:
+        """Fold the floats between each offset and the next."""
+        return torch.segment_reduce(
+            matrix, reduction.name, offsets=offsets, unsafe=True, initial=reduction.identity
+        )
 
 
 def group(coords: Tensor, kind: type[Grouping] = Grouping) -> tuple[Tensor, Grouping]:
@@ -90,17 +149,21 @@ def group(coords: Tensor, kind: type[Grouping] = Grouping) -> tuple[Tensor, Grou
     ids = torch.cat([differs.new_zeros(1), differs]).cumsum(0)
 
     has_long = (ids[MAX_SEGMENT_ROWS:] == ids[:-MAX_SEGMENT_ROWS]).any()
-    last_id, two_steps = torch.stack([ids[-1], has_long]).tolist()
-    offsets = torch.searchsorted(ids, torch.arange(last_id + 2, device=device))
-    levels: tuple[Tensor, ...] = (offsets,)
-    if two_steps:
-        pieces = torch.cat([offsets, torch.arange(0, size, MAX_SEGMENT_ROWS, device=device)])
-        pieces = pieces.sort().values
-        levels = (pieces, torch.searchsorted(pieces, offsets))
+    cuts = torch.arange(min(size, _CHUNKS) + 1, device=device) * size // min(size, _CHUNKS)
+    facts = torch.cat([cuts, ids[cuts[:-1]], ids[cuts[1:] - 1], has_long[None]]).tolist()
+    count = len(cuts) - 1
+    bounds, firsts, lasts = (
+        facts[: count + 1],
+        facts[count + 1 : -count - 1],
+        facts[-count - 1 : -1],
+    )
+    chunks = list(zip(bounds[:-1], bounds[1:], firsts, lasts, strict=True))
+    offsets = torch.searchsorted(ids, torch.arange(lasts[-1] + 2, device=device))
 
     inverse = torch.empty_like(order).scatter_(0, order, ids)
     counts, first = offsets.diff(), order[offsets[:-1]]
-    return take_rows(coords, first), kind(inverse, counts, first, order, levels)
+    rows = SortedRows(order, offsets, bool(facts[-1]), chunks)
+    return take_rows(coords, first), kind(inverse, counts, first, rows)
 
 
 def _pack(columns: Tensor) -> list[Tensor]:
@@ -132,7 +195,7 @@ def _arithmetic(grouping: Grouping, matrix: Tensor, reduction: Reduction) -> Ten
 
 def _mean(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
     if matrix.is_floating_point():
-        return grouping.fold(matrix, SUM) / grouping.counts[:, None]
+        return grouping.fold(matrix, SUM, divides=True)
     halves = split_halves(matrix.long(), unsigned=matrix.dtype == torch.uint64)
     high, low = carry_halves(*(grouping.fold(half, SUM) for half in halves))
     mean: Tensor = (high.to(widest_float(matrix)) * 2.0**32 + low) / grouping.counts[:, None]

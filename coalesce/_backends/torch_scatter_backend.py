@@ -8,19 +8,26 @@ from torch import Tensor
 from coalesce._backends import torch_backend
 from coalesce._common.extras import require
 from coalesce._common.reductions import SUM, Reduction
-from coalesce._torch.arrays import widest_float
+from coalesce._torch.arrays import in_32_bits_or_more
 
 
 class Grouping(torch_backend.Grouping):
-    """Every reduction is built from `fold`, so only that differs."""
+    """Floats are added by segment, which is repeatable. Atomics serve where order is no matter."""
 
-    def fold(self, matrix: Tensor, reduction: Reduction) -> Tensor:
+    def fold(self, matrix: Tensor, reduction: Reduction, *, divides: bool = False) -> Tensor:
         """Fold as the torch back end does."""
         is_float = matrix.is_floating_point()
         fold = (_FLOAT_FOLDS if is_float else _INTEGER_FOLDS).get(reduction.name)
         if fold is None or not matrix.numel():
-            return super().fold(matrix, reduction)
-        out: Tensor = fold(self, matrix.to(widest_float(matrix)) if is_float else matrix, reduction)
+            return super().fold(matrix, reduction, divides=divides)
+        out: Tensor = fold(self, in_32_bits_or_more(matrix) if is_float else matrix, reduction)
+        return out.to(matrix.dtype)
+
+    def reduce_segments(self, matrix: Tensor, offsets: Tensor, reduction: Reduction) -> Tensor:
+        """Fold segments as the torch back end does."""
+        if reduction.name not in _SEGMENT_KERNELS or not matrix.numel():
+            return super().reduce_segments(matrix, offsets, reduction)
+        out: Tensor = _kernel(_SEGMENT_KERNELS[reduction.name])(matrix, offsets)
         return out
 
 
@@ -31,13 +38,6 @@ def group(coords: Tensor) -> tuple[Tensor, torch_backend.Grouping]:
 
 def _kernel(name: str) -> Any:
     return getattr(require("torch_scatter", "scatter"), name)
-
-
-def _sum(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Any:
-    out = matrix if grouping.order is None else matrix.index_select(0, grouping.order)
-    for offsets in grouping.levels:
-        out = _kernel("segment_sum_csr")(out, offsets)
-    return out
 
 
 def _product(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Any:
@@ -53,6 +53,7 @@ def _extreme(grouping: Grouping, matrix: Tensor, reduction: Reduction) -> Any:
     return out
 
 
-_FLOAT_FOLDS = {"sum": _sum, "min": _extreme, "max": _extreme}
+_SEGMENT_KERNELS = {"sum": "segment_sum_csr"}
+_FLOAT_FOLDS = {"min": _extreme, "max": _extreme}
 # torch-scatter multiplies only with atomics, whose order varies on a GPU and would change floats.
 _INTEGER_FOLDS = {**_FLOAT_FOLDS, "prod": _product}
