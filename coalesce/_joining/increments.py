@@ -10,6 +10,7 @@ from torch import Tensor
 from coalesce._torch.arrays import (
     from_ordered,
     is_inexact,
+    move_beside,
     needs_derivative,
     to_numpy,
     to_ordered,
@@ -61,7 +62,8 @@ def _stack(increments: Any) -> Tensor:
             else _stack([step])[0]
             for step in increments
         ]
-        return torch.stack(torch.broadcast_tensors(*parts))
+        model = next((part for part in parts if not part.is_cpu), parts[0])
+        return torch.stack(torch.broadcast_tensors(*[move_beside(part, model) for part in parts]))
     if any([isinstance(step, int) and not -(2**63) <= step < 2**63 for step in increments]):
         raise ValueError("increments overflow int64")
     # Left to itself, torch would round Python's numbers to single precision.

@@ -12,6 +12,8 @@ from coalesce._torch.private import is_eager, is_forward_mode, outside_transform
 ArrayT = TypeVar("ArrayT", Tensor, Array)
 """A tensor or a NumPy array; results are of the same kind."""
 CPU = torch.device("cpu")
+_WIDEST_FLOATS = {"cpu": torch.float64, "cuda": torch.float64, "mps": torch.float32}
+_SINGLE_PRECISION = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 _SIGN_BIT = -(1 << 63)
 _NUMPY_FLOATS = (torch.float32, torch.float64, torch.float16, torch.complex64, torch.complex128)
 
@@ -97,7 +99,19 @@ def from_ordered(wide: Tensor, dtype: torch.dtype) -> Tensor:
 
 def widest_float(tensor: Tensor) -> torch.dtype:
     """Return the widest real float dtype on the device of `tensor`."""
-    return torch.float32 if tensor.device.type == "mps" else torch.float64
+    if tensor.device.type in _WIDEST_FLOATS:
+        return _WIDEST_FLOATS[tensor.device.type]
+    try:
+        return tensor.new_empty(0, dtype=torch.float64).dtype
+    except (TypeError, RuntimeError):
+        return torch.float32
+
+
+def move_beside(tensor: Tensor, other: Tensor) -> Tensor:
+    """Return `tensor` on the device of `other`, in single precision if that has no double."""
+    if tensor.dtype in _SINGLE_PRECISION and widest_float(other) == torch.float32:
+        tensor = tensor.to(_SINGLE_PRECISION[tensor.dtype])
+    return tensor.to(other.device)
 
 
 def in_32_bits_or_more(floats: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """`Graph`: node sets, edge sets and a context."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from coalesce.graph._sets import (
     EdgeSet,
     Features,
     NodeSet,
+    accelerator_of,
     as_feature,
     describe_features,
     set_frozen,
@@ -71,6 +72,22 @@ class Graph(Versioned):
         set_frozen(self, num_components=num_components)
         if validate:
             _checks.check_contents(self)
+            self._move_sizes_to_the_data()
+
+    def _move_sizes_to_the_data(self) -> None:
+        """Masks and PyG's `batch` are made from the sizes, also of a set without features."""
+        sets: list[NodeSet | EdgeSet] = [*self.nodes.values(), *self.edges.values()]
+        device = accelerator_of(
+            [
+                *[edges.edge_index for edges in self.edges.values()],
+                *[value for items in sets for value in items.features.values()],
+                *self.context.values(),
+            ]
+        )
+        for named in (self.nodes, self.edges) if device else ():
+            for name, items in named.items():
+                if items.sizes.is_cpu:
+                    named[name] = replace(items, sizes=items.sizes.to(device))  # type: ignore[index]
 
     @classmethod
     def from_edges(

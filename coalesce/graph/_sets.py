@@ -1,6 +1,6 @@
 """A graph's node sets and edge sets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,11 +30,17 @@ def set_frozen(record: Any, **fields: Any) -> None:
 
 
 def _normalize(items: "NodeSet | EdgeSet") -> None:
-    sizes = as_feature(items.sizes)
-    if isinstance(sizes, list):
-        sizes = torch.tensor(sizes, dtype=None if sizes else torch.int64)
     features = {name: as_feature(value) for name, value in items.features.items()}
+    sizes = as_feature(items.sizes)
+    if not isinstance(items.sizes, Tensor) and isinstance(sizes, (list, Tensor)):
+        device = accelerator_of([getattr(items, "edge_index", None), *features.values()])
+        sizes = torch.as_tensor(sizes, dtype=None if len(sizes) else torch.int64, device=device)
     set_frozen(items, sizes=sizes, features=features, node_ids=dict(items.node_ids))
+
+
+def accelerator_of(values: Iterable[Any]) -> torch.device | None:
+    """Return the device of the first tensor that is not on the CPU."""
+    return next((one.device for one in values if isinstance(one, Tensor) and not one.is_cpu), None)
 
 
 def describe_features(features: Features, node_ids: Mapping[str, str]) -> str:
@@ -53,7 +59,7 @@ class NodeSet(Versioned):
     """Nodes of one type, component after component. The `Graph` that takes them checks them.
 
     Attributes:
-        sizes: int64, the number of nodes in each component.
+        sizes: int64, the number of nodes in each component. A list goes to the features' device.
         features: Tensors with a row per node, or lists with an entry per node.
         node_ids: For each feature that holds node ids, the node set that they refer to. Batching
             shifts only these, and leaves their negative sentinels alone.

@@ -217,7 +217,7 @@ class _Reader:
 
     def _id_set(self, store: Store, name: str, value: Any, target: Any) -> EdgeSet:
         """Return a graph's ids as edges, with an endpoint for each row of a matrix."""
-        ids = torch.atleast_1d(torch.as_tensor(value))
+        ids = torch.atleast_1d(torch.as_tensor(value, device=store.device))
         if ids.dim() > 2 or (ids.dim() == 2 and not store.joins_columns(name)):
             raise ValueError(
                 f"{name!r} has shape {tuple(ids.shape)}; the node ids of a whole graph must be a "

@@ -46,7 +46,7 @@ def per_component(store: Store, name: str, value: Any) -> Any:
     """Return a graph-level attribute with a row or an entry for each graph."""
     lengths, count = store.lengths(name), store.count
     if isinstance(value, (int, float)):
-        return torch.tensor([value])
+        return torch.tensor([value], device=store.device)
     if not isinstance(value, Tensor):
         return value if store.is_batch and isinstance(value, list) else [value]
     if lengths is None:

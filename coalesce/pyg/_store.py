@@ -9,6 +9,7 @@ from torch import Tensor
 from coalesce._common.extras import require
 from coalesce._torch.arrays import per_row
 from coalesce.graph._checks import check_edge_index
+from coalesce.graph._sets import accelerator_of
 from coalesce.pyg._rules import Rule, numbers_in, rule_of, warn
 
 
@@ -18,6 +19,7 @@ class Store:
     def __init__(self, data: Any, store: Any, is_batch: bool) -> None:
         self._data, self._store, self.is_batch, self.key = data, store, is_batch, store._key
         self.count = data.num_graphs if is_batch else 1
+        self.device = accelerator_of(value for one in data.stores for value in one.values())
         self._slices, self._shifts = self._recorded("_slice_dict"), self._recorded("_inc_dict")
 
     def _recorded(self, table: str) -> Mapping[str, Any]:
@@ -48,7 +50,7 @@ class Store:
                 f"PyG cannot count the nodes from {self.names()}, so there are none and no id is "
                 "shifted; set num_nodes, or use HeteroData for several kinds of node"
             )
-        return torch.tensor([count or 0])
+        return torch.tensor([count or 0], device=self.device)
 
     def is_sparse(self, name: str) -> bool:
         """Return whether an attribute is one of torch's sparse tensors, or torch-sparse's."""
@@ -99,7 +101,7 @@ class Store:
         fits = not index.numel() or bool(
             (index.amax(1).cpu() < sizes.sum(0)).all() and index.min() >= 0
         )
-        return list(sizes.T.contiguous()) if fits else None
+        return list(sizes.T.contiguous().to(index.device)) if fits else None
 
     def joins_columns(self, name: str) -> bool:
         """Return whether a matrix has a column for each item."""
@@ -142,7 +144,7 @@ class Store:
         value, shift = self[name], self._shifts.get(name)
         if not (isinstance(shift, Tensor) and shift.any()):
             return value
-        steps = shift.repeat_interleave(self._slices[name].diff(), 0).to(value)
+        steps = shift.cpu().repeat_interleave(self._slices[name].cpu().diff(), 0).to(value)
         is_by_column = steps.dim() == 3 or (not keeps_sentinels and self.joins_columns(name))
         if value.dim() > 1 and is_by_column:
             steps = steps[..., 0].T if steps.dim() == 3 else steps

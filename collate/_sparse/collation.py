@@ -72,7 +72,7 @@ def sparse_collate_fn(
     if pad_to is not None:
         fake = out["coords"][rows:]
         fake[:, 0] = len(batch)
-        fake[:, 1] = torch.arange(len(fake))
+        fake[:, 1] = torch.arange(len(fake), device=fake.device)
         out["mask"] = coalesce.concat([fake.new_ones(rows, dtype=torch.bool)], **final)
     return {**out, "infos": [item.get("info", {}) for item in batch]}
 
