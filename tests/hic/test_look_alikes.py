@@ -208,3 +208,12 @@ def test_messages_in_python_name_keywords():
         contacts.save("in.cool")
     with pytest.raises(ValueError, match="skip_invalid=True"):
         read("r a 1 a 1; r a x a 1")
+
+
+@pytest.mark.parametrize(
+    "rows", ["a 1 100 a 101 200 5", "a 0 300 a 300 400 5; a 0 300 a 400 999 7"]
+)
+def test_other_bins_in_a_file_named_bedpe(rows):
+    with pytest.warns(UserWarning, match="--format bg2"):
+        read(rows, "in.bedpe")
+    assert read("a 5 55 a 330 380 1; a 20 70 a 380 430 2", "in.bedpe") == [(0, 3, 1), (0, 4, 1)]

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from math import gcd
 from typing import NamedTuple
 
@@ -262,22 +263,34 @@ def _recognise(
     ]
     by_format = {layout.format: layout for layout in sorted(best, key=lambda one: len(one.columns))}
     layout = by_format[stated or _break_tie(path, choice, by_format, sample)]
-    if layout.format == "bedpe" and "bg2" in by_format and _may_be_binned(choice, sample):
+    could_have_counts = layout.format == "bedpe" and "bg2" in by_format
+    if could_have_counts and (_may_be_binned(choice, sample) or _intervals_tile(sample)):
         return layout._replace(doubt=_COUNTS_IGNORED)
     return layout
+
+
+def _intervals(sample: Sequence[str]) -> set[tuple[str, float, float]]:
+    rows = [fields for line in sample if len(fields := _splits(line)[0]) > 5]
+    return {
+        (row[start - 1], float(row[start]), float(row[start + 1]))
+        for row in rows
+        for start in (1, 4)
+        if _IS_NUMBER(row[start]) and _IS_NUMBER(row[start + 1])
+    }
+
+
+def _intervals_tile(sample: Sequence[str]) -> bool:
+    """Bins of any size, from 0 or from 1, never overlap and often touch. Reads seldom do both."""
+    neighbours = pairwise(sorted(_intervals(sample)))
+    gaps = [after[1] - before[2] for before, after in neighbours if before[0] == after[0]]
+    return min(gaps, default=-1) in (0, 1)
 
 
 def _may_be_binned(choice: Choice, sample: Sequence[str]) -> bool:
     """Return whether there is a bin table, or the intervals of the sample lie on one grid."""
     if choice.bed_ids is not None:
         return True
-    rows = [fields for line in sample if len(fields := _splits(line)[0]) > 5]
-    spans = [
-        (float(row[start]), float(row[start + 1]))
-        for row in rows
-        for start in (1, 4)
-        if _IS_NUMBER(row[start]) and _IS_NUMBER(row[start + 1])
-    ]
+    spans = [span[1:] for span in _intervals(sample)]
     # A chromosome's last bin is short, so the grid is read from the starts.
     grid = gcd(*(int(min(start, 2**62)) for start, _ in spans))
     return all(end - start <= grid for start, end in spans) or not grid
