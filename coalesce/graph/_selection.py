@@ -31,15 +31,16 @@ def choose_sets(graph: Graph, edge_sets: Iterable[str] | None) -> list[str]:
 def _warn_of_labels_left_behind(graph: Graph) -> None:
     """`from_pyg` makes an edge set of each index, but leaves what belongs to it in the context."""
     for name, edges in graph.edges.items():
-        if not isinstance(name, str) or not ("index" in name or name == "face"):
+        is_index = isinstance(name, str) and ("index" in name or name == "face")
+        if not is_index and len(edges.endpoints) != 1:
             continue
-        stem = name.removesuffix("_index")
+        stem = str(name).removesuffix("_index")
         labels = [
             key
             for key, value in graph.context.items()
-            if key == stem or _inner_rows(value) == edges.total_size
+            if key == stem or _inner_rows(value) == edges.total_size > graph.num_components
         ]
-        if labels or "label" in name:
+        if labels or "label" in stem:
             affected = f"context[{labels[0]!r}]" if labels else "labels kept elsewhere"
             warnings.warn(
                 f"edges[{name!r}] is merged and reordered, so {affected} will no longer line up "

@@ -1,5 +1,6 @@
 """Converts PyTorch Geometric's `Data`, `HeteroData` and `Batch` to a `Graph`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -68,6 +69,16 @@ def from_pyg(
     else:
         reader.read_homogeneous()
     return Graph(reader.nodes, reader.edges, reader.context, reader.components)
+
+
+def _guess(store: Store, name: str, owners: _Owners, holds_ids: bool) -> str:
+    sizes = {level: sets[key].sizes for level, (sets, key) in owners.items()}
+    if holds_ids and store.is_graph_level(name):
+        return "context"
+    if holds_ids and "node" in sizes and "edge" not in name:
+        # A list of chosen nodes is as long as the edges only by chance.
+        sizes.pop("edge", None)
+    return guess_level(store, name, sizes)
 
 
 class _Reader:
@@ -139,6 +150,8 @@ class _Reader:
         ):
             return False
         sizes = self.nodes["nodes"].sizes
+        if len(index) > 2 and len(index) == int(sizes.sum()):
+            return False  # It has a row for each node.
         if not store.shifts_by(name, [sizes] * len(index)):
             return store.row_sizes(name) is not None
         return not index.numel() or 0 <= int(index.min()) <= int(index.max()) < int(sizes.sum())
@@ -179,11 +192,11 @@ class _Reader:
             target = self.node_ids.get(name, recorded)
             if level is None and name not in self.node_ids:
                 store.warn_if_pyg_differs(name)
-            is_labels = name != "edge" and f"{name}_index" in taken
-            if level is None and (is_labels or (target and store.is_graph_level(name))):
-                level = "context"
-            sizes = {level: sets[key].sizes for level, (sets, key) in owners.items()}
-            level = self.levels.get(name) or level or guess_level(store, name, sizes)
+            elif level is None and target:
+                ends = [target] if isinstance(target, str) else target
+                if self.nodes.keys() >= set(ends):
+                    store.warn_if_shifted_otherwise(name, [self.nodes[end].sizes for end in ends])
+            level = self.levels.get(name) or level or _guess(store, name, owners, bool(target))
             value = store.unshifted(name, keeps_sentinels=bool(recorded))
             if level == "context" and target:
                 self.edges[prefix + name] = self._id_set(store, name, value, target)
@@ -191,9 +204,19 @@ class _Reader:
                 self.context[prefix + name] = per_component(store, name, value)
             elif level in owners:
                 sets, key = owners[level]
+                if level == "edge" and name not in self.levels:
+                    key = self._index_beside(name, taken, key)
                 sets[key] = self._with_feature(sets[key], name, value, target)
             else:
                 raise ValueError(f"levels puts {name!r} on {level}s, which its store lacks")
+
+    def _index_beside(self, name: str, indices: list[str], main: str) -> str:
+        """`edge_label` belongs to `edge_label_index`, even with as many rows as there are edges."""
+        for index in (f"{name}_index", re.sub("attr|weight|type", "index", name)):
+            is_other = index in indices and index != "edge_index"
+            if is_other and torch.equal(self.edges[index].sizes, self.edges[main].sizes):
+                return index
+        return main
 
     def _with_feature(self, items: NodeSet | EdgeSet, name: str, value: Any, target: Any) -> Any:
         if self.is_batch and isinstance(value, list):
@@ -221,7 +244,7 @@ class _Reader:
         if ids.dim() > 2 or (ids.dim() == 2 and not store.joins_columns(name)):
             raise ValueError(
                 f"{name!r} has shape {tuple(ids.shape)}; the node ids of a whole graph must be a "
-                "vector, or a matrix with a column per item and `index` in its name"
+                "vector, or a matrix that PyG joins by column"
             )
         rows = torch.atleast_2d(ids)
         ends = [target] * len(rows) if isinstance(target, str) else list(target)

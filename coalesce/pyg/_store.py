@@ -92,7 +92,7 @@ class Store:
             counts = self._rule(name).row_counts(len(index))
             sizes = counts and torch.tensor([counts])
         elif isinstance(shift, Tensor) and shift.shape[1:] == (len(index), 1):
-            counts = self._rule(name, self._data[-1]).row_counts(len(index))
+            counts = self._rule(name, self._data[self.count - 1]).row_counts(len(index))
             sizes = counts and torch.cat([shift[..., 0].cpu().diff(dim=0), torch.tensor([counts])])
         else:
             return None
@@ -105,8 +105,7 @@ class Store:
 
     def joins_columns(self, name: str) -> bool:
         """Return whether a matrix has a column for each item."""
-        is_named = self.count == 1 and "index" in name
-        return is_named or self._cat_dim(name) in (-1, 1)
+        return self._cat_dim(name) in (-1, 1)
 
     def is_graph_level(self, name: str) -> bool:
         """Return whether ids are one for each graph, or have a column for each item."""
@@ -170,6 +169,22 @@ class Store:
             warn(
                 f"PyG joins {name!r} along dim {self._cat_dim(name)}, and collate.batch by rows; "
                 f"transpose it, or pass node_ids={{{name!r}: ...}} to say whether it holds ids"
+            )
+
+    def warn_if_shifted_otherwise(self, name: str, sizes: Sequence[Tensor]) -> None:
+        """Warn of declared ids that PyG shifts by something else than the `sizes` of their sets."""
+        if not self._is_shifted(name) or not isinstance(self[name], (Tensor, int)):
+            return
+        if self.count == 1:
+            theirs, ours = self._rule(name).increment, torch.stack([each.sum() for each in sizes])
+        else:
+            theirs = self._shifts[name]
+            ours = torch.stack([each.cumsum(0) - each for each in sizes], dim=1)
+        steps = torch.as_tensor(theirs).cpu().reshape(self.count, -1)
+        if steps.shape[1] not in (1, len(sizes)) or (steps != ours.cpu()).any():
+            warn(
+                f"node_ids= shifts {name!r} by the node count, and its class by something else, "
+                "so batches will differ from PyG's; use HeteroData, with a node type for these ids"
             )
 
     def _is_shifted(self, name: str) -> bool:

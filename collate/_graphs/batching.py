@@ -190,6 +190,13 @@ def _check_sets(graphs: Sequence[Graph]) -> None:
             raise ValueError(
                 f"graphs[{number}] has the node sets {list(graph.nodes)} and the edge sets "
                 f"{list(graph.edges)}; graphs[0] has {list(first.nodes)} and {list(first.edges)}"
+                + "".join(
+                    [
+                        _found_elsewhere(one, name)
+                        for one in (graph, first)
+                        for name in graph.edges.keys() ^ edges
+                    ]
+                )
             )
 
 

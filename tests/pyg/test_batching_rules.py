@@ -55,13 +55,16 @@ def test_bipartite_edges():
     for name in ("edge_index", "x_s", "x_t"):
         assert_equal(ours[name], theirs[name])
         assert_equal(ours[2][name], items[2][name])
-    assert contents(from_pyg(ours)) == contents(graph)
+    assert contents(from_pyg(ours)) == contents(from_pyg(theirs)) == contents(graph)
 
 
 def test_an_increment_of_its_own_draws_a_warning():
     data = Clustered(num_nodes=3, cluster=tensor([0, 0, 1]))
     with pytest.warns(UserWarning, match="shifts 'cluster'.*node_ids="):
         assert batched([data, data]).cluster.tolist() == [0, 0, 1] * 2
+    for given_data in (data, Batch.from_data_list([data, data])):
+        with pytest.warns(UserWarning, match="'cluster'.*its class by something else"):
+            from_pyg(given_data, node_ids={"cluster": "nodes"})
 
 
 @pytest.mark.parametrize("make", [lambda root: tensor([root]), tensor, int])
@@ -131,10 +134,9 @@ def test_an_ambiguous_level(name, value):
     assert len(batched(items, levels={name: "context"})[name]) == 2
 
 
-@pytest.mark.parametrize("labels", [2, 3], ids=["as many as edges", "as many as nodes"])
 @pytest.mark.parametrize("simplify", [lambda *a, **k: to_simple(*a, **k)[0], to_bidirected])
-def test_labelled_edges_are_not_reordered_unnoticed(simplify, labels):
-    index, label = tensor([[2, 0, 1], [0, 1, 1]])[:, :labels], torch.arange(labels)
+def test_labelled_edges_are_not_reordered_unnoticed(simplify):
+    index, label = tensor([[2, 0, 1], [0, 1, 1]]), torch.arange(3)
     graph = from_pyg(
         Data(num_nodes=3, edge_index=index[:, :2], edge_label_index=index, edge_label=label)
     )
@@ -235,3 +237,44 @@ def test_a_name_both_of_the_graph_and_of_a_node_type():
     data = HeteroData(y=tensor([7]), user={"x": torch.ones(2, 1), "y": tensor([1, 2])})
     ours = batched([data, data])
     assert (ours.y.tolist(), ours["user"].y.tolist()) == ([7, 7], [1, 2, 1, 2])
+
+
+@pytest.mark.parametrize(
+    ("index", "name"), [("edge_label_index", "edge_label"), ("edge_index_b", "edge_attr_b")]
+)
+def test_as_many_labels_as_edges(index, name):
+    def make(count):
+        edges = torch.arange(count).flip(0).expand(2, -1)
+        return Data(num_nodes=9, edge_index=edges, **{index: edges, name: torch.rand(count)})
+
+    items = [make(2), make(3)]
+    graph, theirs = batch(map(from_pyg, items)), Batch.from_data_list(items)
+    ours = to_pyg(to_simple(graph, edge_sets=["edges"])[0])
+    assert_equal((ours[index], ours[name]), (theirs[index], theirs[name]))
+
+
+def test_index_in_the_name_of_a_node_feature():
+    with pytest.warns(UserWarning, match="'index_feat'"):
+        graph = from_pyg(Data(num_nodes=3, index_feat=tensor([[0], [1], [1]])))
+    assert list(graph.nodes["nodes"].features) == ["index_feat"]
+
+
+def test_declared_ids_follow_the_class_in_how_they_join():
+    class ByRows(Data):
+        def __cat_dim__(self, *_):
+            return 0
+
+    items = [ByRows(num_nodes=3, nbr_index=tensor([[1, 2], [0, 2], [0, 1]]))] * 2
+    ours = batched(items, node_ids={"nbr_index": "nodes"})
+    assert_equal(ours.nbr_index, Batch.from_data_list(items).nbr_index)
+
+
+def test_chosen_nodes_and_their_labels():
+    def make(edges):
+        index = torch.zeros(2, edges, dtype=torch.int64)
+        return Data(num_nodes=5, edge_index=index, chosen=tensor([3, 1]), y=torch.ones(1, 2))
+
+    graph = batch([from_pyg(make(edges), node_ids={"chosen": "nodes"}) for edges in (2, 4)])
+    assert to_pyg(graph).chosen.tolist() == [3, 1, 8, 6]
+    with pytest.warns(UserWarning, match=r"'chosen'.*context\['y'\].*edge_sets="):
+        to_simple(graph)
