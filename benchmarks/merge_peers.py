@@ -1,14 +1,19 @@
 """What users merge with today. Each peer gets its preferred layout outside the timing."""
 
+from importlib.util import find_spec
 from math import prod
 
-import duckdb
 import numpy as np
-import polars
-import pyarrow
-import scipy.sparse
 import torch
 from torch_geometric.utils import coalesce as pyg_coalesce
+
+# A machine with a GPU may lack these, and they run only on the CPU.
+HAS_CPU_PEERS = all(map(find_spec, ("duckdb", "polars", "pyarrow", "scipy")))
+if HAS_CPU_PEERS:
+    import duckdb
+    import polars
+    import pyarrow
+    import scipy.sparse
 
 # Beyond this, a CSR matrix's row pointers outweigh the data.
 MAX_CSR_ROWS = 10**8
@@ -16,14 +21,14 @@ MAX_CSR_ROWS = 10**8
 
 def as_tensors(result):
     """Bring any contender's result to `(coords, values)` tensors on the CPU."""
+    if isinstance(result, tuple):
+        return tuple(part.cpu() for part in result)
     if isinstance(result, pyarrow.Table):
         result = polars.from_arrow(result)
     if isinstance(result, polars.DataFrame):
         coords = result.select(polars.selectors.starts_with("c")).to_torch()
         return coords, result.select(polars.selectors.starts_with("v")).to_torch().squeeze(1)
-    if isinstance(result, scipy.sparse.coo_array):
-        return torch.from_numpy(np.stack(result.coords, 1)).long(), torch.from_numpy(result.data)
-    return tuple(part.cpu() for part in result)
+    return torch.from_numpy(np.stack(result.coords, 1)).long(), torch.from_numpy(result.data)
 
 
 def bounds(coords):
@@ -54,14 +59,14 @@ def _duckdb(frame, keys, values):
 def peers(coords, values):
     """Return the peers that can take this input, by name."""
     lows, extents = bounds(coords)
-    found = {}
+    found, on_cpu = {}, values.is_cpu and HAS_CPU_PEERS
 
     def unique_rows():
         rows, inverse = torch.unique(coords, dim=0, return_inverse=True)
         return rows, _sum_by(inverse, len(rows), values)
 
     if prod(extents) >= 2**63:
-        if coords.is_cuda:
+        if not on_cpu:
             found["torch.unique(dim=0)"] = unique_rows
     else:
         index = (coords - lows).T.contiguous()
@@ -87,11 +92,11 @@ def peers(coords, values):
         found |= {"torch.sparse": sparse, "torch.unique": packed}
         if len(extents) == 2:
             found["PyG"] = pyg
-        if len(extents) == 2 and values.dim() == 1 and extents[0] < MAX_CSR_ROWS and values.is_cpu:
+        if len(extents) == 2 and values.dim() == 1 and extents[0] < MAX_CSR_ROWS and on_cpu:
             triplets = (values.detach().numpy(), tuple(index.numpy()))
             found["SciPy"] = lambda: scipy.sparse.coo_array(triplets, extents).tocsr().tocoo()
 
-    if values.is_cpu:
+    if on_cpu:
         keys = {f"c{i}": column.contiguous().numpy() for i, column in enumerate(coords.T)}
         matrix = values.detach().reshape(len(values), -1)
         data = {f"v{i}": column.contiguous().numpy() for i, column in enumerate(matrix.T)}

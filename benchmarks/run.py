@@ -3,28 +3,22 @@
 import argparse
 import os
 import platform
+from pkgutil import resolve_name
 
-import chart
-import cluster
-import graph_batches
-import hic_jobs
-import joining
-import merging
-import released
-import thresholds
 import torch
 
-ANY_DEVICE = {"merge": merging.main, "awkward": merging.awkward, "reuse": merging.reuse}
+# As `module.function`. Each is imported when it runs, so that the others' peers need not be there.
+ANY_DEVICE = {"merge": "merging.main", "awkward": "merging.awkward", "reuse": "merging.reuse"}
 CPU_ONLY = {
-    "costs": merging.costs,
-    "thresholds": thresholds.main,
-    "released": released.main,
-    "join": joining.main,
-    "graphs": graph_batches.main,
-    "hic": hic_jobs.against_cooler,
-    "windows": hic_jobs.windows,
-    "spill": hic_jobs.beyond_memory,
-    "dask": cluster.main,
+    "costs": "merging.costs",
+    "thresholds": "thresholds.main",
+    "released": "released.main",
+    "join": "joining.main",
+    "graphs": "graph_batches.main",
+    "hic": "hic_jobs.against_cooler",
+    "windows": "hic_jobs.windows",
+    "spill": "hic_jobs.beyond_memory",
+    "dask": "cluster.main",
 }
 
 
@@ -46,9 +40,9 @@ def main():
         f"{options.device}, THP_MEM_ALLOC_ENABLE={os.environ.get('THP_MEM_ALLOC_ENABLE', 'unset')}"
     )
     for name in options.sections or offered:
-        results = sections[name](options.device)
+        results = resolve_name(sections[name])(options.device)
         if name == "merge" and options.chart:
-            chart.draw(results, options.chart)
+            resolve_name("chart.draw")(results, options.chart)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@ from importlib.util import find_spec
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
-from simulate_pairs import simulate
 
 settings.register_profile(
     "seeded",
@@ -16,7 +15,25 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def pytest_addoption(parser):
+    parser.addoption("--device", help="run only the tests that a GPU would, on this device")
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        present = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+        chosen = metafunc.config.getoption("device")
+        metafunc.parametrize("device", [chosen] if chosen else present, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("device"):
+        items[:] = [
+            one for one in items if "device" in one.fixturenames and "numba" not in one.name
+        ]
+
+
+@pytest.fixture
 def device(request):
     return torch.device(request.param)
 
@@ -39,6 +56,9 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def simulated(tmp_path_factory):
+    # Imported here, as tests on a GPU may run without pyarrow.
+    from simulate_pairs import simulate
+
     path = tmp_path_factory.mktemp("simulated") / "sample.pairs"
     simulate(path, 150_000)
     return path

@@ -33,6 +33,12 @@ def expand(values: Tensor, grouping: Grouping) -> Tensor:
     return _run(values, grouping, None)
 
 
+def shared_evenly(grad: Tensor, counts: Tensor) -> Tensor:
+    """Return each row's share of the gradient of its group's mean."""
+    counts = counts.clone() if counts.is_inference() else counts
+    return (in_32_bits_or_more(grad) / per_row(counts, grad)).to(grad.dtype)
+
+
 def _run(values: Tensor, grouping: Grouping, reduction: Reduction | None) -> Tensor:
     # Torch's older vmap skips a Function's rule.
     if is_traced() or is_legacy_batched(values):
@@ -78,9 +84,7 @@ class _ReduceOrExpand(torch.autograd.Function):
         if ctx.reduction is None:
             return reduce(grad, ctx.grouping, SUM), None, None
         if LINEAR[ctx.reduction.name]:
-            counts = ctx.grouping.counts
-            counts = counts.clone() if counts.is_inference() else counts
-            grad = (in_32_bits_or_more(grad) / per_row(counts, grad)).to(grad.dtype)
+            grad = shared_evenly(grad, ctx.grouping.counts)
         return expand(grad, ctx.grouping), None, None
 
     @staticmethod

@@ -9,9 +9,8 @@ from torch.autograd import forward_ad
 from coalesce._backends import BackendName
 from coalesce._common.pickling import public
 from coalesce._common.reductions import ReductionName, find_reduction
-from coalesce._merging.autograd import LINEAR
+from coalesce._merging.autograd import LINEAR, shared_evenly
 from coalesce._merging.merge import coalesce_edges
-from coalesce._torch.arrays import per_row, widest_float
 from coalesce._torch.private import is_eager, sparse_entries
 
 
@@ -85,5 +84,5 @@ class _CoalesceSparse(torch.autograd.Function):
         if counts is None:
             return grad, None, None
         entries = grad.sparse_mask(out.detach()).coalesce().values()
-        shares = entries / per_row(counts, entries).to(widest_float(entries))
-        return _coalesced(sparse_entries(out)[0], shares.to(grad.dtype), out.shape), None, None
+        shares = shared_evenly(entries, counts)
+        return _coalesced(sparse_entries(out)[0], shares, out.shape), None, None

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from calls import EVERY_CALL, check_call
 from torch.utils import backend_registration
 
 
@@ -16,3 +17,8 @@ def test_every_tensor_function_on_a_stand_in_device():
     command = [sys.executable, "-m", "pytest", "--quiet", "--tb=short", folder / "cases.py"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("call", EVERY_CALL)
+def test_results_are_on_a_real_device(call, device):
+    check_call(call, device)
