@@ -8,6 +8,8 @@ from contextlib import ExitStack, closing, suppress
 from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
 
+import numpy as np
+
 from coalesce._common.extras import check_installed
 from coalesce.hic._bins import Bins
 from coalesce.hic._read.matrices import StoredPixels, choose_resolution, explaining, stored_pixels
@@ -81,7 +83,7 @@ class Hic:
     def annotations(self, *, with_weights: bool = True) -> Annotations:
         """Return the assembly and the balancing weights."""
         weights = {
-            name: Weight(Weight(column, {"divisive_weights": True}).as_named(name), {})
+            name: Weight(Weight(np.asarray(column), {"divisive_weights": True}).as_named(name), {})
             for name, column in (self._ask("divisors") if with_weights else ())
         }
         is_known = self._assembly not in ("", "unknown")

@@ -32,7 +32,7 @@ def _answers(question: str, path: str, resolution: int, items: list[Any]) -> Ite
         rows = f"{chromosomes[number][0]}\t{start}\t{end}"
         for later, (name, length) in enumerate(chromosomes[number:]):
             columns = f"{name}\t{0 if later else start}\t{length}"
-            found = file.fetch(rows, columns, count_type="float64", query_type="BED")
+            found = file.fetch(rows, columns, count_type="float", query_type="BED")
             for batch in found.to_arrow().to_batches(_BATCH_PIXELS):
                 yield [column.to_numpy() for column in batch.columns]
 
