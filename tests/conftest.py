@@ -1,3 +1,4 @@
+from importlib import import_module
 from importlib.util import find_spec
 
 import pytest
@@ -13,6 +14,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+if torch.__version__ < "2.13":
+    # As the manual says. Later releases do this themselves under `fullgraph=True`.
+    import_module("torch._dynamo").config.capture_dynamic_output_shape_ops = True
 
 
 def pytest_addoption(parser):

@@ -225,7 +225,7 @@ def _mode(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
     positions = torch.arange(labels.shape[0], device=labels.device)[:, None]
     starts = (labels != labels.roll(1, 0)) | (ids != ids.roll(1, 0))
     streaks = positions - torch.where(starts, positions, 0).cummax(0).values
-    in_order = type(grouping)(grouping.inverse.sort().values, counts, counts.cumsum(0) - counts)
+    in_order = Grouping(grouping.inverse.sort().values, counts, counts.cumsum(0) - counts)
     longest = in_order.fold(streaks, MAX).gather(0, ids)
     modes = in_order.fold(torch.where(streaks == longest, labels, (1 << 63) - 1), MIN)
     return from_ordered(modes, matrix.dtype)

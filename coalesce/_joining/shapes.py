@@ -42,7 +42,9 @@ def measure(tensors: Sequence[Tensor], dim: int) -> tuple[int, list[int], list[i
     if not all([len(shape) for shape in shapes]):
         raise ValueError(f"tensors[{shapes.index([])}] has no dimensions to join along")
     # Lengths are compared with 0 only where it matters, as the compiler may not know them.
-    model = next((shape for shape in shapes if len(shape) > 1), shapes[0])
+    model = shapes[0]
+    if len(model) == 1:
+        model = [*[shape for shape in shapes if len(shape) > 1], model][0]
     if len(model) == 1 and dim not in (0, -1) and all([shape == PLACEHOLDER for shape in shapes]):
         return 0, [0] * len(shapes), [0]
 

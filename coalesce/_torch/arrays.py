@@ -7,7 +7,13 @@ import torch
 from torch import Tensor
 
 from coalesce._common.types import Array
-from coalesce._torch.private import is_eager, is_forward_mode, outside_transforms, unwrapped
+from coalesce._torch.private import (
+    is_eager,
+    is_forward_mode,
+    is_traced,
+    outside_transforms,
+    unwrapped,
+)
 
 ArrayT = TypeVar("ArrayT", Tensor, Array)
 """A tensor or a NumPy array; results are of the same kind."""
@@ -79,6 +85,14 @@ def same_kind(result: Tensor | Array, source: Tensor | Array) -> Any:
         if result.dtype != source.dtype and is_inexact(source):
             return result.to(source.dtype)
     return result
+
+
+def as_list(integers: Tensor) -> list[int]:
+    """Return a vector's numbers. Under `torch.func`, older releases of torch lack `tolist`."""
+    if is_eager() or is_traced():
+        return integers.tolist()
+    with outside_transforms():
+        return unwrapped(integers).tolist()
 
 
 def is_inexact(tensor: Tensor) -> bool:

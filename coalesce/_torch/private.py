@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.fx._pytree import register_pytree_flatten_spec
 from torch.utils import _pytree
 
 
@@ -100,6 +101,8 @@ def register_record(
         serialized_type_name=f"coalesce.{record.__name__}",
         flatten_with_keys_fn=flatten_with_keys,
     )
+    # Exported programs of torch 2.6 look their arguments up in this second registry.
+    register_pytree_flatten_spec(record, lambda value, _spec: flatten(value)[0])
 
 
 def tree_leaves(tree: Any) -> list[Any]:

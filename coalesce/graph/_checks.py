@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from coalesce._common.checks import check_coords, kind_of
+from coalesce._torch.arrays import as_list
 from coalesce.graph._sets import EdgeSet, Features, NodeSet
 
 
@@ -68,7 +69,7 @@ def check_sizes(graph: GraphParts) -> None:
     _check_rows(graph.context, graph.num_components, "context", "component")
     totals = {}
     for name, items in _sets(graph):
-        sizes = items.sizes.tolist()
+        sizes = as_list(items.sizes)
         if len(sizes) != graph.num_components or min(sizes, default=0) < 0:
             raise ValueError(
                 f"{name}.sizes must hold {graph.num_components} non-negative counts, "

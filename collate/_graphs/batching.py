@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from coalesce import EdgeSet, Graph, NodeSet, concat
-from collate._graphs.checks import have_rows, ids_stay_within, refuse
+from collate._graphs.checks import as_list, have_rows, ids_stay_within, refuse
 from collate._graphs.features import cut, is_sparse, join_tensors
 from collate._pickling import public
 
@@ -74,7 +74,7 @@ class _Joiner:
     def _join_sizes(self, sets: Sequence[Items]) -> tuple[Tensor, list[int]]:
         """Return the size of each component, and of each graph."""
         sizes = concat([items.sizes for items in sets])
-        listed = sizes.tolist()
+        listed = as_list(sizes)
         if len(listed) != self._bounds[-1] or min(listed, default=0) < 0:
             refuse(self.graphs)
         if max(self.components) == min(self.components) == 1:

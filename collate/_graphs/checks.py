@@ -29,6 +29,14 @@ def refuse(graphs: Sequence[Graph]) -> NoReturn:
     raise ValueError("the graphs changed while they were being batched")
 
 
+def as_list(integers: Tensor) -> list[int]:
+    """Return a vector's numbers. Under `torch.func`, older releases of torch lack `tolist`."""
+    try:
+        return integers.tolist()
+    except RuntimeError:
+        return [int(number) for number in integers]
+
+
 def have_rows(features: Sequence[Any], rows: list[int]) -> bool:
     """Return whether each feature has its number of rows."""
     try:
@@ -43,7 +51,7 @@ def checked_sizes(graph: Graph, name: str) -> list[list[int]]:
     sets: list[NodeSet | EdgeSet] = [*graph.nodes.values(), *graph.edges.values()]
     found = []
     for items in sets:
-        found.append(sizes := items.sizes.tolist())
+        found.append(sizes := as_list(items.sizes))
         total, features = sum(sizes), list(items.features.values())
         if (
             len(sizes) != graph.num_components

@@ -194,7 +194,7 @@ def padding_masks(graph: Graph, mask: Tensor) -> tuple[dict[str, Tensor], dict[s
     if mask.is_cpu and not torch.compiler.is_compiling():
         checked_sizes(graph, "graph")
 
-    def spread(sets: Mapping[str, NodeSet | EdgeSet]) -> dict[str, Tensor]:
+    def spread(sets: Any) -> Any:
         return {
             name: mask.repeat_interleave(
                 items.sizes.to(mask.device).clamp(0, items.total_size), output_size=items.total_size

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("here")
 
 
 def by_hictk(uri):
-    table = ask_hictkpy(f"hictkpy.File({uri!r}).fetch(count_type='float64').to_df()")
+    table = ask_hictkpy(f"hictkpy.File({uri!r}).fetch(count_type='float').to_df()")
     return list(table.itertuples(index=False, name=None))
 
 

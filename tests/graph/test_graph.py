@@ -1,5 +1,6 @@
 import io
 import pickle
+from contextlib import suppress
 from dataclasses import FrozenInstanceError, make_dataclass, replace
 
 import numpy as np
@@ -79,7 +80,9 @@ def test_graphs_enter_and_leave_compiled_and_exported_code():
     graph = Graph.from_edges(INDEX, edge_features={"w": torch.ones(4)}, context={"name": ["a"]})
     saved = io.BytesIO()
     program = torch.export.export(Double(), (graph,))
-    program.example_inputs = None
+    # Older releases refuse `None`, and newer ones would pickle the example.
+    with suppress(ValueError):
+        program.example_inputs = None
     torch.export.save(program, saved)
     compiled = torch.compile(Double(), fullgraph=True, backend="aot_eager")
     for module in (compiled, torch.export.load(saved).module()):

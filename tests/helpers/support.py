@@ -97,3 +97,8 @@ def lidar():
 def assert_equal(actual, expected):
     """Equal values, dtypes and structure, with NaN equal to NaN."""
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+needs_unknown_lengths = pytest.mark.skipif(
+    torch.__version__ < "2.13", reason="older compilers cannot pad or split by unknown lengths"
+)

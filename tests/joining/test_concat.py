@@ -2,7 +2,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_equal
+from support import assert_equal, needs_unknown_lengths
 from torch import func
 from torch.autograd import gradcheck, gradgradcheck
 
@@ -121,6 +121,7 @@ def test_transforms(device, transform):
     )
 
 
+@needs_unknown_lengths
 def test_round_trip_compiles():
     def round_trip(*tensors):
         return split_at(concat(tensors, 1, pad_to=7), offsets(tensors, 1), 1)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import torch
-from support import DIFFERENTIABLE, REFERENCE, assert_equal, members
+from support import DIFFERENTIABLE, REFERENCE, assert_equal, members, needs_unknown_lengths
 from torch import func
 from torch.autograd import gradcheck, gradgradcheck
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -36,8 +36,8 @@ def merging(reduce, backend="auto", coords=COORDS):
 
 def looping(reduce):
     """The same merge from torch's own operations, a group at a time."""
-    one = DIFFERENTIABLE[reduce]
-    return lambda values: torch.stack([one(values[rows]) for rows in members(COORDS).values()])
+    one, groups = DIFFERENTIABLE[reduce], members(COORDS).values()
+    return lambda values: torch.stack([one(values[rows]) for rows in groups])
 
 
 def check_all_orders(function, values):
@@ -251,6 +251,7 @@ def test_numpy_coordinates_under_grad():
     assert gradient.eq(1).all()
 
 
+@needs_unknown_lengths
 def test_results_can_be_concatenated_in_compiled_code():
     def joined(values):
         merged = merging("sum")(values)
@@ -301,7 +302,8 @@ def test_groups_made_or_first_used_for_inference_can_train(backend, device, redu
     with torch.inference_mode():
         moved.reduce(values)
         made = group(COORDS.to(device), backend=backend)
-    expected = func.hessian(lambda x: looping(reduce)(x).sin().sum())(values)
+    reference = looping(reduce)
+    expected = func.hessian(lambda x: reference(x).sin().sum())(values)
     for groups in (moved, made):
         hessian = func.hessian(lambda x, groups=groups: groups.reduce(x, reduce).sin().sum())
         torch.testing.assert_close(hessian(values), expected)

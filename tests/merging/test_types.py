@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from support import ROOT
 
 PROGRAM = """
@@ -25,6 +26,7 @@ def merge(tensor: Tensor, array: NDArray[Any]) -> None:
 
 
 def test_results_are_typed_as_their_inputs():
+    pytest.importorskip("mypy")
     options = ["--config-file=", "--warn-unused-ignores", "--follow-imports=silent"]
     command = [
         sys.executable,
