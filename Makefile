@@ -3,7 +3,9 @@ DEVICE ?= cpu
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench scatter check-install
+OLDEST := .venv-oldest
+
+.PHONY: demo test test-oldest lint bench scatter check-install
 
 demo: .venv/demo
 	mkdir -p demo
@@ -15,6 +17,9 @@ demo: .venv/demo
 
 test: .venv/dev
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup $(ARGS)
+
+test-oldest: $(OLDEST)/ready
+	CONDA_PREFIX=$(abspath $(OLDEST)) $(OLDEST)/bin/pytest --quiet --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check
@@ -45,4 +50,11 @@ check-install: .venv/dev
 
 .venv/dev: .venv/torch pyproject.toml
 	$(PIP) --editable '.[dev]'
+	touch $@
+
+# PyPI's old torch comes with gigabytes of CUDA, and conda-forge has it for the CPU alone.
+$(OLDEST)/ready: constraints-oldest.txt pyproject.toml
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(OLDEST) --override-channels \
+		--channel conda-forge python=3.12 pytorch-cpu=2.6 numpy=1.26.2 pip
+	$(OLDEST)/bin/pip install --quiet --constraint constraints-oldest.txt --editable '.[test]'
 	touch $@
