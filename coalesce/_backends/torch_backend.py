@@ -198,6 +198,8 @@ def _mean(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
         return grouping.fold(matrix, SUM, divides=True)
     halves = split_halves(matrix.long(), unsigned=matrix.dtype == torch.uint64)
     high, low = carry_halves(*(grouping.fold(half, SUM) for half in halves))
+    # With a signed low half, a small negative total does not cancel, which float32 cannot afford.
+    high, low = high + (low >> 31), low - (low >> 31 << 32)
     mean: Tensor = (high.to(widest_float(matrix)) * 2.0**32 + low) / grouping.counts[:, None]
     return mean
 

@@ -28,6 +28,13 @@ def test_no_public_function_is_left_out():
     assert {*coalesce.__all__, *collate.__all__} - others <= CALLS.keys()
 
 
+@pytest.mark.parametrize("value", [-1, -100, -1000, 1000, -(2**31) - 1, 2**31, -(2**62)])
+def test_the_mean_of_equal_integers_is_that_integer(value):
+    coords, values = torch.zeros(2, 1, dtype=torch.int64), torch.full((2,), value)
+    mean = coalesce.coalesce(coords.to(DEVICE), values.to(DEVICE), reduce="mean")[1].cpu()
+    assert torch.equal(mean, values[:1].to(mean.dtype))
+
+
 def test_the_gradient_of_a_sparse_mean():
     # The stand-in has no sparse tensors, so this is the arithmetic of that backward pass alone.
     shares = shared_evenly(VALUES.to(DEVICE), torch.full((6,), 4, device=DEVICE))
