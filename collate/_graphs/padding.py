@@ -36,7 +36,8 @@ def pad_to_total_sizes(
         padding_values: Scalars to fill features with, as `{"context": {feature: scalar},
             "nodes": {set: {feature: scalar}}, "edges": ...}`, every part optional. The default is
             zero, -1 for declared node ids, and an empty entry for lists.
-        validate: Whether to check that the graph fits, which waits for a GPU.
+        validate: Whether to check that the graph fits, which waits for a GPU. Counting a node
+            set that has no features waits in either case.
 
     Returns:
         The padded graph, and a boolean mask over its components that is true for real ones.
