@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from coalesce._common.checks import MAX_ROWS
-from coalesce._common.pieces import carry_halves, split_halves
+from coalesce._common.pieces import split_halves
 from coalesce._common.reductions import MAX, MIN, SUM, Reduction
 from coalesce._torch.arrays import from_ordered, take_rows, to_ordered, widest_float
 from coalesce._torch.private import is_traced
@@ -197,9 +197,10 @@ def _mean(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
     if matrix.is_floating_point():
         return grouping.fold(matrix, SUM, divides=True)
     halves = split_halves(matrix.long(), unsigned=matrix.dtype == torch.uint64)
-    high, low = carry_halves(*(grouping.fold(half, SUM) for half in halves))
+    high, low = (grouping.fold(half, SUM) for half in halves)
     # With a signed low half, a small negative total does not cancel, which float32 cannot afford.
-    high, low = high + (low >> 31), low - (low >> 31 << 32)
+    carry = (low + (1 << 31)) >> 32
+    high, low = high + carry, low - (carry << 32)
     mean: Tensor = (high.to(widest_float(matrix)) * 2.0**32 + low) / grouping.counts[:, None]
     return mean
 
