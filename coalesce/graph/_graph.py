@@ -62,16 +62,17 @@ class Graph(Versioned):
     ) -> None:
         stored = {name: as_feature(value) for name, value in (context or {}).items()}
         set_frozen(self, nodes=dict(nodes or {}), edges=dict(edges or {}), context=stored)
-        validate = validate and not is_traced()
-        if validate:
+        is_plain = not is_traced()
+        if validate and is_plain:
             _checks.check_types(self)
         if num_components is None:
             sets: list[NodeSet | EdgeSet] = [*self.nodes.values(), *self.edges.values()]
             per_component = [*[items.sizes for items in sets], *stored.values()]
             num_components = len(per_component[0]) if per_component else 1
         set_frozen(self, num_components=num_components)
-        if validate:
+        if validate and is_plain:
             _checks.check_contents(self)
+        if is_plain:
             self._move_sizes_to_the_data()
 
     def _move_sizes_to_the_data(self) -> None:
@@ -86,7 +87,7 @@ class Graph(Versioned):
         )
         for named in (self.nodes, self.edges) if device else ():
             for name, items in named.items():
-                if items.sizes.is_cpu:
+                if isinstance(items.sizes, Tensor) and items.sizes.is_cpu:
                     named[name] = replace(items, sizes=items.sizes.to(device))  # type: ignore[index]
 
     @classmethod

@@ -28,9 +28,9 @@ def padded(to):
     return collate.pad_to_total_sizes(collate.batch(graphs(to)), SIZES)
 
 
-def built_by_hand(to):
+def built_by_hand(to, **options):
     nodes = {"a": NodeSet([3], {"x": to(VALUES[:3])}), "b": NodeSet([2])}
-    return Graph(nodes, {"e": EdgeSet([6], to(COORDS.T), ("a", "b"))})
+    return Graph(nodes, {"e": EdgeSet([6], to(COORDS.T), ("a", "b"))}, **options)
 
 
 def data(to):
@@ -119,7 +119,10 @@ CALLS = {
         lambda to: pyg.coalesce(to(COORDS.T), to(VALUES), sort_by_row=False),
         lambda to: pyg.to_undirected(to(COORDS.T), to(VALUES)),
     ],
-    "batch": [lambda to: collate.batch(graphs(to)), lambda to: collate.batch([built_by_hand(to)])],
+    "batch": [
+        lambda to: collate.batch(graphs(to)),
+        lambda to: collate.batch([built_by_hand(to), built_by_hand(to, validate=False)]),
+    ],
     "unbatch": [lambda to: collate.unbatch(collate.batch(graphs(to)))],
     "GraphStore": [lambda to: collate.GraphStore(graphs(to)).take(to(torch.tensor([1, 0, 1])))],
     "pad_to_total_sizes": [
