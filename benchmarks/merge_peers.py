@@ -17,6 +17,7 @@ if HAS_CPU_PEERS:
 
 # Beyond this, a CSR matrix's row pointers outweigh the data.
 MAX_CSR_ROWS = 10**8
+UFUNCS = {"sum": np.add, "max": np.maximum, "prod": np.multiply}
 
 
 def as_tensors(result):
@@ -47,6 +48,32 @@ def _sum_by(inverse, size, values):
     return values.new_zeros(size, *values.shape[1:]).index_add_(0, inverse, values)
 
 
+def sorting_words(coords, values, extents, reduce="sum"):
+    """NumPy's in-place sort of one word that holds the packed key and the row's number."""
+    row_bits, widths = (len(coords) - 1).bit_length(), [(n - 1).bit_length() for n in extents]
+    if row_bits + sum(widths) > 63:
+        return {}
+
+    def merge():
+        words, *others = coords.numpy()
+        for column, width in zip(others, widths[1:], strict=True):
+            words = words << width | column
+        words = words << row_bits | np.arange(len(words))
+        words.sort()
+        keys = words >> row_bits
+        starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
+        sums = ufunc.reduceat(values.numpy()[words & (1 << row_bits) - 1], starts)
+        keys, rows = keys[starts], np.empty((len(widths), len(starts)), np.int64)
+        for column in range(len(widths) - 1, 0, -1):
+            rows[column] = keys & (1 << widths[column]) - 1
+            keys >>= widths[column]
+        rows[0] = keys
+        return torch.from_numpy(rows.T), torch.from_numpy(sums)
+
+    coords, values, ufunc = coords.T.contiguous(), values.detach(), UFUNCS[reduce]
+    return {"NumPy": merge}
+
+
 def _duckdb(frame, keys, values):
     connection = duckdb.connect(config={"threads": torch.get_num_threads()})
     connection.execute("SET enable_progress_bar = false")
@@ -56,8 +83,8 @@ def _duckdb(frame, keys, values):
     return lambda: connection.sql(query).to_arrow_table()
 
 
-def peers(coords, values):
-    """Return the peers that can take this input, by name."""
+def peers(coords, values, frames=True):
+    """Return the peers that can take this input, by name; with `frames`, Polars and DuckDB too."""
     lows, extents = bounds(coords)
     found, on_cpu = {}, values.is_cpu and HAS_CPU_PEERS
 
@@ -90,13 +117,15 @@ def peers(coords, values):
             return merged.T, sums
 
         found |= {"torch.sparse": sparse, "torch.unique": packed}
+        if values.is_cpu:
+            found |= sorting_words(coords - lows, values, extents)
         if len(extents) == 2:
             found["PyG"] = pyg
         if len(extents) == 2 and values.dim() == 1 and extents[0] < MAX_CSR_ROWS and on_cpu:
             triplets = (values.detach().numpy(), tuple(index.numpy()))
             found["SciPy"] = lambda: scipy.sparse.coo_array(triplets, extents).tocsr().tocoo()
 
-    if on_cpu:
+    if on_cpu and frames:
         keys = {f"c{i}": column.contiguous().numpy() for i, column in enumerate(coords.T)}
         matrix = values.detach().reshape(len(values), -1)
         data = {f"v{i}": column.contiguous().numpy() for i, column in enumerate(matrix.T)}

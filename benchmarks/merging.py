@@ -1,6 +1,5 @@
 """The merging engine against its peers."""
 
-import tempfile
 from importlib.util import find_spec
 
 import merge_peers
@@ -10,7 +9,7 @@ from harness import close, ms, race, row, script_numbers, table, times, versus, 
 
 import coalesce
 
-PEERS = ("torch.sparse", "PyG", "torch.unique", "SciPy", "Polars", "DuckDB")
+PEERS = ("torch.sparse", "PyG", "torch.unique", "SciPy", "NumPy", "Polars", "DuckDB")
 
 
 def load(name, device):
@@ -76,7 +75,7 @@ def _backward(device):
         return lambda: torch.autograd.grad(merge()[1], values, upstream)
 
     peers = {name: through(peer) for name, peer in merge_peers.peers(coords, values).items()}
-    peers = {name: peer for name, peer in peers.items() if name not in ("Polars", "DuckDB")}
+    peers = {name: peer for name, peer in peers.items() if name.startswith(("torch", "PyG"))}
     ours = through(lambda: coalesce.coalesce(coords, values))
     _report("forward and backward, `graph`", ours, peers, close, coords, values)
 
@@ -149,18 +148,6 @@ for _ in range(7):
 print(extra, len(coords), min(seconds), coords.nbytes + values.nbytes + output + extra)
 """
 
-_FIRST_CALL = """
-import sys, time
-start = time.perf_counter()
-import torch
-imported = time.perf_counter() - start
-coords, values = torch.randint(1000, (int(sys.argv[1]), 2)), torch.rand(int(sys.argv[1]))
-start = time.perf_counter()
-import coalesce
-coalesce.coalesce(coords, values)
-print(imported, time.perf_counter() - start)
-"""
-
 
 def _scaling():
     coords, values = load("hic", "cpu")
@@ -182,15 +169,10 @@ def _scaling():
 
 
 def costs(_device):
-    """Memory, scaling and start-up of the CPU kernels. Needs Linux."""
-    table("Memory, scaling and start-up", "Measure", "Result")
+    """Memory and scaling of the CPU kernels. Needs Linux."""
+    table("Memory and scaling", "Measure", "Result")
     for name in ("hic", "hic-dense", "graph", "voxel"):
         # Freed blocks go back to the system, so that none is reused unseen.
         extra, rows, *_ = script_numbers(_MEMORY, name, MALLOC_MMAP_THRESHOLD_="65536")
         row(f"peak beyond input and output, `{name}`", f"{extra / rows:.1f} bytes a row")
     _scaling()
-    with tempfile.TemporaryDirectory() as cache:
-        for state in ("nothing compiled", "compiled before"):
-            imported, first = script_numbers(_FIRST_CALL, "1000000", NUMBA_CACHE_DIR=cache)
-            ratio = times(first / imported)
-            row(f"first call, {state}", f"{first:.1f} s, {ratio} `import torch`")

@@ -10,6 +10,9 @@ import torch
 # As `module.function`. Each is imported when it runs, so that the others' peers need not be there.
 ANY_DEVICE = {"merge": "merging.main", "awkward": "merging.awkward", "reuse": "merging.reuse"}
 CPU_ONLY = {
+    "sizes": "training_steps.forward",
+    "calls": "training_steps.other_calls",
+    "backward": "training_steps.backward",
     "costs": "merging.costs",
     "thresholds": "thresholds.main",
     "released": "released.main",

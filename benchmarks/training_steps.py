@@ -1,0 +1,183 @@
+"""Calls of a training step's size. Each contender goes through several inputs in turn.
+
+With one input, the processor would learn its branches by heart.
+"""
+
+import merge_peers
+import torch
+import workloads
+from harness import close, race, row, table, times
+from merging import same_merge
+
+import coalesce
+
+ROWS = (100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000)
+PEERS = ("NumPy", "SciPy", "torch.sparse", "torch.unique", "PyG")
+_SCATTER_NAMES = {"max": "amax", "min": "amin"}
+
+
+def _seeds(rows):
+    return range(max(1, min(32, 100_000 // rows)))
+
+
+def _contacts(rows, bins, width=None, dtype=torch.float32):
+    shape = (rows,) if width is None else (rows, width)
+    return [
+        (torch.from_numpy(workloads.contacts(rows, bins, seed)), (9 * torch.rand(shape)).to(dtype))
+        for seed in _seeds(rows)
+    ]
+
+
+def _race(ours, peers, check):
+    """Return the seconds for a call, given a list of calls for each contender."""
+
+    def in_turn(calls):
+        def run():
+            for call in calls:
+                result = call()
+            return result
+
+        return run
+
+    best = race(in_turn(ours), {name: in_turn(calls) for name, calls in peers.items()}, check)
+    return {name: elapsed / len(ours) for name, elapsed in best.items()}
+
+
+def _lead(best):
+    fastest = min(best.keys() - {"ours"}, key=best.get)
+    return best[fastest] / best["ours"], fastest
+
+
+def _calls(function, inputs):
+    return [lambda given=given: function(*given) for given in inputs]
+
+
+def _merging_peers(inputs):
+    found = [merge_peers.peers(*given, frames=False) for given in inputs]
+    return {name: [peers[name] for peers in found] for name in PEERS if name in found[0]}
+
+
+def _microseconds(elapsed):
+    return f"{elapsed * 1e6:,.0f}"
+
+
+def forward(_device):
+    """Print the lead at each size, and return it by the bins' name and the number of rows."""
+    table("Merging by size", "Rows", "Bins", "Ours, µs", "Fastest peer", "Its µs", "Speed-up")
+    leads = {"300,000 bins": {}, "rows^0.75 bins": {}}
+    for rows in ROWS:
+        for name, bins in zip(leads, (300_000, round(rows**0.75)), strict=True):
+            inputs = _contacts(rows, bins)
+            best = _race(_calls(coalesce.coalesce, inputs), _merging_peers(inputs), same_merge)
+            leads[name][rows], peer = _lead(best)
+            ours, theirs = _microseconds(best["ours"]), _microseconds(best[peer])
+            row(f"{rows:,}", f"{bins:,}", ours, peer, theirs, times(leads[name][rows]))
+    return leads
+
+
+def _unique(coords):
+    return torch.unique(coords[:, 0] << 20 | coords[:, 1], return_inverse=True)
+
+
+def _by_hand(coords, values, reduce):
+    """`torch.unique` on a packed key, and then `index_add` or `scatter_reduce`."""
+    keys, inverse = _unique(coords)
+    out = values.new_zeros(len(keys), *values.shape[1:])
+    if reduce == "sum":
+        out = out.index_add_(0, inverse, values)
+    else:
+        index = inverse.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
+        name = _SCATTER_NAMES.get(reduce, reduce)
+        out = out.scatter_reduce_(0, index, values, name, include_self=False)
+    return torch.stack([keys >> 20, keys & (1 << 20) - 1]).T, out
+
+
+def _sums(rows, **options):
+    inputs = _contacts(rows, 300_000, **options)
+    return _race(_calls(coalesce.coalesce, inputs), _merging_peers(inputs), same_merge)
+
+
+def _edges(rows):
+    inputs = _contacts(rows, 300_000)
+    edges = [(coords.T.contiguous(), values) for coords, values in inputs]
+    return _race(
+        _calls(coalesce.coalesce_edges, edges),
+        _merging_peers(inputs),
+        lambda ours, theirs: same_merge((ours[0].T, ours[1]), theirs),
+    )
+
+
+def _reduction(rows, reduce):
+    inputs = _contacts(rows, round(rows**0.75))
+    peers = {"torch.unique": _calls(lambda *given: _by_hand(*given, reduce), inputs)}
+    if reduce in merge_peers.UFUNCS:
+        found = [merge_peers.sorting_words(*given, (1 << 20, 1 << 20), reduce) for given in inputs]
+        peers["NumPy"] = [peers["NumPy"] for peers in found]
+    ours = _calls(lambda *given: coalesce.coalesce(*given, reduce=reduce), inputs)
+    return _race(ours, peers, same_merge)
+
+
+def _grouping(rows):
+    inputs = [(coords,) for coords, _ in _contacts(rows, 300_000)]
+    return _race(
+        _calls(coalesce.group, inputs),
+        {"torch.unique": _calls(_unique, inputs)},
+        lambda groups, theirs: close(groups.inverse, theirs[1]),
+    )
+
+
+def _voxels(rows):
+    def by_hand(points):
+        x, y, z = (points / 0.1).floor().long().T
+        return torch.unique((x << 40) + (y << 20) + z, return_inverse=True, return_counts=True)
+
+    inputs = [(torch.randn(rows, 3) * 5,) for _ in _seeds(rows)]
+    return _race(
+        _calls(lambda points: coalesce.voxelize(points, 0.1), inputs),
+        {"torch.unique": _calls(by_hand, inputs)},
+        lambda groups, theirs: close(groups.inverse, theirs[1]),
+    )
+
+
+OTHER_CALLS = {
+    "`coalesce_edges`": _edges,
+    "`group`": _grouping,
+    "`voxelize`": _voxels,
+    "16 values a row": lambda rows: _sums(rows, width=16),
+    "float64": lambda rows: _sums(rows, dtype=torch.float64),
+    "int64": lambda rows: _sums(rows, dtype=torch.int64),
+    **{
+        f"`{reduce}`": lambda rows, reduce=reduce: _reduction(rows, reduce)
+        for reduce in ("mean", "max", "prod")
+    },
+}
+
+
+def other_calls(_device):
+    sizes = ROWS[:-1]
+    table("Other calls by size: the speed-up", "Call", *(f"{rows:,} rows" for rows in sizes))
+    for name, measure in OTHER_CALLS.items():
+        row(name, *(times(_lead(measure(rows))[0]) for rows in sizes))
+
+
+def _forward_and_backward(rows, reduce):
+    coords = torch.from_numpy(workloads.rmat(rows * len(_seeds(rows)), rows.bit_length() - 4))
+    inputs = [(part, torch.rand(rows, 16, requires_grad=True)) for part in coords.split(rows)]
+    inputs = [(*given, torch.rand_like(coalesce.coalesce(*given)[1])) for given in inputs]
+
+    def through(merge):
+        def step(coords, values, upstream):
+            return torch.autograd.grad(merge(coords, values, reduce=reduce)[1], values, upstream)
+
+        return _calls(step, inputs)
+
+    return _race(through(coalesce.coalesce), {"torch.unique": through(_by_hand)}, close)
+
+
+def backward(_device):
+    sizes = (2_000, 50_000, 1_000_000)
+    table("Forward and backward: µs, and the speed-up", "`reduce`", *(f"{n:,} rows" for n in sizes))
+    for reduce in ("sum", "mean", "max", "prod"):
+        found = [_forward_and_backward(rows, reduce) for rows in sizes]
+        cells = (f"{_microseconds(best['ours'])}; {times(_lead(best)[0])}" for best in found)
+        row(f"`{reduce}`", *cells)
