@@ -1,7 +1,7 @@
 """`concat`: `torch.cat` that can shift, number, pad and share in the same allocation."""
 
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import reduce
 from itertools import accumulate, pairwise
 from numbers import Number
 from operator import attrgetter, index
@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from coalesce._common.forking import delaying_forks
 from coalesce._common.pickling import public
 from coalesce._joining import increments as shifting
 from coalesce._joining import memory, shapes
+from coalesce._joining.numbering import write_numbered
 from coalesce._torch.arrays import to_numpy
 from coalesce._torch.private import assert_of_shapes, is_eager, is_forward_mode
 
@@ -205,16 +205,7 @@ def _write(tensors: Sequence[Tensor], job: _Job) -> Tensor:
 
 def _write_numbered(tensors: Sequence[Tensor], out: Tensor) -> None:
     same = (tensor if tensor.dtype == out.dtype else tensor.to(out.dtype) for tensor in tensors)
-    _load_numbering()(map(to_numpy, same), out.numpy())
-
-
-@cache
-@delaying_forks()
-def _load_numbering() -> Any:
-    # Imported here, so that other concatenations never load Numba.
-    from coalesce._joining.numbering import write_numbered
-
-    return write_numbered
+    write_numbered(map(to_numpy, same), out.numpy())
 
 
 def _write_shifted(tensors: Sequence[Tensor], job: _Job, steps: Tensor, body: Tensor) -> bool:

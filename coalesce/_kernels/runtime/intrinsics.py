@@ -1,14 +1,6 @@
-"""Instructions that kernels need and Numba lacks, written as LLVM IR."""
+"""The names by which kernels use the instructions of `llvm.py`, and how far ahead they look."""
 
-from collections.abc import Callable
-from typing import Any
-
-import numba
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
-
-from coalesce._kernels.runtime.jit import Kernel
+from coalesce._kernels.runtime.jit import instruction
 
 BLOCK = 128
 """Rows that a kernel takes at once: arithmetic in a loop that vectorises, then the rest."""
@@ -16,89 +8,12 @@ LOOK_AHEAD = 64
 """How many steps ahead a kernel prefetches a row that it will reach by a random jump."""
 STREAM_AHEAD = 2048
 """How many bytes ahead it prefetches memory that it reads or writes in order."""
-_READ_AHEAD_ROWS = 256
-_instruction: Callable[[Kernel], Kernel] = intrinsic
 
-
-def _address(context: Any, builder: Any, array_type: Any, array: Any, byte: Any) -> Any:
-    data = context.make_array(array_type)(context, builder, array).data
-    return builder.gep(builder.bitcast(data, cgutils.voidptr_t), [byte])
-
-
-def _fetch(builder: Any, address: Any) -> None:
-    flag = ir.IntType(32)
-    signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
-    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    read, keep_in_l2, data_cache = flag(0), flag(2), flag(1)
-    builder.call(function, [address, read, keep_in_l2, data_cache])
-
-
-@_instruction
-def prefetch(_context: Any, array: Any, byte: Any) -> Any:
-    """Ask for the cache line `byte` bytes into `array`. Harmless out of bounds."""
-
-    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        _fetch(builder, _address(context, builder, array, *args))
-
-    return numba.void(array, numba.int64), generate
-
-
-@_instruction
-def read_ahead(_context: Any, matrix: Any, _row: Any) -> Any:
-    """Ask for a later row, since the hardware's own prefetching stops at every page."""
-
-    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        array = context.make_array(matrix)(context, builder, args[0])
-        row = builder.add(args[1], args[1].type(_READ_AHEAD_ROWS))
-        columns = [row.type(0)]
-        if matrix.layout == "F":
-            columns.append(builder.sub(builder.extract_value(array.shape, 1), row.type(1)))
-        for column in columns:
-            item = cgutils.get_item_pointer(context, builder, matrix, array, [row, column])
-            _fetch(builder, builder.bitcast(item, cgutils.voidptr_t))
-
-    return numba.void(matrix, numba.int64), generate
-
-
-@_instruction
-def choose(_context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """Pick one of two values without a branch, which LLVM would otherwise use for floats."""
-
-    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        chosen = builder.select(*args)
-        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return chosen
-
-    return if_true(condition, if_true, if_true), generate
-
-
-@_instruction
-def copy_bytes(_context: Any, target: Any, _to: Any, source: Any, _from: Any, _count: Any) -> Any:
-    """Copy bytes between offsets into two arrays. On short rows, a vectorised loop is slower."""
-
-    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        to = _address(context, builder, target, args[0], args[1])
-        start = _address(context, builder, source, args[2], args[3])
-        cgutils.raw_memcpy(builder, to, start, args[4], 1)
-
-    return numba.void(target, numba.int64, source, numba.int64, numba.int64), generate
-
-
-@_instruction
-def new_block(_context: Any) -> Any:
-    """Return room for `BLOCK` int64 on the kernel's stack."""
-
-    def generate(_context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
-        return cgutils.alloca_once(builder, ir.IntType(64), BLOCK)
-
-    return numba.types.CPointer(numba.int64)(), generate
-
-
-@_instruction
-def assume(_context: Any, _condition: Any) -> Any:
-    """State a fact. That `shape[1]` is a tuple's length fixes the stride, so loops vectorise."""
-
-    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        builder.assume(args[0])
-
-    return numba.void(numba.boolean), generate
+assume = instruction("assume")
+choose = instruction("choose")
+copy_bytes = instruction("copy_bytes")
+leading_zeros = instruction("leading_zeros")
+prefetch = instruction("prefetch")
+read_ahead = instruction("read_ahead")
+stack_array = instruction("stack_array")
+tuple_setitem = instruction("tuple_setitem")

@@ -1,41 +1,63 @@
-"""Compiles kernels: serial loops that release the GIL and never allocate."""
+"""Declares kernels: serial loops that release the GIL and never allocate.
+
+Numba is imported only when the first of them is called.
+"""
 
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
-import numpy.ma  # Numba would import it at a first call, where nothing delays a fork.
 
 from coalesce._common.forking import delaying_forks
 from coalesce._common.types import Array
-from coalesce._kernels.runtime.cache import KernelCache
 
 Kernel = Callable[..., Any]
 PerColumn = tuple[int, ...] | Array
 # Tuples make the column count a compile-time constant. Beyond this many, one kernel serves all.
 MAX_UNROLLED_COLUMNS = 4
 
-# Without allocation there is no need for reference counting, which also halves compile time.
-# `parallel=True` is out of the question: its OpenMP layer kills forked DataLoader workers.
-_compile = partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
+
+def _compiler() -> Any:
+    from coalesce._kernels.runtime import compiler
+
+    return compiler
+
+
+class _Deferred:
+    """Stands for a function that Numba makes when Python calls it, or a kernel refers to it."""
+
+    def __init__(self, make: Callable[[], Kernel]) -> None:
+        self._make = make
+        self._made: Kernel | None = None
+
+    @delaying_forks()
+    def _function(self) -> Kernel:
+        if self._made is None:
+            self._made = self._make()
+        return self._made
+
+    def __call__(self, *arguments: Any) -> Any:
+        return (self._made or self._function())(*arguments)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return _compiler().type_of(self._function())
 
 
 def kernel(function: Kernel, *variant: object) -> Kernel:
     """Compile `function` on first use. A closure's `variant` lists the values that it captures."""
     function.__qualname__ += "".join(f".{value}" for value in variant)
-    compiled = _compile(function)
-    compiled._compile_for_args = delaying_forks()(compiled._compile_for_args)
-    with suppress(RuntimeError):  # No folder is writable.
-        compiled._cache = KernelCache(function)
-    return compiled  # type: ignore[no-any-return]
+    return _Deferred(lambda: _compiler().kernel(function))
 
 
 def helper(function: Kernel) -> Kernel:
     """Compile `function` into the kernels that call it."""
-    return _compile(function, no_cpython_wrapper=True, forceinline=True)  # type: ignore[no-any-return]
+    return _Deferred(lambda: _compiler().helper(function))
+
+
+def instruction(name: str) -> Kernel:
+    """Let kernels use one of the instructions of `llvm.py`."""
+    return _Deferred(lambda: _compiler().instruction(name))
 
 
 def per_column(numbers: list[int]) -> PerColumn:

@@ -19,9 +19,9 @@ from coalesce._kernels.runtime.intrinsics import (
     BLOCK,
     STREAM_AHEAD,
     assume,
-    new_block,
     prefetch,
     read_ahead,
+    stack_array,
 )
 from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column
 from coalesce._kernels.runtime.threads import Span
@@ -166,7 +166,7 @@ def unpack_buckets(
     """Write the distinct rows of a span of sorted buckets to `out`, from row `group` on."""
     lows, widths, rest_bits, payload_bits = packing
     assume(out.shape[1] == len(lows))
-    rest_mask, heads = (1 << rest_bits) - 1, new_block()
+    rest_mask, heads = (1 << rest_bits) - 1, stack_array(BLOCK)
     for bucket in range(*span):
         stop = offsets[uint64(bucket + 1)]
         for block in range(offsets[uint64(bucket)], stop, BLOCK):

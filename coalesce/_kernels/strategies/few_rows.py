@@ -3,14 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros
-from numba.cpython.unsafe.tuple import tuple_setitem
 
 from coalesce._common.types import Array
 from coalesce._kernels.folds.loops import column_loop
 from coalesce._kernels.folds.steps import total_dtype
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
-from coalesce._kernels.runtime.intrinsics import assume
+from coalesce._kernels.runtime.intrinsics import assume, leading_zeros, tuple_setitem
 from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, kernel
 from coalesce._kernels.sorting import keys, payload, radix
 

@@ -1,0 +1,81 @@
+"""Sets up Numba. Importing this takes half as long as importing torch, so `jit.py` puts it off."""
+
+import pickle
+import secrets
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy.ma  # noqa: F401 (Numba would import it at a first call, where nothing delays a fork)
+from numba.core import caching, registry, serialize
+
+from coalesce._common.forking import delaying_forks
+from coalesce._kernels.runtime import llvm
+
+_SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
+_ENGINE = sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest(), numba.__version__
+
+# Without allocation there is no need for reference counting, which also halves compile time.
+# `parallel=True` is out of the question: its OpenMP layer kills forked DataLoader workers.
+_compile = partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Return a function that compiles for each signature that Python calls it with."""
+    compiled = _compile(function)
+    compiled._compile_for_args = delaying_forks()(compiled._compile_for_args)
+    with suppress(RuntimeError):  # No folder is writable.
+        compiled._cache = KernelCache(function)
+    return compiled
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Return a function that is compiled into the kernels that call it."""
+    return _compile(function, no_cpython_wrapper=True, forceinline=True)
+
+
+def instruction(name: str) -> Any:
+    """Return one of the instructions of `llvm.py`."""
+    return getattr(llvm, name)
+
+
+def type_of(function: Any) -> Any:
+    """Return the type by which Numba knows a helper or an instruction."""
+    return registry.cpu_target.typing_context.resolve_value_type(function)
+
+
+class KernelCache(caching.FunctionCache):  # type: ignore[misc]
+    """Keeps compiled kernels on disk, each in a file named by all that it depends on.
+
+    Numba's own cache misses edits to a helper in another file, and numbers its files without a
+    lock. Faults cost only time: what cannot be read or written is compiled again.
+    """
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        key = (_ENGINE, self._cache_file._source_stamp, signature, codegen.magic_tuple())
+        digest = sha256(repr(key).encode()).hexdigest()[:24]
+        return Path(self.cache_path, f"{self._impl.filename_base}.{digest}.nbc")
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Return the kernel compiled for `signature`, or `None`."""
+        context.refresh()
+        with suppress(OSError, zlib.error):
+            # Compressed for the checksum's sake: LLVM aborts the process on damaged code.
+            stored = zlib.decompress(self._path(signature, context.codegen()).read_bytes())
+            return self._impl.rebuild(context, pickle.loads(stored))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        """Store a kernel, whole or not at all."""
+        path = self._path(signature, compiled.codegen)
+        draft = path.with_suffix(f".{secrets.token_hex(6)}")
+        with suppress(OSError):
+            try:
+                draft.write_bytes(zlib.compress(serialize.dumps(self._impl.reduce(compiled)), 1))
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
