@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from coalesce._kernels.runtime import cold_start
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -14,6 +16,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# Otherwise a test would meet NumPy or the kernels, depending on which tests came before it.
+cold_start.end()
 
 if torch.__version__ < "2.13":
     # As the manual says. Later releases do this themselves under `fullgraph=True`.

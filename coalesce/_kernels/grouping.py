@@ -7,8 +7,8 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array, Order
-from coalesce._kernels import rows
-from coalesce._kernels.runtime import threads
+from coalesce._kernels import plain, rows
+from coalesce._kernels.runtime import cold_start, threads
 from coalesce._kernels.runtime.intrinsics import (
     LOOK_AHEAD,
     STREAM_AHEAD,
@@ -21,8 +21,6 @@ from coalesce._kernels.runtime.jit import PerColumn, kernel, per_column
 from coalesce._kernels.runtime.threads import Span
 from coalesce._kernels.tuning import Tuning
 
-IN_PLACE = 0
-"""The row mask of rows that were sorted as they came. Their words are one-byte flags."""
 Task = tuple[int, int, int]
 """`(start, stop, number of the first run)`. No run spans two tasks."""
 
@@ -38,6 +36,8 @@ class Runs(NamedTuple):
 
     def indices(self) -> tuple[Array, Array, Array]:
         """Return new arrays of each row's group, each group's size, and each group's first row."""
+        if cold_start.suits(len(self.words), self.tuning):
+            return plain.indices(self.words, self.row_mask)
         inverse = np.empty(len(self.words), np.int64)
         found = inverse, np.empty(self.size, np.int64), np.empty(self.size, np.int64)
         threads.run(lambda task: _index(self.words, task, self.row_mask, found), self.tasks)

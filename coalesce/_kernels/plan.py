@@ -3,9 +3,19 @@
 from typing import NamedTuple
 
 from coalesce._kernels.problem import Merged, Problem, Strategy
-from coalesce._kernels.strategies import carried, few_rows, hashing, ordered, ranks, sort, table
+from coalesce._kernels.strategies import (
+    carried,
+    few_rows,
+    hashing,
+    ordered,
+    plain,
+    ranks,
+    sort,
+    table,
+)
 
 STRATEGIES = (
+    plain.STRATEGY,
     few_rows.STRATEGY,
     ordered.STRATEGY,
     table.STRATEGY,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import int64, uint64
 
 from coalesce._common.types import Array, Order
-from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime import cold_start, threads
 from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, STREAM_AHEAD, copy_bytes, prefetch
 from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, kernel
 from coalesce._kernels.tuning import DEFAULT_TUNING, Tuning
@@ -49,6 +49,9 @@ def take(array: Array, rows: Array, tuning: Tuning = DEFAULT_TUNING) -> Array:
     """Return `array[rows]` for int64 `rows`, raising `IndexError` unless `0 <= rows < N`."""
     if array.dtype.kind not in "biufcmMSU" or not array.size:
         return array.take(rows, axis=0)
+    if cold_start.suits(len(rows) * array.size // len(array), tuning) and rows.min(initial=0) >= 0:
+        with cold_start.working():
+            return array.take(rows, axis=0)
     out = np.empty((len(rows), *array.shape[1:]), array.dtype)
     # As raw bytes, so that a few compiled kernels serve every dtype.
     unit = f"u{min(8, array.dtype.alignment)}"

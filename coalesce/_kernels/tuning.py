@@ -9,6 +9,10 @@ class Tuning:
 
     disabled: tuple[str, ...] = ()  # The names of strategies to pass over.
 
+    # Cold starts.
+    max_plain_seconds: float = 0.5  # Loading Numba and a few cached kernels takes as long.
+    max_plain_elements: int = 3 << 19  # Whoever has more is after throughput, not a quick start.
+
     # Strategies.
     max_few_rows: int = 1 << 13  # With more, the general path's overhead is slight.
     min_ordered_rows: int = 1 << 14  # Fewer sort so quickly that looking first would not pay.

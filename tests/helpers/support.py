@@ -3,6 +3,8 @@
 import json
 import math
 import os
+import subprocess
+import sys
 from collections import Counter
 from fractions import Fraction
 from pathlib import Path
@@ -102,3 +104,15 @@ def assert_equal(actual, expected):
 needs_unknown_lengths = pytest.mark.skipif(
     torch.__version__ < "2.13", reason="older compilers cannot pad or split by unknown lengths"
 )
+
+
+def run_script(script, *arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", script, *arguments],
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()

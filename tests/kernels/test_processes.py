@@ -1,11 +1,8 @@
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import assert_equal
+from support import assert_equal, run_script
 from torch.utils.data import DataLoader
 
 from coalesce import coalesce
@@ -68,23 +65,14 @@ def test_an_error_on_the_pool_reaches_the_caller():
         threads.run(lambda task: 1 / task, [3, 2, 0, 1])
 
 
+WARM = "from coalesce._kernels.runtime import cold_start; cold_start.end()\n"
+
+
 def test_works_where_no_cache_is_writable():
     script = "import coalesce, numpy; print(coalesce.coalesce(numpy.array([[2], [1], [2]]))[0].T)"
     # This locator serves only notebooks, which leaves Numba as it is without a writable folder.
-    environment = {**os.environ, "NUMBA_CACHE_LOCATOR_CLASSES": "IPythonCacheLocator"}
-    assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"[[1 2]]\n"
-
-
-def run_script(script, *arguments, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", script, *arguments],
-        env={**os.environ, **environment},
-        capture_output=True,
-        text=True,
-        timeout=200,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
+    found = run_script(WARM + script, NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator")
+    assert found == ["[[1", "2]]"]
 
 
 FORK_DURING_A_CALL = """
@@ -114,7 +102,7 @@ os.wait()
 
 @pytest.mark.parametrize("place", ["numba/__init__.py", "numba/core/compiler_machinery.py"])
 def test_a_fork_while_another_thread_imports_or_compiles(place, tmp_path):
-    assert run_script(FORK_DURING_A_CALL, place, NUMBA_CACHE_DIR=str(tmp_path)) == ["3.0"]
+    assert run_script(WARM + FORK_DURING_A_CALL, place, NUMBA_CACHE_DIR=str(tmp_path)) == ["3.0"]
 
 
 def test_a_call_after_the_main_thread_has_ended():
@@ -128,7 +116,7 @@ def late():
 
 threading.Thread(target=late).start()
 """
-    assert run_script(script, OMP_NUM_THREADS="2") == ["1000"]
+    assert run_script(WARM + script, OMP_NUM_THREADS="2") == ["1000"]
 
 
 def test_a_call_without_room_for_a_thread():
@@ -143,7 +131,7 @@ with threads.thread_limit(3):
     assert run_script(script) == ["0", "2", "4", "6"]
 
 
-TAKE = """
+TAKE = f"""{WARM}
 import resource, sys, numpy
 from coalesce._kernels.rows import take
 

@@ -82,4 +82,4 @@ def test_random_inputs_match_a_dictionary(dtype, columns, order):
         assert first.tolist() == [positions[0] for positions in found], seed
         assert counts.tolist() == [len(positions) for positions in found], seed
         assert (rows[inverse] == coords).all(), seed
-    assert columns > 2 or chosen == {strategy.name for strategy in STRATEGIES}
+    assert columns > 2 or chosen == {strategy.name for strategy in STRATEGIES} - {"plain"}

@@ -60,7 +60,7 @@ def fold_labelled(groups: Labels, matrix: Array, reduction: Reduction, out: Arra
 @cache
 def column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
     """Compile a fold of single values, free of branches: runs are too short to predict."""
-    (step, divides), as_total = FOLDS[name], dtype.type
+    (step, _, divides), as_total = FOLDS[name], dtype.type
 
     def loop(words: Array, task: Task, row_mask: int, values: Array, out: Array) -> None:
         start, stop, group = task
@@ -92,7 +92,7 @@ def column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
 @cache
 def _row_loop(name: str) -> Kernel:
     """Compile a fold of rows with several values."""
-    step, divides = FOLDS[name]
+    step, _, divides = FOLDS[name]
 
     def loop(words: Array, task: Task, mask: int, values: Array, totals: Array, out: Array) -> None:
         start, stop, group = task

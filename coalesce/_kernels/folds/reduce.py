@@ -7,11 +7,13 @@ import numpy as np
 from coalesce._common.pieces import carry_halves, split_halves
 from coalesce._common.reductions import SUM, Reduction
 from coalesce._common.types import Array
-from coalesce._kernels import rows
+from coalesce._kernels import plain, rows
 from coalesce._kernels.folds import loops
-from coalesce._kernels.folds.steps import can_fold
-from coalesce._kernels.grouping import IN_PLACE, Grouping, Labels, Runs
-from coalesce._kernels.sorting.sort import sort_rows
+from coalesce._kernels.folds.steps import FOLDS, can_fold, total_dtype
+from coalesce._kernels.grouping import Grouping, Labels, Runs
+from coalesce._kernels.runtime import cold_start
+from coalesce._kernels.sorting.sort import sort_rows, sort_rows_plainly
+from coalesce._kernels.words import IN_PLACE
 
 
 def reduce_groups(groups: Grouping, values: Array, reduction: Reduction) -> Array:
@@ -34,6 +36,11 @@ def reduce_groups(groups: Grouping, values: Array, reduction: Reduction) -> Arra
 
 
 def _fold(groups: Grouping, matrix: Array, reduction: Reduction) -> Array:
+    if (
+        cold_start.suits(matrix.size, groups.tuning)
+        and (totals := _fold_plainly(groups, matrix, reduction)) is not None
+    ):
+        return totals
     out = np.empty((groups.size, matrix.shape[1]), reduction.result_dtype(matrix.dtype))
     if isinstance(groups, Labels):
         loops.fold_labelled(groups, matrix, reduction, out)
@@ -42,6 +49,21 @@ def _fold(groups: Grouping, matrix: Array, reduction: Reduction) -> Array:
     else:
         loops.fold_rows(groups, matrix, reduction, out)
     return out
+
+
+def _fold_plainly(groups: Grouping, matrix: Array, reduction: Reduction) -> Array | None:
+    """Return `None` where NumPy may keep another NaN than the kernels, or another zero."""
+    _, fold_at, divides = FOLDS[reduction.name]
+    if fold_at is None or not isinstance(groups, Runs):
+        return None
+    dtype = total_dtype(matrix.dtype, reduction)
+    totals = plain.fold(groups.words, groups.row_mask, matrix, fold_at, dtype, divides)
+    if dtype.kind == "f" and (
+        np.isnan(totals).any()
+        or (reduction.picks_a_value and np.signbit(matrix[matrix == 0]).any())
+    ):
+        return None
+    return rows.cast(totals, reduction.result_dtype(matrix.dtype))
 
 
 def _select_rows(groups: Grouping, size: int, reduction: Reduction) -> Array:
@@ -64,9 +86,10 @@ def _mode(groups: Grouping, labels: Array) -> Array:
     out = np.empty((groups.size, labels.shape[1]), labels.dtype)
     pairs = np.empty((len(labels), 2), np.uint64 if labels.dtype.kind == "u" else np.int64)
     pairs[:, 0] = groups.indices()[0]
+    sort = sort_rows_plainly if cold_start.suits(pairs.size, groups.tuning) else sort_rows
     for column in range(labels.shape[1]):
         pairs[:, 1] = labels[:, column]
-        distinct, pair_runs = sort_rows(pairs, groups.tuning)
+        distinct, pair_runs = sort(pairs, groups.tuning)
         size = len(distinct)
         scores = pair_runs.indices()[1] * size + np.arange(size - 1, -1, -1)
         starts = np.flatnonzero(np.concatenate([[True], distinct[1:, 0] != distinct[:-1, 0]]))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coalesce._common.reductions import Reduction
+from coalesce._kernels.plain import FoldAt
 from coalesce._kernels.runtime.jit import Kernel, helper
 
 _FLOAT64, _UINT64 = np.dtype(np.float64), np.dtype(np.uint64)
@@ -18,6 +19,7 @@ class Fold(NamedTuple):
     """How a reduction goes through a group."""
 
     step: Kernel  # From the total so far and the next value, to the new total.
+    plain: FoldAt | None = None  # The same in NumPy, if it has it: that spares loading Numba.
     divides: bool = False  # Whether the result is the total divided by the number of rows.
 
 
@@ -28,13 +30,13 @@ def _nan_wins(operation: Kernel) -> Kernel:
 
 
 FOLDS = {
-    "sum": Fold(_nan_wins(lambda total, value: total + value)),
-    "mean": Fold(_nan_wins(lambda total, value: total + value), divides=True),
-    "prod": Fold(_nan_wins(lambda total, value: total * value)),
-    "min": Fold(_nan_wins(lambda low, value: value if value < low else low)),
-    "max": Fold(_nan_wins(lambda high, value: value if value > high else high)),
-    "first": Fold(helper(lambda kept, _value: kept)),
-    "last": Fold(helper(lambda _kept, value: value)),
+    "sum": Fold(_nan_wins(lambda total, value: total + value), np.add.at),
+    "mean": Fold(_nan_wins(lambda total, value: total + value), np.add.at, divides=True),
+    "prod": Fold(_nan_wins(lambda total, value: total * value), np.multiply.at),
+    "min": Fold(_nan_wins(lambda low, value: value if value < low else low), np.minimum.at),
+    "max": Fold(_nan_wins(lambda high, value: value if value > high else high), np.maximum.at),
+    "first": Fold(helper(lambda kept, _value: kept), lambda *_: None),
+    "last": Fold(helper(lambda _kept, value: value), np.put),
 }
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from coalesce._common.forking import delaying_forks
 from coalesce._common.types import Array
+from coalesce._kernels.runtime import cold_start
 
 Kernel = Callable[..., Any]
 PerColumn = tuple[int, ...] | Array
@@ -20,6 +21,7 @@ MAX_UNROLLED_COLUMNS = 4
 def _compiler() -> Any:
     from coalesce._kernels.runtime import compiler
 
+    cold_start.end()
     return compiler
 
 

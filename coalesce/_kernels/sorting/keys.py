@@ -1,11 +1,8 @@
 """Packs rows into integer keys, spreads them over buckets, and unpacks them again.
 
 A key is the row's columns, less their minima, side by side in the fewest bits. Its top bits
-choose a bucket. The rest go into a 64-bit *word*, above a payload:
-
-    | head flag | ... | rest of the key | payload: the row's number, or its value |
-
-Indices are cast to unsigned, which removes Numba's wrap-around checks.
+choose a bucket, and the rest go into a word. Indices are cast to unsigned, which removes Numba's
+wrap-around checks.
 """
 
 from typing import Any, NamedTuple
@@ -27,8 +24,6 @@ from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column
 from coalesce._kernels.runtime.threads import Span
 from coalesce._kernels.tuning import Tuning
 
-HEAD = -(1 << 63)
-"""The sign bit, set on the first word of each run of equal keys."""
 MAX_KEY_BITS = 62
 
 Packing = tuple[PerColumn, PerColumn, int, int]

@@ -9,8 +9,9 @@ from coalesce._common.types import Array
 from coalesce._kernels.runtime.intrinsics import STREAM_AHEAD, prefetch
 from coalesce._kernels.runtime.jit import helper, kernel
 from coalesce._kernels.runtime.threads import Span
-from coalesce._kernels.sorting.keys import HEAD, Packing
+from coalesce._kernels.sorting.keys import Packing
 from coalesce._kernels.tuning import Tuning
+from coalesce._kernels.words import HEAD
 
 
 def workspace(largest: int, tuning: Tuning) -> tuple[Any, ...]:

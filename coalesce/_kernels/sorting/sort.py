@@ -3,28 +3,31 @@
 import numpy as np
 
 from coalesce._common.types import Array, Order
-from coalesce._kernels import rows
+from coalesce._kernels import plain, rows
 from coalesce._kernels.grouping import Runs, number_runs, split_runs
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.sorting import buckets, keys, radix, ties
 from coalesce._kernels.sorting.buckets import BucketHistogram, Buckets
 from coalesce._kernels.tuning import Tuning
+from coalesce._kernels.words import HEAD, row_bits
 
 
 def sort_rows(
     coords: Array, tuning: Tuning, order: Order = "C", histogram: BucketHistogram | None = None
 ) -> tuple[Array, Runs]:
     """Return the distinct rows of non-empty `coords`, and runs of row numbers."""
-    histogram, row_bits = histogram or buckets.measure(coords, tuning), _row_bits(coords)
-    if histogram.layout.bits <= buckets.key_capacity(len(coords), row_bits, tuning):
-        packed = buckets.partition(coords, histogram, row_bits, tuning)
+    histogram, payload_bits = histogram or buckets.measure(coords, tuning), row_bits(len(coords))
+    if histogram.layout.bits <= buckets.key_capacity(len(coords), payload_bits, tuning):
+        packed = buckets.partition(coords, histogram, payload_bits, tuning)
         return sort_packed(packed, coords, order, tuning)
     runs = _sort_wide(coords, histogram.layout, tuning)
     return runs.distinct_rows(coords, order), runs
 
 
-def _row_bits(coords: Array) -> int:
-    return (len(coords) - 1).bit_length()
+def sort_rows_plainly(coords: Array, tuning: Tuning, order: Order = "C") -> tuple[Array, Runs]:
+    """Return what `sort_rows` does, without any kernel."""
+    distinct, words = plain.sort_rows(coords, order)
+    return distinct, Runs(words, ~HEAD, [(0, len(words), 0)], len(distinct), tuning)
 
 
 def sort_packed(packed: Buckets, coords: Array, order: Order, tuning: Tuning) -> tuple[Array, Runs]:
@@ -59,7 +62,7 @@ def _sort_wide(coords: Array, layout: keys.Layout, tuning: Tuning) -> Runs:
         # The rows agree on the prefix, so their own layout is narrower by at least that much.
         inner, ties_left = _sort_by_prefix(tied, keys.find_layout(tied, tuning), tuning)
         ordered = rows.take(members, inner.words & inner.row_mask, tuning)
-        np.bitwise_or(ordered, inner.words & keys.HEAD, out=words[start:stop])
+        np.bitwise_or(ordered, inner.words & HEAD, out=words[start:stop])
         unsorted += [[start + begin, start + end] for begin, end in ties_left]
     return Runs(words, row_mask, *split_runs(words, threads.spans(len(words), tuning)), tuning)
 
@@ -67,11 +70,11 @@ def _sort_wide(coords: Array, layout: keys.Layout, tuning: Tuning) -> Runs:
 def _sort_by_prefix(
     coords: Array, layout: keys.Layout, tuning: Tuning
 ) -> tuple[Runs, list[list[int]]]:
-    bits, prefixes = buckets.key_capacity(len(coords), _row_bits(coords), tuning), coords
+    bits, prefixes = buckets.key_capacity(len(coords), row_bits(len(coords)), tuning), coords
     if is_cut := layout.bits > bits:
         prefixes = ties.key_prefixes(coords, layout, bits, tuning)
         layout = keys.Layout((0,), (bits,), bits)
-    packed = buckets.partition(prefixes, BucketHistogram(layout), _row_bits(coords), tuning)
+    packed = buckets.partition(prefixes, BucketHistogram(layout), row_bits(len(coords)), tuning)
     runs, longest = _sort_buckets(packed, tuning), tuning.max_merge_sorted_tie
     unsorted = threads.run(
         lambda task: ties.break_ties(coords, runs.words, task[:2], runs.row_mask, longest),

@@ -7,8 +7,9 @@ from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, prefetch, read_ahead
 from coalesce._kernels.runtime.jit import helper, kernel
-from coalesce._kernels.sorting.keys import HEAD, Layout
+from coalesce._kernels.sorting.keys import Layout
 from coalesce._kernels.tuning import Tuning
+from coalesce._kernels.words import HEAD
 
 
 def key_prefixes(coords: Array, layout: Layout, bits: int, tuning: Tuning) -> Array:

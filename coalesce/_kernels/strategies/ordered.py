@@ -6,12 +6,12 @@ from numpy import uint64
 from coalesce._common.types import Array
 from coalesce._kernels import rows
 from coalesce._kernels.folds.steps import FOLDS
-from coalesce._kernels.grouping import IN_PLACE, Runs, split_runs
+from coalesce._kernels.grouping import Runs, split_runs
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import BLOCK, assume, read_ahead
 from coalesce._kernels.runtime.jit import PerColumn, kernel, per_column
-from coalesce._kernels.sorting.keys import HEAD
+from coalesce._kernels.words import HEAD, IN_PLACE
 
 
 def _applies(problem: Problem) -> bool:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from coalesce._kernels.grouping import IN_PLACE, Runs
+from coalesce._kernels.grouping import Runs
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.sorting.sort import sort_rows
+from coalesce._kernels.words import IN_PLACE
 
 
 def _run(problem: Problem, _replan: Replan) -> Merged:

@@ -20,6 +20,7 @@ from coalesce._kernels.runtime.intrinsics import STREAM_AHEAD, assume, choose, p
 from coalesce._kernels.runtime.jit import Kernel, helper, kernel
 from coalesce._kernels.sorting import keys, payload
 from coalesce._kernels.sorting.buckets import Buckets
+from coalesce._kernels.words import HEAD
 
 
 def _fits_unsplit(problem: Problem, bits: int) -> bool:
@@ -95,7 +96,7 @@ STRATEGY = Strategy("table", _applies, _run)
 @cache
 def _loops(reduction: Reduction) -> tuple[Kernel, Kernel, Any]:
     """Return the two kernels, and what an unused slot holds."""
-    (step, divides), picks = FOLDS[reduction.name], reduction.picks_a_value
+    (step, _, divides), picks = FOLDS[reduction.name], reduction.picks_a_value
     empty = 0 if picks else reduction.identity
 
     @helper
@@ -135,7 +136,7 @@ def _loops(reduction: Reduction) -> tuple[Kernel, Kernel, Any]:
                     out[uint64(group)] = totals[slot] / counts[slot]
                 else:
                     out[uint64(group)] = totals[slot]
-                words[uint64(base + group)] = (np.int64(slot) << payload.BITS) | keys.HEAD
+                words[uint64(base + group)] = (np.int64(slot) << payload.BITS) | HEAD
                 totals[slot], counts[slot], group = empty, 0, group + 1
             start, offsets[bucket + 1] = offsets[bucket + 1], base + group
         return group

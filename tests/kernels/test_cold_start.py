@@ -1,0 +1,104 @@
+"""Small work runs on NumPy until Numba is worth loading, and gives the same bits."""
+
+from math import inf
+
+import numpy as np
+import pytest
+from support import run_script, takes
+
+from coalesce._common.reductions import REDUCTIONS
+from coalesce._kernels import merge
+from coalesce._kernels.tuning import Tuning
+
+PLAIN = Tuning(max_plain_seconds=inf)
+ODD_FLOATS = {
+    "ordinary": [0.1, 1e-8, 3.0, -7.7, 1e4, 0.0],
+    "zeros": [0.0, -0.0, -1.0, 1.0],
+    "infinite": [inf, 1.0, 0.5, 6e4],
+    "NaN": [np.nan, -np.nan, inf, -inf, 0.0, 2.0],
+}
+
+
+def _described(arrays):
+    return [(one.dtype, one.shape, one.flags.f_contiguous, one.tobytes()) for one in arrays]
+
+
+def assert_same_bits(coords, values, order="C"):
+    plain, compiled = (
+        merge(coords, values, order, wants_grouping=True, tuning=tuning)
+        for tuning in (PLAIN, Tuning())
+    )
+    assert _described([plain.coords, *plain.values, *plain.grouping.indices()]) == _described(
+        [compiled.coords, *compiled.values, *compiled.grouping.indices()]
+    )
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i8", "u8"])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("size", [1, 2, 300])
+def test_rows_sort_alike(dtype, order, size):
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    ends = [limits.min, limits.min + 1, limits.max - 3, limits.max]
+    for ids in (ends[:2], ends[2:], ends):
+        assert_same_bits(rng.choice(np.array(ids, dtype), (size, 2)), [], order)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", ["?", "i1", "i8", "u8", "f2", "f4", "f8", "c8"])
+@pytest.mark.parametrize("width", [1, 3])
+def test_values_fold_alike(dtype, width):
+    rng = np.random.default_rng(0)
+    coords = rng.geometric(0.05, (400, 1)).repeat(2, axis=1)
+    pools = ODD_FLOATS.values() if np.dtype(dtype).kind in "fc" else [[0, 1, -3, 2**62 + 77]]
+    for pool in pools:
+        values = rng.choice(pool, (400, width)).astype(dtype)
+        assert_same_bits(
+            coords, [(values, one) for name, one in REDUCTIONS.items() if takes(name, dtype)]
+        )
+
+
+SMALL_CALLS = """
+import sys, torch, coalesce, collate
+from hashlib import sha256
+from torch.utils._pytree import tree_leaves
+
+def digest():
+    torch.manual_seed(0)
+    edges, values = torch.randint(40, (2, 3000)), torch.randn(3000, 3).relu().requires_grad_()
+    item = {"coords": edges.T, "features": values.detach(), "target": edges[0]}
+    voxels = coalesce.voxelize(torch.randn(3000, 3), 0.5, batch=edges[0])
+    results = [
+        coalesce.to_undirected(edges, values, reduce="mean"),
+        voxels.expand(voxels.reduce(edges[1], "mode")),
+        collate.sparse_collate_fn([item, item], reduce="sum"),
+    ]
+    for reduce in ("sum", "mean", "max", "last"):
+        out = coalesce.coalesce_edges(edges, values, reduce=reduce)[1]
+        results += [out, torch.autograd.grad(out, values, torch.randn_like(out))]
+    return sha256(b"".join(one.detach().numpy().tobytes() for one in tree_leaves(results))).digest()
+
+cold = digest()
+print("numba" in sys.modules)
+coalesce.coalesce(torch.randint(99, (1_000_000, 2)))
+print("numba" in sys.modules, digest() == cold)
+"""
+
+
+def test_small_calls_leave_numba_unloaded_and_give_its_bits():
+    # A busy machine must not use up the allowance.
+    stopped_clock = "import time; time.perf_counter = float"
+    assert run_script(stopped_clock + SMALL_CALLS) == ["False", "True", "True"]
+
+
+def test_enough_small_calls_load_numba():
+    script = """
+import sys, numpy
+from coalesce.stream import coalesce_chunks
+
+calls = 0
+while "numba" not in sys.modules:
+    list(coalesce_chunks([(numpy.arange(20_000).reshape(-1, 2) % 77, None)]))
+    calls += 1
+print(calls > 1)
+"""
+    assert run_script(script) == ["True"]
