@@ -59,7 +59,13 @@ def choose(_context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     """Pick one of two values without a branch, which LLVM would otherwise use for floats."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        chosen = builder.select(*args)
+        is_true = args[0]
+        if isinstance(if_true, numba.types.Float):
+            # Before AVX-512, x86 selects floats only by comparing floats. All ones make a NaN.
+            ones = builder.sext(is_true, ir.IntType(if_true.bitwidth))
+            probe = builder.bitcast(ones, args[1].type)
+            is_true = builder.fcmp_unordered("uno", probe, probe)
+        chosen = builder.select(is_true, *args[1:])
         chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
         return chosen
 
