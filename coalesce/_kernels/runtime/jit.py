@@ -4,6 +4,7 @@ Numba is imported only when the first of them is called.
 """
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -30,16 +31,17 @@ class _Deferred:
 
     def __init__(self, make: Callable[[], Kernel]) -> None:
         self._make = make
+        self._run: Kernel = lambda *arguments: self._function()(*arguments)
         self._made: Kernel | None = None
 
     @delaying_forks()
     def _function(self) -> Kernel:
         if self._made is None:
-            self._made = self._make()
+            self._run = self._made = self._make()
         return self._made
 
-    def __call__(self, *arguments: Any) -> Any:
-        return (self._made or self._function())(*arguments)
+    # Unlike a method, this puts no Python frame between the caller and the kernel.
+    __call__: Any = property(attrgetter("_run"))
 
     @property
     def _numba_type_(self) -> Any:
