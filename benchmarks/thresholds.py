@@ -70,11 +70,11 @@ def _rows(dtype):
 # fmt: off
 SWITCHES = {
     "`few_rows`": Switch(
-        "max_few_rows", ALWAYS, 0, "rows", _powers(7, 11, 13, 15),
+        "max_few_rows", ALWAYS, 0, "rows", _powers(7, 13, 17, 18),
         lambda rows: _with(_uniform(1000, rows)),
     ),
     "`ordered`": Switch(
-        "min_ordered_rows", 0, ALWAYS, "rows", _powers(14, 16, 22), _sorted
+        "min_sampled_rows", 0, ALWAYS, "rows", _powers(14, 15, 16, 22), _sorted
     ),
     "`table`": Switch(
         "max_table_slots_per_row", ALWAYS, 0, "slots a row", (1, 4, 16),
@@ -88,9 +88,9 @@ SWITCHES = {
         "max_hashed_rows", ALWAYS, 0, "distinct rows", _powers(8, 12, 15, 16, 17),
         lambda distinct: _with(_drawn(distinct, 100_000)),
     ),
-    "`hashing`, 131,072 rows": Switch(
+    "`hashing`, 262,144 rows": Switch(
         "min_hashed_repeats", 1, ALWAYS, "repeats", (4, 8, 16, 64),
-        lambda repeats: _with(_drawn((1 << 17) // repeats, 100_000, 1 << 17)),
+        lambda repeats: _with(_drawn((1 << 18) // repeats, 100_000, 1 << 18)),
     ),
     "`ranks`": Switch(
         "min_ranked_saving", 1, ALWAYS, "bits saved a column", (4, 8, 12, 16, 32), _spread_ids
@@ -100,22 +100,19 @@ SWITCHES = {
         lambda ids: _with(_uniform(1 << 62, ids, 1)[_uniform(ids), 0]),
     ),
     "`carried`": Switch(
-        "disabled", (), ("carried",), "rows", _powers(14, 17, 22),
+        "disabled", (), ("carried",), "rows", _powers(18, 20, 22),
         lambda rows: _with(_uniform(30_000, rows)),
     ),
     "`carried`, from int64": Switch(
-        "min_converted_rows", 0, ALWAYS, "rows", _powers(17, 18, 22), _rows(np.int64)
+        "min_converted_rows", 0, ALWAYS, "rows", _powers(18, 20, 22), _rows(np.int64)
     ),
     "`table`, from int64": Switch(
         "min_converted_rows", 0, ALWAYS, "rows", _powers(18, 22),
         lambda rows: _with(_uniform(int(rows**0.5), rows), np.int64),
     ),
-    "One bucket": Switch(
-        "max_unbucketed_rows", ALWAYS, 0, "rows", _powers(14, 16, 17, 18), _rows(np.float64)
-    ),
-    "Byte digits": Switch(
-        "max_byte_digit_words", ALWAYS, 0, "rows", _powers(7, 10, 11, 13),
-        lambda rows: _with(_uniform(1000, rows)),
+    "Digits of 14 bits, against 11": Switch(
+        "max_digit_bits", 14, 11, "rows", _powers(14, 17, 22),
+        lambda rows: _with(_uniform(int(rows**0.75), rows)),
     ),
     "Merging into sorted rows": Switch(
         "min_presorted_percent", 1, 101, "percent sorted", (10, 25, 50, 99), _partly_sorted
@@ -124,7 +121,7 @@ SWITCHES = {
         "max_merge_sorted_tie", ALWAYS, 1, "rows a tie", _powers(8, 10, 11, 13), _tied
     ),
     "Threads": Switch(
-        "min_task_rows", 1 << 15, ALWAYS, "rows", (70_000, *_powers(17, 18, 20)), _rows(np.float32)
+        "min_task_rows", 1 << 15, ALWAYS, "rows", (140_000, *_powers(18, 20)), _rows(np.float32)
     ),
     "Threads, 64 values a row": Switch(
         "min_task_rows", 1 << 14, ALWAYS, "rows", _powers(13, 14, 15, 17),

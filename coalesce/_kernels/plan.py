@@ -1,6 +1,6 @@
 """The one place that chooses a strategy."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from coalesce._kernels.problem import Merged, Problem, Strategy
 from coalesce._kernels.strategies import (
@@ -16,9 +16,9 @@ from coalesce._kernels.strategies import (
 
 STRATEGIES = (
     plain.STRATEGY,
-    few_rows.STRATEGY,
     ordered.STRATEGY,
     table.STRATEGY,
+    few_rows.STRATEGY,
     hashing.STRATEGY,
     ranks.STRATEGY,
     carried.STRATEGY,
@@ -27,19 +27,20 @@ STRATEGIES = (
 """Cheapest first. The first that applies is run, and the last always applies."""
 
 
-class Plan(NamedTuple):
-    """A problem, the strategy to run on it, and the names of those that may not be chosen next."""
+@dataclass(slots=True)
+class Plan:
+    """A problem, the strategy to run on it, and the names of those that were tried before."""
 
     problem: Problem
     strategy: Strategy
-    ruled_out: tuple[str, ...]
+    tried: tuple[str, ...]
 
     def run(self) -> Merged:
         """Run the strategy, which may hand work back to be planned without it."""
         return self.strategy.run(self.problem, self._replan)
 
     def _replan(self, problem: Problem) -> Merged:
-        return make_plan(problem, self.ruled_out).run()
+        return make_plan(problem, (*self.tried, self.strategy.name)).run()
 
 
 def make_plan(problem: Problem, tried: tuple[str, ...] = ()) -> Plan:
@@ -47,5 +48,5 @@ def make_plan(problem: Problem, tried: tuple[str, ...] = ()) -> Plan:
     skipped = tried + problem.tuning.disabled
     for strategy in STRATEGIES:
         if strategy.name not in skipped and strategy.applies(problem):
-            return Plan(problem, strategy, (*tried, strategy.name))
+            return Plan(problem, strategy, tried)
     raise ValueError(f"no strategy is left without {', '.join(skipped)}")

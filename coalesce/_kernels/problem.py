@@ -1,6 +1,7 @@
 """What a strategy is given, and what it gives back."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -37,15 +38,15 @@ class Problem:
         self.coords, self.values, self.size = coords, values, len(coords)
         self.order, self.wants_grouping, self.tuning = order, wants_grouping, tuning
         self.is_large = self.size > tuning.max_unbucketed_rows
-        # A lone column of values can be folded on the way, with no need for a grouping.
-        self.has_one_column = (
-            len(values) == 1
-            and not wants_grouping
-            and 0 < values[0][0].size == self.size
-            and can_fold(values[0][0].dtype, values[0][1])
-        )
         self._histogram = histogram
         self._sample: Array | None = None
+
+    def has_one_column(self) -> bool:
+        """Return whether one column is all that is wanted, which can be folded with no grouping."""
+        if len(self.values) != 1 or self.wants_grouping:
+            return False
+        values, reduction = self.values[0]
+        return 0 < values.size == self.size and can_fold(values.dtype, reduction)
 
     def sample(self) -> Array:
         """Return a few rows, spread over all, as `(D, S)`."""
@@ -68,13 +69,15 @@ class Problem:
 
     def solved_by(self, distinct: Array, grouping: Grouping) -> Merged:
         """Return the result, given the distinct rows and which rows belong to each."""
-        return Merged(distinct, [reduce_groups(grouping, *pair) for pair in self.values], grouping)
+        reduced = [reduce_groups(grouping, array, reduction) for array, reduction in self.values]
+        return Merged(distinct, reduced, grouping)
 
 
 Replan = Callable[[Problem], Merged]
 
 
-class Strategy(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Strategy:
     """One way to merge."""
 
     name: str

@@ -38,11 +38,15 @@ def cast(array: Array, dtype: np.dtype[Any]) -> Array:
         return array.astype(dtype)
 
 
+def contiguous(array: Array, tuning: Tuning) -> Array:
+    """Return `array` contiguous and aligned, copying only if it must."""
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else copy(array, array.dtype, tuning)
+
+
 def as_matrix(array: Array, tuning: Tuning) -> Array:
-    """Return `array` as a contiguous, aligned `(N, W)` matrix, copying only if it must."""
-    if not (array.flags.c_contiguous and array.flags.aligned):
-        array = copy(array, array.dtype, tuning)
-    return array.reshape(len(array), prod(array.shape[1:]))
+    """Return `array` as a contiguous `(N, W)` matrix."""
+    return contiguous(array, tuning).reshape(len(array), prod(array.shape[1:]))
 
 
 def take(array: Array, rows: Array, tuning: Tuning = DEFAULT_TUNING) -> Array:

@@ -14,8 +14,8 @@ class Tuning:
     max_plain_elements: int = 3 << 19  # Whoever has more is after throughput, not a quick start.
 
     # Strategies.
-    max_few_rows: int = 1 << 13  # With more, the general path's overhead is slight.
-    min_ordered_rows: int = 1 << 14  # Fewer sort so quickly that looking first would not pay.
+    min_sampled_rows: int = 1 << 15  # Fewer sort so quickly that looking first would not pay.
+    max_few_rows: int = 1 << 17  # More are worth buckets and a second thread.
     max_unsplit_table_bits: int = 16  # A larger table leaves the cache.
     max_unsplit_table_threads: int = 4  # One thread fills it, which more would overtake.
     max_table_slots_per_row: int = 3  # With more, going through the slots outweighs the sort.
@@ -36,8 +36,7 @@ class Tuning:
     max_unbucketed_rows: int = 1 << 16  # This many fit the cache as they are.
     bucket_size_bits: int = 13  # Larger buckets fill quicker, but sort slower.
     max_bucket_bits: int = 12  # With more buckets, the lines being written leave the cache.
-    max_digit_bits: int = 11  # A wider digit's histogram leaves the fastest cache.
-    max_byte_digit_words: int = 1024  # A wide digit's histogram would be larger than these words.
+    max_digit_bits: int = 14  # A wider digit's counts cost more than the pass that it saves.
     min_presorted_percent: int = 25  # A shorter sorted stretch does not repay a merging pass.
     max_merge_sorted_tie: int = 1024  # A longer tie is worth a radix sort of its own.
 

@@ -25,11 +25,10 @@ SIZES = [
     size + step
     for size in (
         32,
-        TUNING.max_byte_digit_words,
-        TUNING.max_few_rows,
-        TUNING.min_ordered_rows - 1,
+        1023,
+        TUNING.min_sampled_rows - 1,
         TUNING.max_unbucketed_rows,
-        2 * TUNING.min_task_rows - 1,
+        TUNING.max_few_rows,
     )
     for step in (0, 1)
 ]
@@ -86,7 +85,7 @@ def test_sizes(size, bits, columns, seed):
     check(keys_of_width(size, bits, columns, seed))
 
 
-@pytest.mark.parametrize("size", [100, 2 * TUNING.max_unbucketed_rows])
+@pytest.mark.parametrize("size", [100, TUNING.max_few_rows + 2])
 @pytest.mark.parametrize("carries", ["none", "value", "row"])
 @pytest.mark.parametrize("excess", [0, 1])
 def test_keys_that_just_fit_a_word(size, carries, excess):
@@ -180,7 +179,7 @@ def test_awkward_shapes(shape):
     check(SHAPES[shape](np.stack(np.divmod(packed, 500), axis=1)))
 
 
-ROWS = 2 * TUNING.max_unbucketed_rows
+ROWS = TUNING.max_few_rows + 1
 
 
 def _drawn(ids, columns=2, size=ROWS):
@@ -384,6 +383,14 @@ def test_few_keys_are_hashed_where_their_values_do_not_fit_a_word(reduce):
 @pytest.mark.parametrize("reduce", ["sum", "mean", "prod", "min", "last"])
 def test_few_rows_give_the_bits_that_sorting_gives(dtype, reduce):
     coords, values = _drawn(20, size=999) - 7, _odd_values(dtype, (1998, 1))[::-2]
-    is_direct = chosen(coords, values, reduce) == "few_rows"
-    assert is_direct == ((dtype, reduce) != (np.int32, "mean"))
+    assert chosen(coords, values, reduce) == "few_rows"
     assert_bits_of_a_plain_sort(coords, values, reduce)
+
+
+@pytest.mark.parametrize("size", [2, 300, 5000, ROWS])
+@pytest.mark.parametrize("clusters", [1, 40, 10**6], ids=["crowded", "mixed", "spread"])
+def test_keys_that_agree_in_their_top_bits(size, clusters):
+    rng = np.random.default_rng(0)
+    coords = np.c_[rng.choice(rng.integers(2**24, size=clusters), size), _drawn(2**20, 1, size)]
+    coords[0], coords[size // 2 :] = 2**24, coords[: size - size // 2]
+    check(coords)

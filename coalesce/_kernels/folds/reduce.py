@@ -18,6 +18,8 @@ from coalesce._kernels.words import IN_PLACE
 
 def reduce_groups(groups: Grouping, values: Array, reduction: Reduction) -> Array:
     """Reduce `values`, one row for each grouped row, to one row per group."""
+    if values.size and reduction.takes is not None and can_fold(values.dtype, reduction):
+        return _fold(groups, rows.contiguous(values, groups.tuning), reduction)
     dtype, shape = reduction.result_dtype(values.dtype), (groups.size, *values.shape[1:])
     if not values.size:
         return np.empty(shape, dtype)
@@ -30,47 +32,51 @@ def reduce_groups(groups: Grouping, values: Array, reduction: Reduction) -> Arra
     if dtype.kind == "c":
         parts = reduce_groups(groups, matrix.view(matrix.real.dtype), reduction)
         return parts.view(dtype).reshape(shape)
-    if can_fold(matrix.dtype, reduction):
-        return _fold(groups, matrix, reduction).reshape(shape)
     return rows.cast(COMPOSED[reduction.name](groups, matrix), dtype).reshape(shape)
 
 
-def _fold(groups: Grouping, matrix: Array, reduction: Reduction) -> Array:
+def _fold(groups: Grouping, values: Array, reduction: Reduction) -> Array:
+    """Fold non-empty, contiguous values."""
+    if values.ndim > 2 or values.shape[1:] == (1,):
+        plain_shape = (-1,) if values.size == len(values) else (len(values), -1)
+        return _fold(groups, values.reshape(plain_shape), reduction).reshape(-1, *values.shape[1:])
     if (
-        cold_start.suits(matrix.size, groups.tuning)
-        and (totals := _fold_plainly(groups, matrix, reduction)) is not None
+        cold_start.suits(values.size, groups.tuning)
+        and (totals := _fold_plainly(groups, values, reduction)) is not None
     ):
         return totals
-    out = np.empty((groups.size, matrix.shape[1]), reduction.result_dtype(matrix.dtype))
+    out = np.empty((groups.size, *values.shape[1:]), reduction.result_dtype(values.dtype))
     if isinstance(groups, Labels):
-        loops.fold_labelled(groups, matrix, reduction, out)
-    elif matrix.shape[1] == 1:
-        loops.fold_column(groups, matrix.ravel(), reduction, out.ravel(), carried=False)
+        loops.fold_labelled(
+            groups, values.reshape(len(values), -1), reduction, out.reshape(len(out), -1)
+        )
+    elif values.ndim == 1:
+        loops.fold_column(groups, values, reduction, out, carried=False)
     else:
-        loops.fold_rows(groups, matrix, reduction, out)
+        loops.fold_rows(groups, values, reduction, out)
     return out
 
 
-def _fold_plainly(groups: Grouping, matrix: Array, reduction: Reduction) -> Array | None:
+def _fold_plainly(groups: Grouping, values: Array, reduction: Reduction) -> Array | None:
     """Return `None` where NumPy may keep another NaN than the kernels, or another zero."""
     _, fold_at, divides = FOLDS[reduction.name]
     if fold_at is None or not isinstance(groups, Runs):
         return None
-    dtype = total_dtype(matrix.dtype, reduction)
+    dtype, matrix = total_dtype(values.dtype, reduction), values.reshape(len(values), -1)
     totals = plain.fold(groups.words, groups.row_mask, matrix, fold_at, dtype, divides)
     if dtype.kind == "f" and (
         np.isnan(totals).any()
         or (reduction.picks_a_value and np.signbit(matrix[matrix == 0]).any())
     ):
         return None
-    return rows.cast(totals, reduction.result_dtype(matrix.dtype))
+    return rows.cast(totals, reduction.result_dtype(values.dtype)).reshape(-1, *values.shape[1:])
 
 
 def _select_rows(groups: Grouping, size: int, reduction: Reduction) -> Array:
     """Fold the rows' numbers. Sorted words hold theirs, so those need no gathering."""
     if not isinstance(groups, Runs) or groups.row_mask == IN_PLACE:
-        return _fold(groups, np.arange(size)[:, None], reduction).ravel()
-    words = _fold(groups._replace(row_mask=IN_PLACE), groups.words[:, None], reduction).ravel()
+        return _fold(groups, np.arange(size), reduction)
+    words = _fold(groups._replace(row_mask=IN_PLACE), groups.words, reduction)
     words &= groups.row_mask
     return words
 

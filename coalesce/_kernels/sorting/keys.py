@@ -98,7 +98,6 @@ def _find_bounds(coords: Array, start: int, stop: int, bounds: Array) -> None:
 @helper
 def pack(coords: Array, row: int, widths: PerColumn) -> Any:
     """Return the row's key plus `key_origin`; subtracting each low would take more registers."""
-    read_ahead(coords, row)
     key = uint64(0)
     for column in range(len(widths)):
         key = (key << uint64(widths[column])) + uint64(coords[uint64(row), column])
@@ -144,6 +143,7 @@ def fill_buckets(
     rest_mask, payload_mask = uint64((1 << rest_bits) - 1), (1 << payload_bits) - 1
     origin = key_origin(lows, widths)
     for row in range(*span):
+        read_ahead(coords, row)
         key = pack(coords, row, widths) - origin
         payload = int64(carried[uint64(row)]) if len(carried) else row & payload_mask
         bucket = key >> uint64(rest_bits)
@@ -166,8 +166,9 @@ def unpack_buckets(
         stop = offsets[uint64(bucket + 1)]
         for block in range(offsets[uint64(bucket)], stop, BLOCK):
             count = 0
+            for line in range(0, 8 * BLOCK, 64):
+                prefetch(words, 8 * block + line + STREAM_AHEAD)
             for position in range(block, block + BLOCK if block + BLOCK < stop else stop):
-                prefetch(words, 8 * position + STREAM_AHEAD)
                 # Writing a repeated word too is cheaper than a mispredicted branch.
                 heads[count] = word = words[uint64(position)]
                 count += word < 0

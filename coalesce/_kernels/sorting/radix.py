@@ -6,25 +6,33 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels.runtime.intrinsics import STREAM_AHEAD, prefetch
+from coalesce._kernels.runtime.intrinsics import BLOCK, leading_zeros
 from coalesce._kernels.runtime.jit import helper, kernel
 from coalesce._kernels.runtime.threads import Span
-from coalesce._kernels.sorting.keys import Packing
 from coalesce._kernels.tuning import Tuning
 from coalesce._kernels.words import HEAD
 
+_CACHED_DIGIT_BITS = 11
+# With this many bits more than number the words, few spread keys agree in all of them.
+_TELLING_BITS = 7
 
-def workspace(largest: int, tuning: Tuning) -> tuple[Any, ...]:
-    """Return the thresholds and the memory for sorting buckets of up to `largest` words."""
-    limits = tuning.max_digit_bits, tuning.max_byte_digit_words, tuning.min_presorted_percent
-    return *limits, np.empty(largest, np.int64), np.empty(2 << tuning.max_digit_bits, np.uint32)
+
+def workspace(largest: int, tuning: Tuning) -> tuple[Array, int, int]:
+    """Return the memory and the thresholds for sorting buckets of up to `largest` words."""
+    return (
+        np.empty(largest + min(2 * largest, 1 << tuning.max_digit_bits), np.int64),
+        tuning.max_digit_bits,
+        tuning.min_presorted_percent,
+    )
 
 
 @kernel
-def sort_buckets(words: Array, offsets: Array, span: Span, packing: Packing, workspace: Any) -> int:
-    """Stably sort a span of buckets by key; count the runs."""
-    max_digit_bits, max_byte_digit_words, min_presorted_percent, scratch, counts = workspace
-    bits, low_bit, runs = packing[2], packing[3], 0
+def sort_buckets(
+    words: Array, offsets: Array, span: Span, bits: int, low_bit: int, workspace: Any
+) -> int:
+    """Stably sort a span of buckets by the `bits` bits from `low_bit` up; count the runs."""
+    scratch, max_digit_bits, min_presorted_percent = workspace
+    runs, is_spread = 0, True
     for bucket in range(*span):
         home = words[offsets[bucket] : offsets[bucket + 1]]
         size = len(home)
@@ -33,11 +41,10 @@ def sort_buckets(words: Array, offsets: Array, span: Span, packing: Packing, wor
         # Rows appended to sorted ones are sorted alone, and merged in.
         kept = _sorted_length(home, low_bit)
         kept = kept if 100 * kept >= min_presorted_percent * size else 0
-        rest, spare = home[kept:], scratch[kept:]
-        passes = 0
+        rest, spare, passes = home[kept:], scratch[kept:size], 0
         if _sorted_length(rest, low_bit) < len(rest):
-            widest = max_digit_bits if len(rest) > max_byte_digit_words else 8
-            passes = _sort_by_digits(rest, spare, low_bit, bits, widest, counts)
+            counts = scratch[size:].view(np.uint32)
+            passes, is_spread = _sort(rest, spare, low_bit, bits, max_digit_bits, counts, is_spread)
         if passes % 2 == 0:
             for position in range(size - kept):
                 spare[position] = rest[position]
@@ -52,6 +59,56 @@ def sort_buckets(words: Array, offsets: Array, span: Span, packing: Packing, wor
             home[position + 1] = word | (HEAD if is_head else 0)
             runs += is_head
     return runs
+
+
+@helper
+def _sort(
+    source: Array,
+    target: Array,
+    low_bit: int,
+    bits: int,
+    widest: int,
+    counts: Array,
+    is_spread: bool,
+) -> tuple[int, bool]:
+    """Sort between two buffers. Return the number of passes, and whether keys still seem spread.
+
+    Keys that are spread differ in their top bits. Sorting by those leaves few words to move.
+    """
+    size_bits = 64 - leading_zeros(len(source))
+    # A digit's counts should be no more than the words, unless they all fit the fastest cache.
+    widest = min(widest, max(size_bits - 1, min(size_bits + 1, _CACHED_DIGIT_BITS)))
+    skipped = bits - (widest if widest > size_bits else size_bits + _TELLING_BITS)
+    # Moving those words takes as long as a pass, so it must save more than one.
+    skipped, passes = skipped if is_spread and skipped > _CACHED_DIGIT_BITS else 0, 0
+    while True:
+        done = _sort_by_digits(source, target, low_bit + skipped, bits - skipped, widest, counts)
+        if done % 2:
+            source, target = target, source
+        passes += done
+        if not skipped or _sort_by_insertion(source, low_bit):
+            return passes, is_spread
+        skipped, is_spread = 0, False
+
+
+@helper
+def _sort_by_insertion(words: Array, low_bit: int) -> bool:
+    """Sort words that are nearly in order; give up if each moves by more than one on average."""
+    moves, highest = 0, words[0] >> low_bit
+    for position in range(1, len(words)):
+        word = words[uint64(position)]
+        if word >> low_bit >= highest:
+            highest = word >> low_bit
+            continue
+        hole = position
+        while hole and words[uint64(hole - 1)] >> low_bit > word >> low_bit:
+            words[uint64(hole)] = words[uint64(hole - 1)]
+            hole -= 1
+        words[uint64(hole)] = word
+        moves += position - hole
+        if moves > position + BLOCK:
+            return False
+    return True
 
 
 @helper
@@ -70,26 +127,19 @@ def _sort_by_digits(
     size, passes = len(source), (bits + widest - 1) // widest
     digit_bits = (bits + passes - 1) // passes
     mask = (1 << digit_bits) - 1
-    # The first half of `counts` holds cursors, while the second counts the next digit.
-    upcoming = uint64(mask + 1)
-    for digit in range(mask + 1):
-        counts[upcoming + uint64(digit)] = 0
-    for position in range(size):
-        prefetch(source, 8 * position + STREAM_AHEAD)
-        counts[upcoming + uint64((source[position] >> low_bit) & mask)] += 1
     for done in range(passes):
         shift, total = low_bit + done * digit_bits, 0
         for digit in range(mask + 1):
-            counts[digit] = total
-            total += counts[upcoming + uint64(digit)]
-            counts[upcoming + uint64(digit)] = 0
+            counts[digit] = 0
+        for position in range(size):
+            counts[uint64((source[position] >> shift) & mask)] += 1
+        for digit in range(mask + 1):
+            counts[digit], total = total, total + counts[digit]
         for position in range(size):
             word = source[position]
             slot = uint64((word >> shift) & mask)
             cursor = counts[slot]
             counts[slot] = cursor + 1
-            if done + 1 < passes:
-                counts[upcoming + uint64((word >> shift >> digit_bits) & mask)] += 1
             target[cursor] = word
         source, target = target, source
     return passes

@@ -45,7 +45,7 @@ def _sort_buckets(packed: Buckets, tuning: Tuning) -> Runs:
 
     def sort_span(span: threads.Span) -> int:
         workspace = radix.workspace(max(sizes[slice(*span)]), tuning)
-        return int(radix.sort_buckets(words, offsets, span, packing, workspace))
+        return int(radix.sort_buckets(words, offsets, span, *packing[2:], workspace))
 
     word_spans = [(int(offsets[first]), int(offsets[stop])) for first, stop in spans]
     tasks, size = number_runs(word_spans, threads.run(sort_span, spans))

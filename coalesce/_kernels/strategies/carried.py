@@ -10,7 +10,7 @@ def _applies(problem: Problem) -> bool:
     size, values, tuning = problem.size, problem.values, problem.tuning
     wants_only_rows = size > 0 and not values and not problem.wants_grouping
     if not (
-        wants_only_rows or (problem.has_one_column and payload.can_carry(values[0][0], tuning))
+        wants_only_rows or (problem.has_one_column() and payload.can_carry(values[0][0], tuning))
     ):
         return False
     capacity = buckets.key_capacity(size, payload.BITS if values else 0, tuning)

@@ -1,43 +1,43 @@
-"""Does the work of `carried` in fewer calls: with few rows, Python takes as long as the loops."""
+"""Does the work of `sort` in fewer calls: with few rows, Python takes as long as the loops."""
 
 from typing import Any
 
 import numpy as np
+from numpy import int64, uint64
 
 from coalesce._common.types import Array
+from coalesce._kernels import rows
 from coalesce._kernels.folds.loops import column_loop
 from coalesce._kernels.folds.steps import total_dtype
+from coalesce._kernels.grouping import Runs
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.runtime.intrinsics import assume, leading_zeros, tuple_setitem
 from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, kernel
-from coalesce._kernels.sorting import keys, payload, radix
+from coalesce._kernels.sorting import keys, radix
+
+_ONE_BUCKET = (0, 1)
 
 
 def _applies(problem: Problem) -> bool:
-    rows, columns = problem.coords.shape
-    is_few = rows <= problem.tuning.max_few_rows and columns <= MAX_UNROLLED_COLUMNS
-    return is_few and problem.has_one_column and problem.values[0][0].itemsize == 4
+    is_narrow = problem.coords.shape[1] <= MAX_UNROLLED_COLUMNS
+    return is_narrow and 0 < problem.size <= problem.tuning.max_few_rows
 
 
 def _run(problem: Problem, replan: Replan) -> Merged:
-    coords, (values, reduction) = problem.coords, problem.values[0]
+    coords, tuning = problem.coords, problem.tuning
     size, columns = coords.shape
-    packing = _find_packing(coords, (0,) * columns)
-    if packing[2] + payload.BITS > 63:
+    words, offsets = np.empty(size, int64), np.empty(2, int64)
+    found, packing = _sort(coords, (0,) * columns, words, offsets, radix.workspace(size, tuning))
+    if not found:
         return replan(problem)
-    words, offsets = np.empty(size, np.int64), np.zeros(2, np.int64)
-    # The bucket's cursor ends up as its end offset.
-    keys.fill_buckets(
-        coords, (0, size), packing, values.ravel().view(np.uint32), offsets[1:], words
-    )
-    found = radix.sort_buckets(
-        words, offsets, (0, 1), packing, radix.workspace(size, problem.tuning)
-    )
     distinct = np.empty((found, columns), coords.dtype, problem.order)
-    out = problem.new_column(found)
-    keys.unpack_buckets(words, offsets, (0, 1), 0, packing, distinct)
-    loop = column_loop(reduction.name, total_dtype(values.dtype, reduction), True)
-    loop(words, (0, size, 0), 0, words.view(values.dtype), out.ravel())
+    keys.unpack_buckets(words, offsets, _ONE_BUCKET, 0, packing, distinct)
+    task, row_mask = (0, size, 0), (1 << packing[3]) - 1
+    if not problem.has_one_column():
+        return problem.solved_by(distinct, Runs(words, row_mask, [task], found, tuning))
+    (values, reduction), out = problem.values[0], problem.new_column(found)
+    loop = column_loop(reduction.name, total_dtype(values.dtype, reduction), False)
+    loop(words, task, row_mask, rows.contiguous(values, tuning).ravel(), out.ravel())
     return Merged(distinct, [out])
 
 
@@ -45,8 +45,10 @@ STRATEGY = Strategy("few_rows", _applies, _run)
 
 
 @kernel
-def _find_packing(coords: Array, zeros: Any) -> keys.Packing:
-    """Return what `keys.find_layout` does, and the payload's bits, in one call."""
+def _sort(
+    coords: Array, zeros: Any, words: Array, offsets: Array, workspace: Any
+) -> tuple[int, keys.Packing]:
+    """Pack and sort the rows as one bucket. Return the number of runs, or 0 if keys do not fit."""
     assume(coords.shape[1] == len(zeros))
     lows, widths, bits = zeros, zeros, 0
     for column in range(len(zeros)):
@@ -54,7 +56,14 @@ def _find_packing(coords: Array, zeros: Any) -> keys.Packing:
         for row in range(len(coords)):
             value = coords[row, column]
             low, high = value if value < low else low, value if value > high else high
-        width = 64 - int(np.int64(leading_zeros(np.uint64(high) - np.uint64(low))))
-        lows = tuple_setitem(lows, column, np.int64(low))
+        width = 64 - int(int64(leading_zeros(uint64(high) - uint64(low))))
+        lows = tuple_setitem(lows, column, int64(low))
         widths, bits = tuple_setitem(widths, column, width), bits + width
-    return lows, widths, bits, payload.BITS
+    row_bits = 64 - leading_zeros(len(coords) - 1)
+    packing, origin = (lows, widths, bits, row_bits), keys.key_origin(lows, widths)
+    if bits + row_bits > 63:
+        return 0, packing
+    for row in range(len(coords)):
+        words[row] = int64(keys.pack(coords, row, widths) - origin) << row_bits | row
+    offsets[0], offsets[1] = 0, len(coords)
+    return radix.sort_buckets(words, offsets, _ONE_BUCKET, bits, row_bits, workspace), packing

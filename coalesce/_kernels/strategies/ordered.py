@@ -15,7 +15,7 @@ from coalesce._kernels.words import HEAD, IN_PLACE
 
 
 def _applies(problem: Problem) -> bool:
-    if problem.size < problem.tuning.min_ordered_rows:
+    if problem.size < problem.tuning.min_sampled_rows:
         return False
     before, after = problem.sample()[0, :-1], problem.sample()[0, 1:]
     return not ((before < after).any() and (before > after).any())

@@ -16,7 +16,7 @@ from coalesce._kernels import rows
 from coalesce._kernels.folds.steps import FOLDS, total_dtype
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.intrinsics import STREAM_AHEAD, assume, choose, prefetch
+from coalesce._kernels.runtime.intrinsics import STREAM_AHEAD, assume, choose, prefetch, read_ahead
 from coalesce._kernels.runtime.jit import Kernel, helper, kernel
 from coalesce._kernels.sorting import keys, payload
 from coalesce._kernels.sorting.buckets import Buckets
@@ -41,10 +41,10 @@ def _suits(problem: Problem, bits: int) -> bool:
 
 
 def _applies(problem: Problem) -> bool:
-    if not problem.has_one_column:
+    if problem.size < problem.tuning.min_sampled_rows or not problem.has_one_column():
         return False
     # The sample comes first, to spare a pass over rows that are plainly too wide.
-    guess = keys.layout_for([keys.guess_bounds(problem.sample())]).bits if problem.is_large else 0
+    guess = keys.layout_for([keys.guess_bounds(problem.sample())]).bits
     return _suits(problem, guess) and _suits(problem, problem.histogram().layout.bits)
 
 
@@ -110,6 +110,7 @@ def _loops(reduction: Reduction) -> tuple[Kernel, Kernel, Any]:
         widths, origin = packing[1], keys.key_origin(packing[0], packing[1])
         assume(coords.shape[1] == len(widths))
         for row in range(len(values)):
+            read_ahead(coords, row)
             add(totals, counts, keys.pack(coords, row, widths) - origin, values[row])
 
     def fold_buckets(
