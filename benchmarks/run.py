@@ -7,6 +7,8 @@ from pkgutil import resolve_name
 
 import torch
 
+from coalesce._kernels.runtime import cold_start
+
 # As `module.function`. Each is imported when it runs, so that the others' peers need not be there.
 ANY_DEVICE = {"merge": "merging.main", "awkward": "merging.awkward", "reuse": "merging.reuse"}
 CPU_ONLY = {
@@ -42,6 +44,8 @@ def main():
         f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__} on "
         f"{options.device}, THP_MEM_ALLOC_ENABLE={os.environ.get('THP_MEM_ALLOC_ENABLE', 'unset')}"
     )
+    # Only the section `first` is about the wait for Numba, and it starts processes of its own.
+    cold_start.end()
     for name in options.sections or offered:
         results = resolve_name(sections[name])(options.device)
         if name == "merge" and options.chart:
