@@ -38,8 +38,16 @@ def group(coords: Tensor) -> tuple[Tensor, Grouping]:
     return torch.from_numpy(merged.coords), Grouping(merged.grouping)  # type: ignore[arg-type]
 
 
-def merge(coords: Tensor | Array, leaves: list[Leaf], order: Order) -> tuple[Array, list[Any]]:
-    """Return the distinct rows and the reduced values. Without a grouping, this is far quicker."""
-    values = [(to_numpy(leaf.array), leaf.reduction) for leaf in leaves]
-    distinct, reduced, _ = _kernels.merge(in_native_order(to_numpy(coords)), values, order)
-    return distinct, [same_kind(out, leaf.array) for out, leaf in zip(reduced, leaves, strict=True)]
+def merge(index: Tensor | Array, leaves: list[Leaf], transposed: bool) -> tuple[Any, list[Any]]:
+    """Return the distinct rows, or columns, and the reduced values. It needs no grouping."""
+    coords, values = in_native_order(to_numpy(index)), []
+    for _, array, reduction in leaves:
+        values.append((to_numpy(array), reduction))
+    if transposed:
+        distinct, reduced, _ = _kernels.merge(coords.T, values, "F")
+        distinct = distinct.T
+    else:
+        distinct, reduced, _ = _kernels.merge(coords, values)
+    for number, leaf in enumerate(leaves):
+        reduced[number] = same_kind(reduced[number], leaf.array)
+    return same_kind(distinct, index), reduced

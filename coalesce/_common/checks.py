@@ -25,8 +25,8 @@ def kind_of(array: Any) -> str:
     return "b" if str(dtype) == "torch.bool" else "u"
 
 
-def check_coords(coords: Any, name: str = "coords", *, transposed: bool = False) -> None:
-    """Require integers of shape `(N, D)`, or `(K, E)` if `transposed`."""
+def check_coords(coords: Any, name: str = "coords", *, transposed: bool = False) -> tuple[int, int]:
+    """Require integers of shape `(N, D)`, or `(D, N)` if `transposed`; return `N` and `D`."""
     if (kind := kind_of(coords)) not in "iu":
         hint = "; voxelize turns points into integer coordinates" if kind == "f" else ""
         raise TypeError(f"{name} must have an integer dtype; got {coords.dtype}{hint}")
@@ -37,6 +37,7 @@ def check_coords(coords: Any, name: str = "coords", *, transposed: bool = False)
             f"; for one column pass {name}[:, None]" if len(shape) == 1 and not transposed else ""
         )
         raise ValueError(f"{name} must have shape {expected}; got {tuple(shape)}{hint}")
+    return (shape[1], shape[0]) if transposed else (shape[0], shape[1])
 
 
 def check_leaf(leaf: Leaf, rows: int, per: str) -> None:

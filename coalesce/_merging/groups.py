@@ -76,7 +76,9 @@ class Groups(Versioned, Generic[ArrayT]):
             tensor([2.0000, 2.5000])
         """
         grouping = self._grouping()
-        leaves = checked_leaves(values, reduce, grouping.inverse, "grouped row")
+        leaves = checked_leaves(
+            values, reduce, grouping.inverse.shape[0], grouping.inverse.device, "grouped row"
+        )
         result: Values = rebuild(values, iter([reduce_leaf(leaf, grouping) for leaf in leaves]))
         return result
 
@@ -98,7 +100,9 @@ class Groups(Versioned, Generic[ArrayT]):
             tensor([20, 10, 20])
         """
         grouping = self._grouping()
-        leaves = checked_leaves(values, "first", grouping.counts, "group")
+        leaves = checked_leaves(
+            values, "first", grouping.counts.shape[0], grouping.counts.device, "group"
+        )
         result: Values = rebuild(values, iter([expand_leaf(leaf, grouping) for leaf in leaves]))
         return result
 

@@ -9,13 +9,12 @@ from coalesce._backends import BackendName, choose_backend, numba_backend
 from coalesce._common.pickling import public
 from coalesce._common.reductions import Reduce
 from coalesce._common.values import Values, flatten, rebuild
-from coalesce._merging.checks import check_coords, checked_leaves
+from coalesce._merging.checks import are_constants, check_coords, checked_leaves
 from coalesce._merging.grouping import group_rows, reduce_leaf
 from coalesce._torch.arrays import (
     ArrayT,
     device_of,
     from_ordered,
-    needs_derivative,
     same_kind,
     take_rows,
     to_ordered,
@@ -102,24 +101,20 @@ def coalesce_edges(
 def _merge(
     index: Any, values: Any, reduce: Reduce, backend: str, *, edges: bool
 ) -> tuple[Any, Any]:
-    coords = index.T if edges else index
-    backend = choose_backend(backend, device_of(coords))
-    leaves = checked_leaves(values, reduce, coords, "edge" if edges else "row of coords")
-    if (
-        backend == "numba"
-        and is_eager()
-        and not any([needs_derivative(leaf.array) for leaf in leaves])
-    ):
+    device, per = device_of(index), "edge" if edges else "row of coords"
+    backend = choose_backend(backend, device)
+    leaves = checked_leaves(values, reduce, index.shape[1 if edges else 0], device, per)
+    if backend == "numba" and are_constants(leaves):
         # With no backward pass to come, nothing needs `inverse`, the dearest part of a grouping.
-        distinct, reduced = numba_backend.merge(coords, leaves, "F" if edges else "C")
-        merged = same_kind(distinct.T if edges else distinct, index)
-    elif not leaves and not is_eager():
-        rows = torch.ops.coalesce.group(to_tensor(coords), backend)[0]
-        merged, reduced = same_kind((rows.T if edges else rows).contiguous(), index), []
-    else:
-        rows, grouping = group_rows(to_tensor(coords), backend)
-        merged = same_kind((rows.T if edges else rows).contiguous(), index)
+        merged, reduced = numba_backend.merge(index, leaves, edges)
+        return merged, rebuild(values, iter(reduced))
+    coords = to_tensor(index.T if edges else index)
+    if leaves or is_eager():
+        rows, grouping = group_rows(coords, backend)
         reduced = [reduce_leaf(leaf, grouping) for leaf in leaves]
+    else:
+        rows, reduced = torch.ops.coalesce.group(coords, backend)[0], []
+    merged = same_kind((rows.T if edges else rows).contiguous(), index)
     return merged, rebuild(values, iter(reduced))
 
 

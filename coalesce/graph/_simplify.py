@@ -156,7 +156,9 @@ def _reduce(
                 f"pass a dict as reduce, with one of {', '.join(allowed)} for it"
             )
         array = torch.arange(len(value), device=grouping.inverse.device) if is_list else value
-        (leaf,) = checked_leaves(array, how, grouping.inverse, "edge", where)
+        (leaf,) = checked_leaves(
+            array, how, edges.total_size, grouping.inverse.device, "edge", where
+        )
         reduced = reduce_leaf(leaf, grouping)
         features[key] = _take(value, reduced) if is_list else reduced
     return features
