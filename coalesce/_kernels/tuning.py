@@ -14,7 +14,7 @@ class Tuning:
     max_plain_elements: int = 3 << 19  # Whoever has more is after throughput, not a quick start.
 
     # Strategies.
-    min_sampled_rows: int = 1 << 15  # Fewer sort so quickly that looking first would not pay.
+    min_sampled_rows: int = 1 << 16  # Fewer sort so quickly that looking first would not pay.
     max_few_rows: int = 1 << 17  # More are worth buckets and a second thread.
     max_unsplit_table_bits: int = 16  # A larger table leaves the cache.
     max_unsplit_table_threads: int = 4  # One thread fills it, which more would overtake.
