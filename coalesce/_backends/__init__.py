@@ -14,6 +14,7 @@ from coalesce._torch.arrays import CPU
 
 BackendName = Literal["auto", "numba", "torch", "torch_scatter"]
 _NAMES = get_args(BackendName)
+INDICES = ("inverse", "counts", "first")
 
 
 class Grouping(Protocol):

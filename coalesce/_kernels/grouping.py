@@ -1,7 +1,7 @@
 """Which rows belong together, in the form that sorting gives or in the one that hashing gives."""
 
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint64
@@ -14,10 +14,11 @@ from coalesce._kernels.runtime.intrinsics import (
     STREAM_AHEAD,
     assume,
     choose,
+    copy_bytes,
     prefetch,
     read_ahead,
 )
-from coalesce._kernels.runtime.jit import PerColumn, kernel, per_column
+from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column
 from coalesce._kernels.runtime.threads import Span
 from coalesce._kernels.tuning import Tuning
 
@@ -38,10 +39,24 @@ class Runs(NamedTuple):
         """Return new arrays of each row's group, each group's size, and each group's first row."""
         if cold_start.suits(len(self.words), self.tuning):
             return plain.indices(self.words, self.row_mask)
-        inverse = np.empty(len(self.words), np.int64)
+        inverse = threads.shared_array(self.words.shape, np.int64)
         found = inverse, np.empty(self.size, np.int64), np.empty(self.size, np.int64)
         threads.run(lambda task: _index(self.words, task, self.row_mask, found), self.tasks)
         return found
+
+    def expand(self, values: Array) -> Array:
+        """Give each row its group's row of numeric `values`, with no need for `inverse`."""
+        out = np.empty((len(self.words), *values.shape[1:]), values.dtype)
+        source, target = rows.as_bytes(values, self.tuning), rows.as_bytes(out, self.tuning)
+        _spread(self.words, self.row_mask, source, target)
+        return out
+
+    def tasks_for(self, matrix: Array) -> list[Task]:
+        """Return tasks for a pass over `matrix`, whose wide rows may be worth more of them."""
+        count = threads.task_count(len(matrix), self.tuning, matrix.shape[1] * matrix.itemsize)
+        if count < 2 * len(self.tasks):
+            return self.tasks
+        return split_runs(self.words, threads.even_spans(len(matrix), count))[0]
 
     def distinct_rows(self, coords: Array, order: Order) -> Array:
         """Return the row of `coords` that each run consists of."""
@@ -107,6 +122,27 @@ def split_runs(
     return number_runs(list(pairwise([*starts, len(words)])), [count for count in heads if count])
 
 
+@helper
+def run_end(words: Array, start: int, stop: int) -> int:
+    """Return where the run that begins at `start` ends."""
+    end = start + 1
+    while end < stop and words[uint64(end)] >= 0:
+        end += 1
+    return end
+
+
+@helper
+def row_at(words: Array, position: int, row_mask: int, matrix: Array) -> Any:
+    """Return the number of a sorted row, and ask for a later one of `matrix`."""
+    if not row_mask:
+        return uint64(position)
+    if position + LOOK_AHEAD < len(words):
+        ahead = (words[uint64(position + LOOK_AHEAD)] & row_mask) * matrix.strides[0]
+        prefetch(matrix, ahead)
+        prefetch(matrix, ahead + matrix.strides[0] - 1)
+    return uint64(words[uint64(position)] & row_mask)
+
+
 @kernel
 def _next_head(words: Array, position: int) -> int:
     while words[position] >= 0:
@@ -133,6 +169,19 @@ def _index(words: Array, task: Task, row_mask: int, found: tuple[Array, Array, A
         inverse[uint64(row)] = group
         counts[uint64(group)] = position - head + 1
         first[uint64(group)] = head_row
+
+
+@kernel
+def _spread(words: Array, row_mask: int, source: Array, target: Array) -> None:
+    group, row_bytes = -1, source.shape[1] * source.itemsize
+    for position in range(len(words)):
+        group += words[uint64(position)] < 0
+        row = row_at(words, position, row_mask, target)
+        if source.shape[1] == 1:
+            target[row, 0] = source[uint64(group), 0]
+        else:
+            prefetch(source, group * row_bytes + STREAM_AHEAD)
+            copy_bytes(target, np.int64(row) * row_bytes, source, group * row_bytes, row_bytes)
 
 
 @kernel

@@ -12,6 +12,8 @@ from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, STREAM_AHEAD, copy_
 from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, kernel
 from coalesce._kernels.tuning import DEFAULT_TUNING, Tuning
 
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
 
 def copy(array: Array, dtype: np.dtype[Any], tuning: Tuning, order: Order = "C") -> Array:
     """Return `array` as a new array of `dtype`."""
@@ -46,7 +48,13 @@ def contiguous(array: Array, tuning: Tuning) -> Array:
 
 def as_matrix(array: Array, tuning: Tuning) -> Array:
     """Return `array` as a contiguous `(N, W)` matrix."""
-    return contiguous(array, tuning).reshape(len(array), prod(array.shape[1:]))
+    array = contiguous(array, tuning)
+    return array if array.ndim == 2 else array.reshape(len(array), prod(array.shape[1:]))
+
+
+def as_bytes(array: Array, tuning: Tuning) -> Array:
+    """Return `as_matrix` in unsigned integers, so that a few kernels serve every dtype."""
+    return as_matrix(array, tuning).view(_UNSIGNED.get(array.dtype.alignment, _UNSIGNED[8]))
 
 
 def take(array: Array, rows: Array, tuning: Tuning = DEFAULT_TUNING) -> Array:
@@ -57,10 +65,8 @@ def take(array: Array, rows: Array, tuning: Tuning = DEFAULT_TUNING) -> Array:
         with cold_start.working():
             return array.take(rows, axis=0)
     out = np.empty((len(rows), *array.shape[1:]), array.dtype)
-    # As raw bytes, so that a few compiled kernels serve every dtype.
-    unit = f"u{min(8, array.dtype.alignment)}"
-    source, target = as_matrix(array, tuning).view(unit), as_matrix(out, tuning).view(unit)
-    spans = threads.spans(len(rows), tuning, out[:1].nbytes)
+    source, target = as_bytes(array, tuning), as_bytes(out, tuning)
+    spans = threads.spans(len(rows), tuning, target.shape[1] * target.itemsize)
     if not all(threads.run(lambda span: _take(source, rows, *span, target), spans)):
         raise IndexError(f"a row number lies outside 0 to {len(array) - 1}")
     return out

@@ -8,16 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coalesce._backends import Grouping, torch_backend
+from coalesce._backends import INDICES, Grouping, torch_backend
 from coalesce._common.reductions import SUM, Reduction
 from coalesce._torch.arrays import (
     in_32_bits_or_more,
-    needs_derivative,
     per_row,
     take_rows,
     widest_float,
 )
-from coalesce._torch.private import is_eager, is_legacy_batched, is_traced, is_view
+from coalesce._torch.private import is_eager, is_forward_mode, is_legacy_batched, is_traced, is_view
 
 LINEAR = {"sum": False, "mean": True}
 """The reductions that are differentiated here, and whether each divides by the count."""
@@ -40,12 +39,13 @@ def shared_evenly(grad: Tensor, counts: Tensor) -> Tensor:
 
 
 def _run(values: Tensor, grouping: Grouping, reduction: Reduction | None) -> Tensor:
+    is_plain = is_eager()
     # Torch's older vmap skips a Function's rule.
-    if is_traced() or is_legacy_batched(values):
+    if (not is_plain and is_traced()) or is_legacy_batched(values):
         return _run_natively(values, grouping, reduction)
-    if is_eager() and not needs_derivative(values):
-        return _ReduceOrExpand.forward(values, grouping, reduction)
-    result: Tensor = _ReduceOrExpand.apply(values, grouping, reduction)
+    if is_plain and not (is_forward_mode() or (values.requires_grad and torch.is_grad_enabled())):
+        return _Transformable.forward(values, grouping, reduction)
+    result: Tensor = (_Linear if is_plain else _Transformable).apply(values, grouping, reduction)
     return result
 
 
@@ -60,23 +60,23 @@ def _run_natively(values: Tensor, grouping: Grouping, reduction: Reduction | Non
     return values.to(widest_float(values)).gather(0, index).to(values.dtype)
 
 
-class _ReduceOrExpand(torch.autograd.Function):
+def save_with_indices(ctx: Any, grouping: Grouping, *tensors: Tensor) -> None:
+    """Keep `grouping` and `tensors` for a backward pass."""
+    ctx.grouping = grouping
+    # Users may hold those that are made. Saved, they make autograd refuse a pass after an edit.
+    made = vars(grouping)
+    held = [made[name] for name in INDICES if name in made and not made[name].is_inference()]
+    ctx.save_for_backward(*tensors, *held)
+
+
+class _Linear(torch.autograd.Function):
     """A reduction, or without one, an expansion."""
 
     @staticmethod
-    def forward(values: Tensor, grouping: Grouping, reduction: Reduction | None) -> Tensor:
-        if reduction is None:
-            return grouping.expand(values)
-        out = grouping.reduce(values, reduction)
-        # Autograd forbids in-place edits of a view that a Function returns.
-        return out.detach() if is_view(out) else out
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        _, ctx.grouping, ctx.reduction = inputs
-        # Users hold these too. Saved, they make autograd refuse a backward pass after an edit.
-        indices = ctx.grouping.inverse, ctx.grouping.counts, ctx.grouping.first
-        ctx.save_for_backward(*[index for index in indices if not index.is_inference()])
+    def forward(ctx: Any, values: Tensor, grouping: Grouping, reduction: Reduction | None) -> Any:
+        ctx.reduction = reduction
+        save_with_indices(ctx, grouping)
+        return _Transformable.forward(values, grouping, reduction)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
@@ -91,7 +91,24 @@ class _ReduceOrExpand(torch.autograd.Function):
     def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
         return _run(tangent, ctx.grouping, ctx.reduction)
 
+
+class _Transformable(_Linear):
+    """The same in the form that `torch.func` needs, which takes several times as long to call."""
+
+    @staticmethod
+    def forward(values: Tensor, grouping: Grouping, reduction: Reduction | None) -> Tensor:  # type: ignore[override]
+        if reduction is None:
+            return grouping.expand(values)
+        out = grouping.reduce(values, reduction)
+        # Autograd forbids in-place edits of a view that a Function returns.
+        return out.detach() if is_view(out) else out
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, grouping, ctx.reduction = inputs
+        save_with_indices(ctx, grouping)
+
     @staticmethod
     def vmap(_info: Any, dims: tuple[Any, ...], values: Tensor, *rest: Any) -> tuple[Tensor, int]:
         # Every operation treats trailing dimensions alike, so the batch becomes one.
-        return _ReduceOrExpand.apply(values.movedim(dims[0], 1), *rest), 1
+        return _Transformable.apply(values.movedim(dims[0], 1), *rest), 1

@@ -2,7 +2,8 @@
 
 Each non-linear reduction is computed on detached values, then combined with a term that leaves
 its value alone and carries the derivative. Those terms use only sums and torch's own operations,
-so forward mode, double backward and compilation need no formulas of their own.
+so forward mode, double backward and compilation need no formulas of their own. Plain reverse mode
+on the CPU takes the quicker forms of `fused.py`.
 """
 
 from collections.abc import Callable
@@ -12,13 +13,16 @@ from torch import Tensor
 
 from coalesce._backends import Grouping
 from coalesce._common.reductions import PROD, SUM, Reduction
-from coalesce._merging.autograd import expand, reduce
+from coalesce._kernels.runtime import cold_start
+from coalesce._kernels.tuning import DEFAULT_TUNING
+from coalesce._merging import fused
+from coalesce._merging.autograd import LINEAR, expand, reduce
 from coalesce._torch.arrays import in_32_bits_or_more, needs_derivative, widest_float
 
 
 def reduce_differentiably(values: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
     """Return one row per group, with a derivative where anything may ask for one."""
-    if not needs_derivative(values):
+    if reduction.name in LINEAR or not needs_derivative(values):
         return reduce(values, grouping, reduction)
     return DERIVATIVES[reduction.name](values, grouping, reduction)
 
@@ -32,16 +36,30 @@ def _selection(values: Tensor, grouping: Grouping, reduction: Reduction) -> Tens
 def _extreme(given: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
     """The extreme, less the mean distance of its ties from it."""
     values = in_32_bits_or_more(given)
+    # The form below gives the same bits, and needs no kernel of its own.
+    if fused.suits(values, grouping) and not cold_start.suits(values.numel(), DEFAULT_TUNING):
+        out: Tensor = fused.Extreme.apply(values, grouping, reduction)
+        return out.to(given.dtype)
     fixed = values.detach()
     extreme = reduce(fixed, grouping, reduction)
     is_tie = (fixed == expand(extreme, grouping)) | fixed.isnan()
     # An infinite or NaN extreme comes through the distance, as `inf - inf` would spoil it.
-    distance = torch.where(is_tie, fixed.nan_to_num(0, 0, 0) - values, 0)
+    finite = fixed.nan_to_num(0, 0, 0)
+    distance = finite - torch.where(is_tie, values, finite)
     ties = reduce(is_tie, grouping, SUM)
     return (extreme.nan_to_num(0, 0, 0) - reduce(distance, grouping, SUM) / ties).to(given.dtype)
 
 
 def _product(given: Tensor, grouping: Grouping, _reduction: Reduction) -> Tensor:
+    if not fused.suits(given, grouping):
+        return _composed_product(given, grouping)
+    out: Tensor = fused.Product.apply(
+        in_32_bits_or_more(given).clone(), grouping, _composed_product
+    )
+    return out.to(given.dtype)
+
+
+def _composed_product(given: Tensor, grouping: Grouping) -> Tensor:
     """The derivative is that of the non-zero factors' product, times a polynomial in the zeros."""
     values = given.to(widest_float(given))
     fixed = values.detach()

@@ -67,9 +67,9 @@ def to_numpy(array: Tensor | Array) -> Array:
     if dtype not in _NUMPY_FLOATS and (dtype.is_floating_point or dtype.is_complex):
         array = array.to(torch.complex64 if dtype.is_complex else torch.float32)
     try:
-        return array.numpy()
+        return (array.detach() if array.requires_grad else array).numpy()
     except RuntimeError:
-        # Three times as slow, so kept for tensors with a gradient or a conjugate bit.
+        # Three times as slow, so kept for tensors with a conjugate or a negative bit.
         return array.numpy(force=True)
 
 

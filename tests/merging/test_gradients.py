@@ -323,3 +323,39 @@ def test_vmap_over_coordinates_alone():
     assert func.vmap(lambda rows: coalesce(rows)[0])(stack).tolist() == [[[1], [2]], [[0], [5]]]
     with pytest.raises(ValueError, match="vmap works over values"):
         func.vmap(lambda rows: coalesce(rows, torch.ones(3))[1])(stack)
+
+
+def _gradient(coords, values, reduce, upstream, **options):
+    out = coalesce(coords, values, reduce=reduce)[1]
+    return torch.autograd.grad(out, values, upstream[: len(out)], **options)[0]
+
+
+@pytest.mark.parametrize("reduce", ["sum", "min", "max", "prod"])
+@pytest.mark.parametrize("shape", [(300,), (300, 2, 3), (140_000, 2)], ids=str)
+@pytest.mark.parametrize("layout", ["shuffled", "sorted", "few keys"])
+@pytest.mark.parametrize("odd", [0.5, torch.nan, torch.inf])
+def test_fused_gradients_equal_those_that_torch_can_differentiate(reduce, shape, layout, odd):
+    torch.manual_seed(0)
+    coords = torch.randint(4000 if layout == "few keys" else shape[0], (shape[0], 1)) << 40
+    coords = coords.sort(0).values if layout == "sorted" else coords
+    values = torch.tensor([0, 1, -1, 2, odd])[torch.randint(5, shape)].requires_grad_()
+    upstream = torch.randn(shape)
+    torch.testing.assert_close(
+        _gradient(coords, values, reduce, upstream),
+        torch.func.grad(
+            lambda given: (
+                (out := coalesce(coords, given, reduce=reduce)[1]) * upstream[: len(out)]
+            ).sum()
+        )(values),
+        equal_nan=True,
+    )
+
+
+@pytest.mark.parametrize("reduce", DIFFERENTIABLE)
+def test_values_and_results_may_be_edited_before_the_backward_pass(reduce):
+    coords, given = torch.tensor([[1], [0], [1]]), torch.tensor([2.0, 3, 4], requires_grad=True)
+    values = given.clone()
+    out = coalesce(coords, values, reduce=reduce)[1]
+    values.zero_(), out.add_(9)
+    expected = _gradient(coords, given, reduce, torch.ones(2))
+    assert torch.equal(torch.autograd.grad(out.sum(), given)[0], expected)

@@ -9,7 +9,7 @@ from numpy import uint64
 from coalesce._common.reductions import Reduction
 from coalesce._common.types import Array
 from coalesce._kernels.folds.steps import FOLDS, total_dtype
-from coalesce._kernels.grouping import Labels, Runs, Task, split_runs
+from coalesce._kernels.grouping import Labels, Runs, Task
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import (
     LOOK_AHEAD,
@@ -22,9 +22,6 @@ from coalesce._kernels.runtime.intrinsics import (
 from coalesce._kernels.runtime.jit import Kernel, kernel
 from coalesce._kernels.sorting.payload import LOW_HALF
 
-# Unused totals that keep two threads' totals off one cache line.
-_SLACK = 64
-
 
 def fold_column(runs: Runs, column: Array, reduction: Reduction, out: Array, carried: bool) -> None:
     """Fold one value for each row, or if `carried`, the low half of each word."""
@@ -34,15 +31,13 @@ def fold_column(runs: Runs, column: Array, reduction: Reduction, out: Array, car
 
 def fold_rows(runs: Runs, matrix: Array, reduction: Reduction, out: Array) -> None:
     """Fold the rows of a contiguous `matrix`."""
-    loop, tasks = _row_loop(reduction.name), runs.tasks
-    if len(spans := threads.spans(len(matrix), runs.tuning, matrix[0].nbytes)) >= 2 * len(tasks):
-        tasks = split_runs(runs.words, spans)[0]
+    loop, dtype = _row_loop(reduction.name), total_dtype(matrix.dtype, reduction)
 
     def fold_task(task: Task) -> None:
-        totals = np.empty(matrix.shape[1] + _SLACK, total_dtype(matrix.dtype, reduction))
+        totals = threads.private_array(matrix.shape[1], dtype)
         loop(runs.words, task, runs.row_mask, matrix, totals, out)
 
-    threads.run(fold_task, tasks)
+    threads.run(fold_task, runs.tasks_for(matrix))
 
 
 def fold_labelled(groups: Labels, matrix: Array, reduction: Reduction, out: Array) -> None:

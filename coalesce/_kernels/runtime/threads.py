@@ -1,5 +1,6 @@
 """A per-process thread pool for work that releases the GIL."""
 
+import mmap
 import os
 import sys
 from collections import deque
@@ -12,6 +13,10 @@ from itertools import pairwise
 from threading import Lock
 from typing import TypeVar
 
+import numpy as np
+from numpy.typing import DTypeLike
+
+from coalesce._common.types import Array
 from coalesce._kernels.tuning import Tuning
 
 Task = TypeVar("Task")
@@ -20,6 +25,7 @@ Span = tuple[int, int]
 
 # Threads start on demand, so this is only a ceiling.
 _MAX_THREADS = 256
+_HUGE_PAGE = 2 << 20
 
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
@@ -58,7 +64,11 @@ def thread_limit(count: int | None) -> Iterator[None]:
 def task_count(rows: int, tuning: Tuning, row_bytes: int = 0) -> int:
     """Return how many tasks `rows` rows are worth."""
     worth = rows * max(1, row_bytes // tuning.bytes_per_task_row) // tuning.min_task_rows
-    return 1 if worth < 2 else min(worth, rows, thread_count() * tuning.tasks_per_thread)
+    if worth < 2:
+        return 1
+    # With a task left over, all threads but one would wait.
+    count = thread_count()
+    return min(worth - worth % min(count, worth), rows, count * tuning.tasks_per_thread)
 
 
 def spans(rows: int, tuning: Tuning, row_bytes: int = 0) -> list[Span]:
@@ -71,6 +81,23 @@ def even_spans(rows: int, tasks: int) -> list[Span]:
     if tasks == 1:
         return [(0, rows)]
     return list(pairwise(rows * task // tasks for task in range(tasks + 1)))
+
+
+def private_array(size: int, dtype: DTypeLike) -> Array:
+    """Return room for one task's totals, with slack that keeps another's off its cache lines."""
+    return np.empty(size + 64, dtype)
+
+
+def shared_array(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Return room that all threads will write all over.
+
+    Threads that meet on a new huge page each clear one, so each first maps a share of its own.
+    """
+    out = np.empty(shape, dtype)
+    if out.nbytes >= 4 * _HUGE_PAGE:
+        pages = out.ravel().view(np.uint8)[:: mmap.PAGESIZE]
+        run(lambda part: part.fill(0), np.array_split(pages, thread_count()))
+    return out
 
 
 def submit(function: Callable[[], Result]) -> Future[Result]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from coalesce._common.types import Array, Order
 from coalesce._kernels import plain, rows
-from coalesce._kernels.grouping import Runs, number_runs, split_runs
+from coalesce._kernels.grouping import Grouping, Runs, number_runs, split_runs
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.sorting import buckets, keys, radix, ties
 from coalesce._kernels.sorting.buckets import BucketHistogram, Buckets
@@ -28,6 +28,13 @@ def sort_rows_plainly(coords: Array, tuning: Tuning, order: Order = "C") -> tupl
     """Return what `sort_rows` does, without any kernel."""
     distinct, words = plain.sort_rows(coords, order)
     return distinct, Runs(words, ~HEAD, [(0, len(words), 0)], len(distinct), tuning)
+
+
+def as_runs(groups: Grouping) -> Runs:
+    """Return a grouping in sorted form, for work that needs each group's rows together."""
+    return (
+        groups if isinstance(groups, Runs) else sort_rows(groups.labels[:, None], groups.tuning)[1]
+    )
 
 
 def sort_packed(packed: Buckets, coords: Array, order: Order, tuning: Tuning) -> tuple[Array, Runs]:
