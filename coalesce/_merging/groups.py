@@ -23,7 +23,7 @@ from coalesce._torch.arrays import (
     same_kind,
     to_tensor,
 )
-from coalesce._torch.private import edit_count, is_eager, is_traced, register_record
+from coalesce._torch.private import edit_counts, is_eager, is_traced, register_record
 
 _FIELDS = ("coords", "inverse", "counts", "first")
 
@@ -175,20 +175,24 @@ class Groups(Versioned, Generic[ArrayT]):
 
     def _grouping(self) -> Grouping:
         """Return the back end's form of these groups, checking them if they may have changed."""
-        indices = self._indices()
         if is_traced():
-            return regroup(indices, self._backend)
+            return regroup(self._indices(), self._backend)
+        grouping, seen = vars(self).get("_checked", (None, None))
+        if grouping and seen == edit_counts([grouping.inverse, grouping.counts, grouping.first]):
+            return grouping  # type: ignore[no-any-return]
+        indices = self._indices()
         check_row_count(len(indices[0]), "Groups.inverse")
         if self.coords.shape[:1] != indices[1].shape:
             raise ValueError(
                 f"Groups.coords has shape {tuple(self.coords.shape)}; "
                 f"it must have {len(indices[1])} rows, as Groups.counts has"
             )
-        grouping, seen = vars(self).get("_checked", (None, None))
-        if seen != (edits := [edit_count(index) for index in indices]):
-            grouping = regroup(indices, choose_backend(self._backend, indices[0].device))
-            vars(self)["_checked"] = grouping, edits
-        return grouping  # type: ignore[no-any-return]
+        grouping = regroup(indices, choose_backend(self._backend, indices[0].device))
+        vars(self)["_checked"] = (
+            grouping,
+            edit_counts([grouping.inverse, grouping.counts, grouping.first]),
+        )
+        return grouping
 
     def _indices(self) -> list[Tensor]:
         for name in _FIELDS:
@@ -234,15 +238,21 @@ def group(coords: ArrayT, *, backend: BackendName = "auto") -> Groups[ArrayT]:
         (tensor([2, 1, 2, 0]), tensor([1, 1, 2]), tensor([3, 1, 0]))
     """
     check_coords(coords, "coords")
-    chosen, private = choose_backend(backend, device_of(coords)), {}
-    if is_eager():
-        distinct, grouping = load_backend(chosen).group(to_tensor(coords))
+    return group_checked(to_tensor(coords), backend, coords)
+
+
+def group_checked(coords: Tensor, backend: str, model: ArrayT) -> Groups[ArrayT]:
+    """Do the work of `group`, and give arrays of the same kind as `model`."""
+    chosen, private = choose_backend(backend, coords.device), {}
+    if is_plain := is_eager():
+        distinct, grouping = load_backend(chosen).group(coords)
         indices = [grouping.inverse, grouping.counts, grouping.first]
-        private["_checked"] = grouping, [edit_count(index) for index in indices]
+        private["_checked"] = grouping, edit_counts(indices)
     else:
-        distinct, *indices = torch.ops.coalesce.group(to_tensor(coords), chosen)
-    groups = Groups(*(same_kind(part, coords) for part in (distinct.contiguous(), *indices)))
-    if not is_traced():
+        distinct, *indices = torch.ops.coalesce.group(coords, chosen)
+    parts: list[Any] = [distinct.contiguous(), *indices]
+    groups = Groups(*(parts if isinstance(model, Tensor) else [same_kind(x, model) for x in parts]))
+    if is_plain or not is_traced():
         # Left on `auto`, the groups also work once they are loaded onto a GPU.
         vars(groups).update(private, _backend="auto" if chosen == "numba" else chosen)
     return groups

@@ -51,9 +51,9 @@ def outside_transforms() -> AbstractContextManager[Any]:
     return torch._C._DisableFuncTorch()
 
 
-def edit_count(tensor: Tensor) -> int:
-    """Return how often `tensor` was edited in place, as far as torch keeps count."""
-    return 0 if tensor.is_inference() else tensor._version
+def edit_counts(tensors: list[Tensor]) -> list[int]:
+    """Return how often each was edited in place, as far as torch keeps count."""
+    return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
 
 
 def is_view(tensor: Tensor) -> bool:
