@@ -12,18 +12,23 @@ from coalesce._backends import BackendName
 from coalesce._common.checks import check_row_count, kind_of
 from coalesce._common.pickling import public
 from coalesce._common.types import Array
-from coalesce._merging.groups import Groups, group
+from coalesce._kernels.runtime import cold_start
+from coalesce._kernels.tuning import DEFAULT_TUNING
+from coalesce._merging.flooring import INT64_BOUND, floor_divide
+from coalesce._merging.groups import Groups, group_checked
 from coalesce._torch.arrays import (
+    CPU,
     ArrayT,
     check_array,
+    device_of,
     in_32_bits_or_more,
-    same_kind,
+    to_numpy,
     to_tensor,
     widest_float,
 )
-from coalesce._torch.private import assert_when_run, is_traced
+from coalesce._torch.private import assert_when_run, is_eager, is_traced
 
-_INT64_BOUND = 2.0**63
+_KERNEL_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 @public("coalesce")
@@ -60,22 +65,37 @@ def voxelize(
     check_array(points, "points")
     if kind_of(points) not in "iuf":
         raise TypeError(f"points must hold real numbers; got dtype {points.dtype}")
-    if len(points.shape) != 2 or points.shape[1] == 0:
-        raise ValueError(f"points must have shape (N, D) with D >= 1; got {tuple(points.shape)}")
+    if len(shape := points.shape) != 2 or shape[1] == 0:
+        raise ValueError(f"points must have shape (N, D) with D >= 1; got {tuple(shape)}")
     if not is_traced():
-        check_row_count(len(points), "points")
-    voxels = _voxels(to_tensor(points).detach(), _edges(size, points.shape[1]))
+        check_row_count(shape[0], "points")
+    edges = _edges(size, shape[1])
     if batch is not None:
-        check_array(batch, "batch", voxels.device)
+        check_array(batch, "batch", device_of(points))
         if kind_of(batch) not in "iu":
             raise TypeError(f"batch must have an integer dtype; got {batch.dtype}")
-        if tuple(batch.shape) != (points.shape[0],):
+        if tuple(batch.shape) != (shape[0],):
             raise ValueError(
-                f"batch must have shape ({points.shape[0]},), one item number per point; "
+                f"batch must have shape ({shape[0]},), one item number per point; "
                 f"got {tuple(batch.shape)}"
             )
-        voxels = torch.cat([to_tensor(batch).long()[:, None], voxels], dim=1)
-    return group(same_kind(voxels, points), backend=backend)
+    voxels = _voxels_by_kernel(points, edges, batch)
+    if voxels is None:
+        voxels = _voxels(to_tensor(points).detach(), edges)
+        if batch is not None:
+            voxels = torch.cat([to_tensor(batch).long()[:, None], voxels], dim=1)
+    return group_checked(voxels, backend, points)
+
+
+def _voxels_by_kernel(points: Tensor | Array, edges: Any, batch: Any) -> Tensor | None:
+    """Return `None` to leave the work to torch, which also names a point that has no voxel."""
+    if not is_eager() or device_of(points) != CPU:
+        return None
+    array = to_numpy(points)
+    if array.dtype not in _KERNEL_DTYPES or cold_start.suits(array.size, DEFAULT_TUNING):
+        return None
+    voxels = floor_divide(array, edges, batch if batch is None else to_numpy(batch))
+    return None if voxels is None else torch.from_numpy(voxels)
 
 
 def _edges(size: object, axes: int) -> list[float] | Tensor:
@@ -101,14 +121,14 @@ def _voxels(points: Tensor, edges: list[float] | Tensor) -> Tensor:
             _require(points.long() >= 0, "points must fit int64")
         if isinstance(edges, Tensor):
             is_whole = not edges.is_floating_point()
-        elif is_whole := all(edge == int(edge) and edge < _INT64_BOUND for edge in edges):
+        elif is_whole := all(edge == int(edge) and edge < INT64_BOUND for edge in edges):
             edges = [int(edge) for edge in edges]
         if is_whole:
             return points.long() // torch.as_tensor(edges, device=points.device)
         points = points.to(widest_float(points))
     voxels = (points / torch.as_tensor(edges, dtype=points.dtype, device=points.device)).floor()
     _require(
-        (voxels >= -_INT64_BOUND) & (voxels < _INT64_BOUND),
+        (voxels >= -INT64_BOUND) & (voxels < INT64_BOUND),
         "points must be finite, not NaN, and points / size must be in the range of int64",
     )
     return voxels.long()
