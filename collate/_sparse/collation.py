@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-import coalesce
+from coalesce import coalesce, concat, split_at
 from collate._pickling import public
 from collate._sparse.coordinates import convert
 from collate._sparse.items import as_tensor, check_rows, in_worker, join
@@ -64,16 +64,16 @@ def sparse_collate_fn(
         out[key] = join(parts, f"item {{}}: {key}", **options)
     rows = sum(map(len, coords))
     if reduce is not None:
-        merged, out = coalesce.coalesce(out.pop("coords"), out, reduce=reduce)
+        merged, out = coalesce(out.pop("coords"), out, reduce=reduce)
         out, rows = {"coords": merged, **out}, len(merged)
         if pad_to is not None or final["shared"]:
-            out = {key: coalesce.concat([tensor], **final) for key, tensor in out.items()}
+            out = {key: concat([tensor], **final) for key, tensor in out.items()}
 
     if pad_to is not None:
         fake = out["coords"][rows:]
         fake[:, 0] = len(batch)
         fake[:, 1] = torch.arange(len(fake), device=fake.device)
-        out["mask"] = coalesce.concat([fake.new_ones(rows, dtype=torch.bool)], **final)
+        out["mask"] = concat([fake.new_ones(rows, dtype=torch.bool)], **final)
     return {**out, "infos": [item.get("info", {}) for item in batch]}
 
 
@@ -129,4 +129,4 @@ def sparse_uncollate(batch: Mapping[str, Any], values: Tensor) -> list[Tensor]:
     if (numbers.diff() < 0).any():
         raise ValueError("batch['coords'] must be in order of item number, as it was collated")
     items = torch.arange(len(batch["infos"]) + 1, device=numbers.device)
-    return list(coalesce.split_at(values, torch.searchsorted(numbers, items)))
+    return list(split_at(values, torch.searchsorted(numbers, items)))
