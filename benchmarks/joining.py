@@ -18,7 +18,7 @@ def _loop(items):
     return {"coords": torch.cat(coords), **values}
 
 
-def _loop_and_merge(items):
+def loop_and_merge(items):
     batch = _loop(items)
     number, row, column = batch.pop("coords").T
     keys, inverse = torch.unique((number * BINS + row) * BINS + column, return_inverse=True)
@@ -37,10 +37,33 @@ def _race_concat(case, tensors):
     versus(case, race(lambda: coalesce.concat(tensors), peers, close), peers)
 
 
-def main(_device):
-    versus_table("Joining and collating")
-    torch.manual_seed(0)
-    items = [
+def _padding_with_gradients():
+    tensors, upstream = (
+        [torch.rand(512, 64, requires_grad=True) for _ in range(8)],
+        torch.rand(5000, 64),
+    )
+
+    def through(join):
+        return lambda: torch.autograd.grad(join(), tensors, upstream)
+
+    peers = {"`torch.cat` with zeros": through(lambda: torch.cat([*tensors, torch.zeros(904, 64)]))}
+    best = race(through(lambda: coalesce.concat(tensors, pad_to=5000)), peers, close)
+    versus("`concat(pad_to=)` and backward, 8 of 512 x 64", best, peers)
+
+
+def _increments():
+    edges, steps = [torch.randint(20, (2, 40)) for _ in range(256)], list(range(0, 20 * 256, 20))
+
+    def by_hand():
+        return torch.cat([index + step for index, step in zip(edges, steps, strict=True)], 1)
+
+    peers = {"add to each, `torch.cat`": by_hand}
+    best = race(lambda: coalesce.concat(edges, 1, increments=steps), peers, close)
+    versus("`concat(increments=)`, 256 of 2 x 40", best, peers)
+
+
+def make_items():
+    return [
         {
             "coords": torch.randint(BINS, (ROWS, 2)),
             "features": torch.rand(ROWS, 1),
@@ -48,13 +71,21 @@ def main(_device):
         }
         for _ in range(ITEMS)
     ]
+
+
+def main(_device):
+    versus_table("Joining and collating")
+    torch.manual_seed(0)
+    items = make_items()
     peers = {"`torch.cat` loop": lambda: _loop(items)}
     best = race(lambda: collate.sparse_collate_fn(items), peers, _same_batch)
     versus(f"collate {ITEMS} items of {ROWS:,} rows", best, peers)
-    peers = {"loop, `unique`, `scatter_add`": lambda: _loop_and_merge(items)}
+    peers = {"loop, `unique`, `scatter_add`": lambda: loop_and_merge(items)}
     best = race(lambda: collate.sparse_collate_fn(items, reduce="sum"), peers, _same_batch)
     versus('the same with `reduce="sum"`', best, peers)
 
+    _padding_with_gradients()
+    _increments()
     _race_concat("`concat`, two tiny inputs", [torch.rand(4), torch.rand(4)])
     for megabytes, count in ((1, 2), (1, 8), (1, 64), (4, 8), (16, 8), (32, 8), (256, 8)):
         tensors = [torch.rand((megabytes << 20) // (count * 256), 64) for _ in range(count)]

@@ -15,6 +15,7 @@ CPU_ONLY = {
     "sizes": "training_steps.forward",
     "calls": "training_steps.other_calls",
     "backward": "training_steps.backward",
+    "first": "first_calls.main",
     "costs": "merging.costs",
     "thresholds": "thresholds.main",
     "released": "released.main",
