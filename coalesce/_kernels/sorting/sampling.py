@@ -6,8 +6,11 @@ A sample can mislead, so each strategy checks its guess against all rows. Only s
 from math import isqrt
 
 import numpy as np
+from numpy import uint64
 
 from coalesce._common.types import Array
+from coalesce._kernels.runtime.intrinsics import leading_zeros
+from coalesce._kernels.runtime.jit import kernel
 from coalesce._kernels.tuning import Tuning
 
 GOLDEN = 0x9E3779B97F4A7C15
@@ -24,9 +27,27 @@ def positions(size: int, tuning: Tuning) -> Array:
 
 def estimate_distinct(sample: Array) -> int:
     """Guess the number of distinct rows from those sampled once and twice (Chao, 1984)."""
-    hashes = np.zeros(sample.shape[1], np.uint64)
-    for column in sample:
-        hashes = (hashes ^ hashes >> 29 ^ column.astype(np.uint64)) * GOLDEN
-    counts = np.unique(hashes, return_counts=True)[1]
-    _, once, twice = np.bincount(counts, minlength=3)[:3].tolist()
-    return len(counts) + int(once * (once - 1) // (2 * twice + 2))
+    slots = np.zeros((2 << sample.shape[1].bit_length(), 2), np.uint64)
+    distinct, once, twice = _count_repeats(np.ascontiguousarray(sample, np.uint64), slots)
+    return int(distinct + once * (once - 1) // (2 * twice + 2))
+
+
+@kernel
+def _count_repeats(sample: Array, slots: Array) -> tuple[int, int, int]:
+    """Count hashes in `slots`. Return how many are distinct, occur once, and occur twice."""
+    distinct = once = twice = 0
+    shift, mask = uint64(leading_zeros(len(slots) - 1)), uint64(len(slots) - 1)
+    for row in range(sample.shape[1]):
+        mixed = uint64(0)
+        for column in range(len(sample)):
+            mixed = (mixed ^ sample[column, row]) * uint64(GOLDEN)
+            mixed = (mixed ^ mixed >> uint64(29)) * uint64(GOLDEN)
+        slot = mixed >> shift
+        while slots[slot, 1] and slots[slot, 0] != mixed:
+            slot = (slot + uint64(1)) & mask
+        count = np.int64(slots[slot, 1]) + 1
+        slots[slot, 0], slots[slot, 1] = mixed, count
+        distinct += count == 1
+        once += (count == 1) - (count == 2)
+        twice += (count == 2) - (count == 3)
+    return distinct, once, twice
