@@ -1,6 +1,7 @@
 """The amounts that `concat` adds to its inputs, and the check that none overflows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,9 @@ def _stack(increments: Any) -> Tensor:
         if steps.dtype == torch.uint64 and not is_traced() and (steps.long() < 0).any():
             raise ValueError("increments overflow int64")
         return steps
+    if is_eager() and set(map(type, increments)) == {int}:
+        with suppress(OverflowError):
+            return torch.from_numpy(np.array(increments, np.int64))
     if any([isinstance(step, (Tensor, np.ndarray, list, tuple)) for step in increments]):
         parts = [
             _stack(step)

@@ -1,14 +1,16 @@
 """Where each input lies in a concatenation."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate, pairwise
-from operator import index
+from operator import attrgetter, index
 
 import torch
 from torch import Tensor
 
 from coalesce._common.pickling import public
 from coalesce._common.types import Array
+from coalesce._torch.private import is_traced
 
 # As in `torch.cat`, this shape may stand beside tensors of any rank.
 PLACEHOLDER = [0]
@@ -27,18 +29,38 @@ def measure(tensors: Sequence[Tensor], dim: int) -> tuple[int, list[int], list[i
         raise TypeError(f"tensors must be a list or a tuple; got {type(tensors).__name__}")
     if not tensors:
         raise ValueError("tensors is empty; it must hold at least one tensor")
+    # Among many plain tensors few shapes differ, and only those are looked at.
+    if len(tensors) > 16 and not is_traced() and _are_plain_on_cpu(tensors):
+        # Any fault is found again below, where the input's number is known.
+        with suppress(ValueError, IndexError):
+            return _measure_distinct(tensors, dim)
     for number, tensor in enumerate(tensors):
         if not isinstance(tensor, Tensor):
             raise TypeError(f"tensors[{number}] must be a tensor; got {type(tensor).__name__}")
-    devices = [tensor.device for tensor in tensors]
-    for number, device in enumerate(devices):
-        if device != devices[0]:
+    for number, tensor in enumerate(tensors):
+        if tensor.device != tensors[0].device:
             raise ValueError(
-                f"tensors[{number}] is on device {device}; "
-                f"it must be on {devices[0]}, as tensors[0] is"
+                f"tensors[{number}] is on device {tensor.device}; "
+                f"it must be on {tensors[0].device}, as tensors[0] is"
             )
-    # Lists compare and slice far quicker than `torch.Size` does.
-    shapes = [[*tensor.shape] for tensor in tensors]
+    return _measure_shapes([[*tensor.shape] for tensor in tensors], dim)
+
+
+def _are_plain_on_cpu(tensors: Sequence[Tensor]) -> bool:
+    return set(map(type, tensors)) == {Tensor} and all(map(attrgetter("is_cpu"), tensors))
+
+
+def _measure_distinct(tensors: Sequence[Tensor], dim: int) -> tuple[int, list[int], list[int]]:
+    shapes = list(map(attrgetter("shape"), tensors))
+    distinct = dict.fromkeys(shapes)
+    dim, lengths, joined = _measure_shapes([[*shape] for shape in distinct], dim)
+    lengths = list(map(dict(zip(distinct, lengths, strict=True)).__getitem__, shapes))
+    joined[dim] = sum(lengths)
+    return dim, lengths, joined
+
+
+def _measure_shapes(shapes: list[list[int]], dim: int) -> tuple[int, list[int], list[int]]:
+    """Shapes come as lists, which compare and slice far quicker than `torch.Size` does."""
     if not all([len(shape) for shape in shapes]):
         raise ValueError(f"tensors[{shapes.index([])}] has no dimensions to join along")
     # Lengths are compared with 0 only where it matters, as the compiler may not know them.
