@@ -75,16 +75,17 @@ def concat(
         >>> concat([torch.tensor([0, 1]), torch.tensor([0])], increments=[0, 2], pad_to=4, fill=-1)
         tensor([ 0,  1,  2, -1])
     """
-    if increments is None and pad_to is None and not shared and not numbered:
-        if is_compiling():
+    if increments is None and not shared and not numbered:
+        if not is_compiling():
+            try:
+                if (joined := _by_torch(tensors, dim, pad_to, fill)) is not None:
+                    return joined
+            except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
+                # Checking only now costs good input nothing; the checks below name the culprit.
+                pass
+        elif pad_to is None:
             shapes.measure(tensors, dim)
             return torch.cat(tensors, dim)  # type: ignore[arg-type]
-        try:
-            if sum(map(_nbytes, tensors)) < memory.HUGE_BYTES or not tensors[0].is_cpu:
-                return torch.cat(tensors, dim)  # type: ignore[arg-type]
-        except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
-            # Checking only now costs good input nothing; the checks below name the culprit.
-            pass
 
     dim, lengths, shape = shapes.measure(tensors, dim)
     dtype = reduce(torch.promote_types, dict.fromkeys([tensor.dtype for tensor in tensors]))
@@ -108,10 +109,24 @@ def concat(
         return _compose(tensors, job)
     if _is_special(tensors, steps):
         return _compose(tensors, job).share_memory_() if shared else _compose(tensors, job)
-    if torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors]):
+    is_inexact = dtype.is_floating_point or dtype.is_complex
+    if is_inexact and torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors]):
         result: Tensor = _Concat.apply(job, *tensors)
         return result
     return _write(tensors, job)
+
+
+def _by_torch(tensors: Any, dim: int, pad_to: int | None, fill: Any) -> Tensor | None:
+    """Return what `torch.cat` gives, unless it is slower than our own way, or not enough."""
+    size, first = sum(map(_nbytes, tensors)), tensors[0]
+    if pad_to is not None:
+        # Torch's backward pass never enters Python. Zeros suit every dtype, but not every layout.
+        shape = [*first.shape]
+        if not (first.requires_grad and type(fill) is int and not fill and len(shape) < 4):
+            return None
+        shape[dim] = pad_to - sum([tensor.shape[dim] for tensor in tensors])
+        tensors = [*tensors, first.new_zeros(shape)]
+    return torch.cat(tensors, dim) if size < memory.HUGE_BYTES or not first.is_cpu else None
 
 
 def _is_special(tensors: Sequence[Tensor], steps: Tensor | None) -> bool:
@@ -178,6 +193,11 @@ def _write(tensors: Sequence[Tensor], job: _Job) -> Tensor:
     device, length = tensors[0].device, sum(job.lengths)
     memory_format = memory.format_of(tensors, job.dim, len(job.shape))
     out = memory.allocate(job.shape, job.dtype, device, memory_format, shared=job.shared)
+    if job.steps is None and not job.numbered and len(tensors) == 1 and _is_small(out):
+        array = out.numpy().swapaxes(0, job.dim)
+        array[:length] = to_numpy(tensors[0]).swapaxes(0, job.dim)
+        array[length:] = 0 if job.fill is None else job.fill
+        return out
     body = out[:, 1:] if job.numbered else out
     if missing := job.shape[job.dim] - length:
         body.narrow(job.dim, length, missing).fill_(job.fill)
@@ -201,6 +221,11 @@ def _write(tensors: Sequence[Tensor], job: _Job) -> Tensor:
             shifting.add_checked(torch.cat(list(tensors), job.dim), job.steps, job.lengths, job.dim)
         )
     return out
+
+
+def _is_small(out: Tensor) -> bool:
+    """Torch would wake its threads for a small copy, and on a busy machine wait for them."""
+    return out.is_cpu and out.dtype in _NUMPY_DTYPES and out.nbytes < 4 << 20
 
 
 def _write_numbered(tensors: Sequence[Tensor], out: Tensor) -> None:
