@@ -1,11 +1,14 @@
 """Takes rows of a feature: a list, or a tensor that may be sparse."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from coalesce import concat
 
@@ -23,10 +26,24 @@ def _in_layout_of(model: Tensor, coo: Tensor) -> Tensor:
     return coo if is_blocked else coo.coalesce().to_sparse(layout=model.layout)
 
 
+def as_array(tensor: Tensor) -> NDArray[Any] | None:
+    """Return a view of plain, contiguous memory on the CPU, which no gradient flows through.
+
+    Torch wakes its threads for work of a batch's size, and on a busy machine then waits for them.
+    """
+    with suppress(RuntimeError, TypeError):
+        is_plain = type(tensor) is Tensor and tensor.is_cpu and not torch.compiler.is_compiling()
+        if is_plain and tensor.is_contiguous() and forward_ad.unpack_dual(tensor).tangent is None:
+            return tensor.numpy()
+    return None
+
+
 def gather(feature: Any, rows: Tensor) -> Any:
     """Return a copy of some rows."""
     if isinstance(feature, list):
         return [feature[row] for row in rows.tolist()]
+    if (array := as_array(feature)) is not None and rows.is_cpu:
+        return torch.from_numpy(array.take(rows.numpy(), axis=0))
     rows = rows if feature.is_cpu else rows.to(feature.device)
     if feature.layout != torch.strided:
         return _in_layout_of(feature, feature.to_sparse_coo().index_select(0, rows))
