@@ -1,20 +1,19 @@
-"""Draws the merging benchmark."""
+"""Draws the lead against the number of rows."""
 
 from matplotlib.figure import Figure
 
 
-def draw(results, path):
-    """Give each workload a panel of bars, from `{workload: {contender: seconds}}`."""
-    figure = Figure((12, 2.6), 110, layout="constrained")
-    for axes, (workload, seconds) in zip(
-        figure.subplots(1, len(results)), results.items(), strict=True
-    ):
-        names = sorted(seconds, key=seconds.get, reverse=True)
-        ratios = [seconds[name] / seconds["ours"] for name in names]
-        labels = ["coalesce" if name == "ours" else name for name in names]
-        colours = ["#d1495b" if name == "ours" else "#9aa5b1" for name in names]
-        axes.bar_label(axes.barh(labels, ratios, color=colours), fmt="%.1f", padding=2, fontsize=9)
-        axes.set(title=workload, xticks=[], xlim=(0, 1.3 * max(ratios)))
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.supxlabel("Time as a multiple of ours (shorter is faster)", fontsize=10)
+def draw(leads, path):
+    """Draw a line for each of `{workload: {rows: speed-up}}`."""
+    figure = Figure((7, 3.2), 110, layout="constrained")
+    axes = figure.subplots()
+    for (name, points), colour in zip(leads.items(), ("#d1495b", "#30638e"), strict=True):
+        axes.semilogx(list(points), list(points.values()), "o-", color=colour, label=name)
+    axes.axhline(1, color="#9aa5b1", linestyle="--", label="the fastest peer")
+    axes.set_xticks(list(points), [f"{rows:,}" for rows in points])
+    axes.set(xlabel="Rows in the call", ylabel="Speed-up", ylim=(0, None))
+    axes.yaxis.set_major_formatter("{x:g}\N{MULTIPLICATION SIGN}")
+    axes.minorticks_off()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
     figure.savefig(path)

@@ -42,16 +42,12 @@ def _race_merge(name, device):
 
 
 def main(device):
-    """Print the main workloads, and return each contender's seconds."""
     table("Merging, ms", "Workload", "Ours", *PEERS, "Speed-up", "Copies")
-    results = {}
     for name in workloads.MAIN:
         best, peers = _race_merge(name, device)
         cells = [ms(best[peer]) if peer in best else "" for peer in ("ours", *PEERS)]
         lead = min(map(best.get, peers)) / best["ours"]
         row(f"`{name}`", *cells, times(lead), times(best["ours"] / best["copy"]))
-        results[name] = {contender: best[contender] for contender in ("ours", *peers)}
-    return results
 
 
 def awkward(device):

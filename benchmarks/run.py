@@ -33,7 +33,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of: {', '.join(sections)}")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--chart", metavar="PNG", help="where to draw the section `merge`")
+    parser.add_argument("--chart", metavar="PNG", help="where to draw the section `sizes`")
     options = parser.parse_args()
     offered = sections if options.device == "cpu" else ANY_DEVICE
     if unknown := set(options.sections) - set(offered):
@@ -49,7 +49,7 @@ def main():
     cold_start.end()
     for name in options.sections or offered:
         results = resolve_name(sections[name])(options.device)
-        if name == "merge" and options.chart:
+        if name == "sizes" and options.chart:
             resolve_name("chart.draw")(results, options.chart)
 
 
