@@ -85,4 +85,4 @@ def _rows(words: Array, row_mask: int) -> Array:
 
 
 def _counts(starts: Array, size: int) -> Array:
-    return np.concatenate([starts[1:], [size]]) - starts
+    return np.asarray(np.concatenate([starts[1:], [size]]) - starts)
