@@ -40,6 +40,9 @@ class Tuning:
     min_presorted_percent: int = 25  # A shorter sorted stretch does not repay a merging pass.
     max_merge_sorted_tie: int = 1024  # A longer tie is worth a radix sort of its own.
 
+    # Searching.
+    rows_per_search_slot: int = 2  # A finer table misses the cache more than it shortens a search.
+
     # Threads.
     min_task_rows: int = 1 << 16  # Waking a thread costs more than two smaller tasks save.
     bytes_per_task_row: int = 64  # Moving this much takes as long as a pass over a narrow row.
