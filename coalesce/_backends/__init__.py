@@ -1,5 +1,6 @@
 """The interchangeable back ends. They know nothing of derivatives."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Literal, Protocol, cast, get_args
@@ -15,17 +16,20 @@ from coalesce._torch.arrays import CPU
 BackendName = Literal["auto", "numba", "torch", "torch_scatter"]
 _NAMES = get_args(BackendName)
 INDICES = ("inverse", "counts", "first")
+Finder = Callable[[Tensor], Tensor]
+"""Gives the number of each of some int64 rows among known ones, or -1."""
 
 
 class Grouping(Protocol):
-    """A back end's private form of `Groups`. Only its own `group` makes one, so it is sound."""
+    """A back end's private form of `Groups`. Only that back end makes one, so it is sound."""
 
     inverse: Tensor
     counts: Tensor
     first: Tensor
+    may_have_empty: bool
 
     def reduce(self, values: Tensor, reduction: Reduction) -> Tensor:
-        """Return one row per group."""
+        """Return one row per group, with zeros for an empty one."""
 
     def expand(self, values: Tensor) -> Tensor:
         """Return `values[inverse]`."""
@@ -36,6 +40,12 @@ class Backend(Protocol):
 
     def group(self, coords: Tensor) -> tuple[Tensor, Grouping]:
         """Return the distinct rows, ascending, and their grouping."""
+
+    def group_ids(self, ids: Tensor, size: int) -> Grouping | None:
+        """Make a group of every id below `size`; `None` if one of the int64 `ids` is no such id."""
+
+    def finder(self, distinct: Tensor) -> Finder | None:
+        """Prepare to search non-empty int64 rows; `None` unless they ascend without repeats."""
 
 
 def choose_backend(name: str, device: torch.device) -> str:

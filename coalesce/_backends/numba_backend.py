@@ -1,19 +1,23 @@
 """The threaded CPU kernels. They take NumPy arrays too, in dtypes that torch lacks."""
 
+from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from coalesce import _kernels
-from coalesce._backends import INDICES
+from coalesce._backends import INDICES, Finder, torch_backend
 from coalesce._common.reductions import Reduction
 from coalesce._common.types import Array, Order
 from coalesce._common.values import Leaf
 from coalesce._kernels import grouping, rows
 from coalesce._kernels.folds.reduce import reduce_groups
 from coalesce._kernels.runtime import cold_start, threads
+from coalesce._kernels.search import RowTable
 from coalesce._kernels.sorting.sort import as_runs
+from coalesce._kernels.tuning import DEFAULT_TUNING
 from coalesce._torch.arrays import in_native_order, same_kind, to_numpy
 
 
@@ -23,6 +27,7 @@ class Grouping:
     inverse: Tensor
     counts: Tensor
     first: Tensor
+    may_have_empty = False
 
     def __init__(self, found: grouping.Grouping) -> None:
         self._found = found
@@ -32,17 +37,29 @@ class Grouping:
         """Make the indices when one is first asked for. Most backward passes need none."""
         if name not in INDICES:
             raise AttributeError(name)
-        self.inverse, self.counts, self.first = map(torch.from_numpy, self._found.indices())
+        self._make_indices()
         return getattr(self, name)  # type: ignore[no-any-return]
+
+    def _make_indices(self) -> None:
+        self.inverse, self.counts, self.first = map(torch.from_numpy, self._found.indices())
 
     def runs(self) -> grouping.Runs:
         """Return the rows in order of group."""
         self._runs = self._runs or as_runs(self._found)
         return self._runs
 
+    def by_run(self, by_group: Array) -> Array:
+        """Leave out the rows of empty groups, which the kernels do not know."""
+        return by_group
+
+    def by_group(self, by_run: Array, fill: int = 0) -> Array:
+        """Undo `by_run`."""
+        return by_run
+
     def reduce(self, values: Tensor | Array, reduction: Reduction) -> Any:
-        """Return one row per group."""
-        return same_kind(reduce_groups(self._found, to_numpy(values), reduction), values)
+        """Return one row per group, with zeros for an empty one."""
+        reduced = reduce_groups(self._found, to_numpy(values), reduction)
+        return same_kind(self.by_group(reduced), values)
 
     def expand(self, values: Tensor | Array) -> Any:
         """Return `values[inverse]`."""
@@ -59,6 +76,33 @@ class Grouping:
         return same_kind(rows.take(array, self.inverse.numpy()), values)
 
 
+class IdGrouping(Grouping):
+    """A group for every id below a size. The engine has grouped those that occur."""
+
+    def __init__(self, found: grouping.Grouping, ids: Array, used: Array, size: int) -> None:
+        super().__init__(found)
+        self._used, self._size = used, size
+        self.inverse, self.may_have_empty = torch.from_numpy(ids), len(used) < size
+
+    def _make_indices(self) -> None:
+        _, counts, first = self._found.indices()
+        self.counts = torch.from_numpy(self.by_group(counts))
+        self.first = torch.from_numpy(self.by_group(first, -1))
+
+    def by_run(self, by_group: Array) -> Array:
+        """Leave out the rows of empty groups, which the kernels do not know."""
+        return rows.take(by_group, self._used) if self.may_have_empty else by_group
+
+    def by_group(self, by_run: Array, fill: int = 0) -> Array:
+        """Undo `by_run`."""
+        if not self.may_have_empty:
+            return by_run
+        shape = (self._size, *by_run.shape[1:])
+        out = np.full(shape, fill, by_run.dtype) if fill else np.zeros(shape, by_run.dtype)
+        out[self._used] = by_run
+        return out
+
+
 def group(coords: Tensor) -> tuple[Tensor, Grouping]:
     """Return the distinct rows, ascending, and their grouping."""
     array = to_numpy(coords)
@@ -66,6 +110,31 @@ def group(coords: Tensor) -> tuple[Tensor, Grouping]:
     order: Order = "C" if array.strides[1] <= array.strides[0] else "F"
     distinct, _, found = _kernels.merge(array, (), order, wants_grouping=True)
     return torch.from_numpy(distinct), Grouping(found)  # type: ignore[arg-type]
+
+
+def group_ids(ids: Tensor, size: int) -> Grouping | None:
+    """Make a group of every id below `size`; `None` if one of the int64 `ids` is no such id."""
+    copy = to_numpy(ids).copy()
+    distinct, _, found = _kernels.merge(copy[:, None], wants_grouping=True)
+    used = distinct.ravel()
+    if len(used) and (used[0] < 0 or used[-1] >= size):
+        return None
+    return IdGrouping(found, copy, used, size)  # type: ignore[arg-type]
+
+
+def finder(distinct: Tensor) -> Finder | None:
+    """Prepare to search non-empty int64 rows; `None` unless they ascend without repeats."""
+    table = cache(lambda: RowTable(to_numpy(distinct), DEFAULT_TUNING))
+    is_cold = cold_start.suits(distinct.numel(), DEFAULT_TUNING)
+    by_torch = torch_backend.finder(distinct) if is_cold else None
+
+    def find(queries: Tensor) -> Tensor:
+        if by_torch and cold_start.suits(queries.numel(), DEFAULT_TUNING):
+            with cold_start.working():
+                return by_torch(queries)
+        return torch.from_numpy(table().find(to_numpy(queries)))
+
+    return find if by_torch or table().is_ascending else None
 
 
 def merge(index: Tensor | Array, leaves: list[Leaf], transposed: bool) -> tuple[Any, list[Any]]:

@@ -1,6 +1,7 @@
 """Pure torch, for any device: one stable sort of a packed key, then a segment reduction.
 
-Grouping waits for the device twice: for the columns' ranges, and for the output's size.
+Grouping waits for the device twice: for the columns' ranges, and for the output's size. Ids below
+a known size need only one wait.
 """
 
 from collections.abc import Callable
@@ -10,10 +11,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from coalesce._backends import Finder
 from coalesce._common.checks import MAX_ROWS
 from coalesce._common.pieces import split_halves
 from coalesce._common.reductions import MAX, MIN, SUM, Reduction
-from coalesce._torch.arrays import from_ordered, take_rows, to_ordered, widest_float
+from coalesce._torch.arrays import (
+    fill_rows,
+    from_ordered,
+    take_rows,
+    take_rows_or_any,
+    to_ordered,
+    widest_float,
+)
 from coalesce._torch.private import is_traced
 
 # A GPU gives each segment one thread per column, so longer ones are reduced in two steps.
@@ -41,17 +50,25 @@ class Grouping:
     """The public indices and the sorted rows. Traced code lacks those, and so scatters."""
 
     def __init__(
-        self, inverse: Tensor, counts: Tensor, first: Tensor, rows: SortedRows | None = None
+        self,
+        inverse: Tensor,
+        counts: Tensor,
+        first: Tensor,
+        rows: SortedRows | None = None,
+        *,
+        may_have_empty: bool = False,
     ) -> None:
         self.inverse, self.counts, self.first, self.rows = inverse, counts, first, rows
+        self.may_have_empty = may_have_empty
 
     def reduce(self, values: Tensor, reduction: Reduction) -> Tensor:
-        """Return one row per group."""
+        """Return one row per group, with zeros for an empty one."""
         if values.is_complex() and reduction.takes is not None:
             return torch.complex(*(self.reduce(x, reduction) for x in (values.real, values.imag)))
         matrix = values.reshape(values.shape[0], prod(values.shape[1:]))
         out = REDUCERS[reduction.name](self, matrix, reduction)
         out = out.to(values.dtype) if values.is_floating_point() else out
+        out = fill_rows(out, self.counts == 0, 0) if self.may_have_empty else out
         return out.reshape(self.counts.shape[0], *values.shape[1:])
 
     def expand(self, values: Tensor) -> Tensor:
@@ -68,7 +85,7 @@ class Grouping:
             return self._fold_sorted(matrix, self.rows, reduction, divides)
         wide = matrix.to(widest_float(matrix)) if is_float else matrix
         out = self._scatter(wide, _SCATTER_NAMES[reduction.name])
-        return (out / self.counts[:, None] if divides else out).to(matrix.dtype)
+        return (out / self.counts[:, None].clamp(min=1) if divides else out).to(matrix.dtype)
 
     def _scatter(self, matrix: Tensor, name: str) -> Tensor:
         # CUDA refuses to scatter a product in deterministic mode.
@@ -92,7 +109,7 @@ class Grouping:
             partners = positions - (1 << bit)
             joined = products * products[partners.clamp(min=0)]
             products = torch.where((partners >= starts)[:, None], joined, products)
-        return products[ends - 1]
+        return take_rows_or_any(products, ends - 1)
 
     def _fold_sorted(
         self, matrix: Tensor, rows: SortedRows, reduction: Reduction, divides: bool
@@ -133,8 +150,7 @@ class Grouping:
 
 def group(coords: Tensor, kind: type[Grouping] = Grouping) -> tuple[Tensor, Grouping]:
     """Return the distinct rows, ascending, and their grouping."""
-    size, device = len(coords), coords.device
-    if not size:
+    if not len(coords):
         inverse, counts, first = (coords.new_empty(0, dtype=torch.int64) for _ in range(3))
         return coords.clone(), kind(inverse, counts, first)
 
@@ -148,22 +164,62 @@ def group(coords: Tensor, kind: type[Grouping] = Grouping) -> tuple[Tensor, Grou
         differs |= lesser[order].diff() != 0
     ids = torch.cat([differs.new_zeros(1), differs]).cumsum(0)
 
+    rows = _sorted_rows(ids, order)
+    inverse = torch.empty_like(order).scatter_(0, order, ids)
+    counts, first = rows.offsets.diff(), order[rows.offsets[:-1]]
+    return take_rows(coords, first), kind(inverse, counts, first, rows)
+
+
+def group_ids(ids: Tensor, size: int, kind: type[Grouping] = Grouping) -> Grouping | None:
+    """Make a group of every id below `size`; `None` if one of the int64 `ids` is no such id."""
+    if not len(ids):
+        return kind(
+            ids.clone(), ids.new_zeros(size), ids.new_full((size,), -1), may_have_empty=True
+        )
+    key, order = _narrowed(ids.clamp(-1, size) + 1, size + 2).sort(stable=True)
+    rows = _sorted_rows(key.long() - 1, order, size)
+    if rows.chunks[0][2] < 0 or rows.chunks[-1][3] == size:
+        return None
+    counts = rows.offsets.diff()
+    first = order[rows.offsets[:-1].clamp(max=len(ids) - 1)].masked_fill_(counts == 0, -1)
+    return kind(ids.clone(), counts, first, rows, may_have_empty=True)
+
+
+def finder(distinct: Tensor) -> Finder | None:
+    """Prepare to search non-empty int64 rows; `None` unless they ascend without repeats."""
+    ascending = _ordered_key(distinct)
+    if not (ascending[1:] > ascending[:-1]).all():
+        return None
+
+    def find(queries: Tensor) -> Tensor:
+        key = _ordered_key(torch.cat([distinct, queries]))
+        known, wanted = key[: len(distinct)], key[len(distinct) :]
+        found = torch.searchsorted(known, wanted).clamp_(max=len(known) - 1)
+        return found.masked_fill_(known[found] != wanted, -1)
+
+    return find
+
+
+def _ordered_key(rows: Tensor) -> Tensor:
+    """Return an int64 for each row, which compares as the row does."""
+    key, *others = _pack(rows)
+    return group(rows)[1].inverse if others else key.long()
+
+
+def _sorted_rows(ids: Tensor, order: Tensor, size: int = 0) -> SortedRows:
+    """Tell the host, in one wait, what it needs to know of the sorted rows' group numbers."""
+    count, device = min(len(ids), _CHUNKS), ids.device
     has_long = (ids[MAX_SEGMENT_ROWS:] == ids[:-MAX_SEGMENT_ROWS]).any()
-    cuts = torch.arange(min(size, _CHUNKS) + 1, device=device) * size // min(size, _CHUNKS)
+    cuts = torch.arange(count + 1, device=device) * len(ids) // count
     facts = torch.cat([cuts, ids[cuts[:-1]], ids[cuts[1:] - 1], has_long[None]]).tolist()
-    count = len(cuts) - 1
     bounds, firsts, lasts = (
         facts[: count + 1],
         facts[count + 1 : -count - 1],
         facts[-count - 1 : -1],
     )
     chunks = list(zip(bounds[:-1], bounds[1:], firsts, lasts, strict=True))
-    offsets = torch.searchsorted(ids, torch.arange(lasts[-1] + 2, device=device))
-
-    inverse = torch.empty_like(order).scatter_(0, order, ids)
-    counts, first = offsets.diff(), order[offsets[:-1]]
-    rows = SortedRows(order, offsets, bool(facts[-1]), chunks)
-    return take_rows(coords, first), kind(inverse, counts, first, rows)
+    offsets = torch.searchsorted(ids, torch.arange(max(size, lasts[-1] + 1) + 1, device=device))
+    return SortedRows(order, offsets, bool(facts[-1]), chunks)
 
 
 def _pack(columns: Tensor) -> list[Tensor]:
@@ -181,12 +237,13 @@ def _pack(columns: Tensor) -> list[Tensor]:
         else:
             keys.append(column - low if extent < 1 << _KEY_BITS else column)
             extents.append(extent)
-    # A radix sort's time goes with the dtype's width.
+    return [_narrowed(key, extent) for key, extent in zip(keys, extents, strict=True)]
+
+
+def _narrowed(key: Tensor, extent: int) -> Tensor:
+    """Return keys below `extent` in the narrowest dtype: a radix sort's time goes with that."""
     narrow = (torch.uint8, torch.int16, torch.int32)
-    return [
-        key.to(next((d for d in narrow if extent - 1 <= torch.iinfo(d).max), torch.int64))
-        for key, extent in zip(keys, extents, strict=True)
-    ]
+    return key.to(next((d for d in narrow if extent - 1 <= torch.iinfo(d).max), torch.int64))
 
 
 def _arithmetic(grouping: Grouping, matrix: Tensor, reduction: Reduction) -> Tensor:
@@ -212,12 +269,12 @@ def _extreme(grouping: Grouping, matrix: Tensor, reduction: Reduction) -> Tensor
 
 
 def _first(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
-    return take_rows(matrix, grouping.first)
+    return take_rows_or_any(matrix, grouping.first)
 
 
 def _last(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
     rows = torch.arange(matrix.shape[0], device=matrix.device)
-    return take_rows(matrix, grouping.fold(rows[:, None], MAX)[:, 0])
+    return take_rows_or_any(matrix, grouping.fold(rows[:, None], MAX)[:, 0])
 
 
 def _mode(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:

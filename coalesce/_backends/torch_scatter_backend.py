@@ -8,7 +8,7 @@ from torch import Tensor
 from coalesce._backends import torch_backend
 from coalesce._common.extras import require
 from coalesce._common.reductions import SUM, Reduction
-from coalesce._torch.arrays import in_32_bits_or_more
+from coalesce._torch.arrays import in_32_bits_or_more, take_rows_or_any
 
 
 class Grouping(torch_backend.Grouping):
@@ -36,6 +36,14 @@ def group(coords: Tensor) -> tuple[Tensor, torch_backend.Grouping]:
     return torch_backend.group(coords, Grouping)
 
 
+def group_ids(ids: Tensor, size: int) -> torch_backend.Grouping | None:
+    """Make a group of every id below `size`; `None` if one of the int64 `ids` is no such id."""
+    return torch_backend.group_ids(ids, size, Grouping)
+
+
+finder = torch_backend.finder
+
+
 def _kernel(name: str) -> Any:
     return getattr(require("torch_scatter", "scatter"), name)
 
@@ -46,7 +54,7 @@ def _product(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Any:
 
 def _extreme(grouping: Grouping, matrix: Tensor, reduction: Reduction) -> Any:
     # Left alone, torch-scatter turns a group of infinities into 0 and skips NaN.
-    out = matrix.index_select(0, grouping.first)
+    out = take_rows_or_any(matrix, grouping.first)
     _kernel(f"scatter_{reduction.name}")(matrix, grouping.inverse, 0, out=out)
     if matrix.is_floating_point():
         out.masked_fill_(grouping.fold(matrix.isnan().long(), SUM) > 0, nan)

@@ -41,6 +41,8 @@ class Reduction:
     """The value that changes no total, if there is one."""
     picks_a_value: bool = False
     """Whether the result is always one of the group's own values."""
+    default_fill: int = 0
+    """What a group with no rows gives."""
 
     def result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         """Return the dtype that reducing values of `dtype` gives."""
@@ -50,7 +52,9 @@ class Reduction:
 # Adding to -0.0 changes no float, not even a zero's sign.
 SUM = Reduction("sum", _NUMBERS, Steps(widen_floats, "sum"), np.int64, identity=-0.0)
 MEAN = Reduction("mean", _NUMBERS, MEAN_STEPS, np.float64, identity=-0.0)
-PROD = Reduction("prod", _REALS, Steps(widen_floats, "prod"), np.int64, identity=1.0)
+PROD = Reduction(
+    "prod", _REALS, Steps(widen_floats, "prod"), np.int64, identity=1.0, default_fill=1
+)
 FIRST = Reduction("first", None, Steps(as_given, "first"), picks_a_value=True)
 LAST = Reduction("last", None, Steps(as_given, "last"), picks_a_value=True)
 MIN = Reduction("min", _REALS, Steps(as_given, "min"), identity=inf, picks_a_value=True)

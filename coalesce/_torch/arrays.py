@@ -21,6 +21,7 @@ CPU = torch.device("cpu")
 _WIDEST_FLOATS = {"cpu": torch.float64, "cuda": torch.float64, "mps": torch.float32}
 _SINGLE_PRECISION = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 _SIGN_BIT = -(1 << 63)
+_WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 _NUMPY_FLOATS = (torch.float32, torch.float64, torch.float16, torch.complex64, torch.complex128)
 
 
@@ -135,9 +136,24 @@ def in_32_bits_or_more(floats: Tensor) -> Tensor:
 
 def take_rows(values: Tensor, rows: Tensor) -> Tensor:
     """Return `values[rows]`."""
-    if values.dtype in (torch.uint16, torch.uint32, torch.uint64):
+    if values.dtype in _WIDE_UNSIGNED:
         return values.to(torch.int64).index_select(0, rows).to(values.dtype)
     return values.index_select(0, rows)
+
+
+def take_rows_or_any(values: Tensor, rows: Tensor) -> Tensor:
+    """Return `values[rows]`, with any row for -1, even if there is none."""
+    if is_traced() or not values.shape[0]:
+        values = torch.cat([values, values.new_zeros(1, *values.shape[1:])])
+    return take_rows(values, rows.clamp(min=0))
+
+
+def fill_rows(values: Tensor, is_filled: Tensor, fill: complex) -> Tensor:
+    """Return `values` with `fill` throughout the rows that a boolean vector marks."""
+    if values.dtype in _WIDE_UNSIGNED:
+        wrapped = (int(fill.real) - _SIGN_BIT) % (1 << 64) + _SIGN_BIT
+        return fill_rows(values.to(torch.int64), is_filled, wrapped).to(values.dtype)
+    return values.masked_fill(per_row(is_filled, values), fill)  # type: ignore[arg-type]
 
 
 def per_row(vector: Tensor, rows: Tensor) -> Tensor:
