@@ -34,8 +34,7 @@ def expand(values: Tensor, grouping: Grouping) -> Tensor:
 
 def shared_evenly(grad: Tensor, counts: Tensor) -> Tensor:
     """Return each row's share of the gradient of its group's mean."""
-    counts = counts.clone() if counts.is_inference() else counts
-    return (in_32_bits_or_more(grad) / per_row(counts, grad)).to(grad.dtype)
+    return (in_32_bits_or_more(grad) / per_row(counts.clamp(min=1), grad)).to(grad.dtype)
 
 
 def _run(values: Tensor, grouping: Grouping, reduction: Reduction | None) -> Tensor:
@@ -52,7 +51,8 @@ def _run(values: Tensor, grouping: Grouping, reduction: Reduction | None) -> Ten
 def _run_natively(values: Tensor, grouping: Grouping, reduction: Reduction | None) -> Tensor:
     if reduction is not None:
         indices = grouping.inverse, grouping.counts, grouping.first
-        return torch_backend.Grouping(*indices).reduce(values, reduction)
+        native = torch_backend.Grouping(*indices, may_have_empty=grouping.may_have_empty)
+        return native.reduce(values, reduction)
     if not values.is_floating_point():
         return take_rows(values, grouping.inverse)
     # The gradient of `gather` is a repeatable sum, and in 64 bits it does not stall.

@@ -17,7 +17,13 @@ from coalesce._kernels.runtime import cold_start
 from coalesce._kernels.tuning import DEFAULT_TUNING
 from coalesce._merging import fused
 from coalesce._merging.autograd import LINEAR, expand, reduce
-from coalesce._torch.arrays import in_32_bits_or_more, needs_derivative, widest_float
+from coalesce._torch.arrays import (
+    fill_rows,
+    in_32_bits_or_more,
+    needs_derivative,
+    take_rows_or_any,
+    widest_float,
+)
 
 
 def reduce_differentiably(values: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
@@ -30,7 +36,10 @@ def reduce_differentiably(values: Tensor, grouping: Grouping, reduction: Reducti
 def _selection(values: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
     """The selected rows' numbers, and then torch's own gather."""
     rows = torch.arange(values.shape[0], device=values.device)
-    return values.index_select(0, reduce(rows, grouping, reduction))
+    if not grouping.may_have_empty:
+        return values.index_select(0, reduce(rows, grouping, reduction))
+    selected = take_rows_or_any(values, reduce(rows, grouping, reduction))
+    return fill_rows(selected, grouping.counts == 0, 0)
 
 
 def _extreme(given: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
@@ -46,7 +55,7 @@ def _extreme(given: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
     # An infinite or NaN extreme comes through the distance, as `inf - inf` would spoil it.
     finite = fixed.nan_to_num(0, 0, 0)
     distance = finite - torch.where(is_tie, values, finite)
-    ties = reduce(is_tie, grouping, SUM)
+    ties = reduce(is_tie, grouping, SUM).clamp(min=1)
     return (extreme.nan_to_num(0, 0, 0) - reduce(distance, grouping, SUM) / ties).to(given.dtype)
 
 

@@ -31,7 +31,8 @@ def suits(values: Tensor, grouping: Grouping) -> bool:
     )
 
 
-def _matrix(tensor: Tensor) -> Array:
+def as_matrix(tensor: Tensor) -> Array:
+    """Return `tensor` as the kernels take it."""
     return rows.as_matrix(to_numpy(tensor), DEFAULT_TUNING)
 
 
@@ -44,7 +45,9 @@ class Extreme(torch.autograd.Function):
     ) -> Tensor:
         """Reduce float32 or float64 `values`."""
         out = reduce(values, grouping, reduction)
-        marks = gradients.mark_ties(grouping.runs(), _matrix(values), _matrix(out))
+        marks = gradients.mark_ties(
+            grouping.runs(), as_matrix(values), grouping.by_run(as_matrix(out))
+        )
         save_with_indices(ctx, grouping, torch.from_numpy(marks.reshape(values.shape)))
         return out
 
@@ -53,9 +56,11 @@ class Extreme(torch.autograd.Function):
         """Share `grad` evenly among each group's extremes."""
         marks, grouping = ctx.saved_tensors[0], ctx.grouping
         if torch.is_grad_enabled() or not suits(grad, grouping):
-            shares = expand(grad / reduce(marks, grouping, SUM), grouping)
+            shares = expand(grad / reduce(marks, grouping, SUM).clamp(min=1), grouping)
             return torch.where(marks, shares, 0), None, None
-        out = gradients.share_among_ties(grouping.runs(), _matrix(marks), _matrix(grad))
+        out = gradients.share_among_ties(
+            grouping.runs(), as_matrix(marks), grouping.by_run(as_matrix(grad))
+        )
         return torch.from_numpy(out.reshape(marks.shape)), None, None
 
 
@@ -76,7 +81,8 @@ class Product(torch.autograd.Function):
         """Multiply `grad` by the product of each value's fellows."""
         values, grouping, is_recorded = ctx.saved_tensors[0], ctx.grouping, torch.is_grad_enabled()
         if not is_recorded and suits(grad, grouping):
-            out = gradients.multiply_others(grouping.runs(), _matrix(values), _matrix(grad))
+            by_run = grouping.by_run(as_matrix(grad))
+            out = gradients.multiply_others(grouping.runs(), as_matrix(values), by_run)
             if out is not None:
                 return torch.from_numpy(out.reshape(values.shape)), None, None
         with torch.enable_grad():
