@@ -1,8 +1,10 @@
 """Checks on the arguments of a merge that may be tensors."""
 
 import warnings
+from math import inf
 from typing import Any
 
+import numpy as np
 import torch
 
 from coalesce._common import checks
@@ -26,6 +28,19 @@ def check_coords(coords: Any, name: str, *, transposed: bool = False) -> None:
         warnings.warn(f"{name} has shape {tuple(coords.shape)}; for {advice}", stacklevel=3)
 
 
+def checked_rows(coords: Any, columns: int, reason: str) -> Any:
+    """Return integer `coords` as `(N, columns)`. One column may come as a vector."""
+    check_array(coords, "coords")
+    rows = coords[:, None] if coords.ndim == 1 and columns == 1 else coords
+    if rows.shape[1:] != (columns,):
+        expected = "(N,) or (N, 1)" if columns == 1 else f"(N, {columns})"
+        raise ValueError(f"coords must have shape {expected} {reason}; got {tuple(coords.shape)}")
+    size, _ = checks.check_coords(rows)
+    if not is_traced():
+        checks.check_row_count(size, "coords")
+    return rows
+
+
 def checked_leaves(
     values: Any, reduce: Reduce, rows: int, device: torch.device, per: str, name: str = "values"
 ) -> list[Leaf]:
@@ -35,6 +50,31 @@ def checked_leaves(
         check_array(leaf.array, leaf.name, device)
         checks.check_leaf(leaf, rows, per)
     return leaves
+
+
+def check_kind(leaf: Leaf, letters: str, need: str) -> None:
+    """Require a dtype of one of NumPy's kinds, for work that is no reduction."""
+    if checks.kind_of(leaf.array) not in letters:
+        raise TypeError(f"{leaf.name} has dtype {leaf.array.dtype}; {need}")
+
+
+def checked_fill(fill: Any, reduced: Any, name: str) -> Any:
+    """Return `fill` as a value that the array `reduced` can hold."""
+    if (kind := checks.kind_of(reduced)) not in "biufc":
+        return fill
+    fill = fill.item() if isinstance(fill, np.generic) else fill
+    if not isinstance(fill, (int, float, complex) if kind == "c" else (int, float)):
+        raise TypeError(f"fill must be a number like those of {name}; got {fill!r}")
+    library: Any = torch if isinstance(reduced, torch.Tensor) else np
+    if kind in "fc":
+        fits = not float(library.finfo(reduced.dtype).max) < abs(fill) < inf
+    else:
+        limits = None if kind == "b" else library.iinfo(reduced.dtype)
+        low, high = (limits.min, limits.max) if limits else (0, 1)
+        fits = low <= fill.real <= high and fill.real % 1 == 0
+    if not fits:
+        raise ValueError(f"fill={fill!r} does not fit {reduced.dtype}, which {name} is reduced to")
+    return fill if kind in "fc" else int(fill.real)
 
 
 def are_constants(leaves: list[Leaf]) -> bool:

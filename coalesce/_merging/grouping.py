@@ -9,14 +9,14 @@ from coalesce._backends import Grouping, load_backend, numba_backend, torch_back
 from coalesce._common.values import Leaf
 from coalesce._merging import autograd
 from coalesce._merging.derivatives import reduce_differentiably
-from coalesce._torch.arrays import same_kind, to_tensor
+from coalesce._merging.ids import group_ids, unbatched
+from coalesce._torch.arrays import fill_rows, same_kind, to_tensor
 from coalesce._torch.operators import define_operator
-from coalesce._torch.private import is_eager, is_traced, outside_transforms, unwrapped
+from coalesce._torch.private import is_eager, is_traced, outside_transforms
 
 _RULES = (
-    "inverse must number the groups 0 to G - 1 and leave none empty",
     "counts must hold how often each group occurs in inverse",
-    "first must hold each group's first position in inverse",
+    "first must hold each group's first position in inverse, or -1 if it has none",
 )
 
 
@@ -43,21 +43,17 @@ def group_rows(coords: Tensor, backend: str) -> tuple[Tensor, Grouping]:
     if is_eager():
         return load_backend(backend).group(coords)
     distinct, *indices = torch.ops.coalesce.group(coords, backend)
-    return distinct, regroup(indices, backend)
+    return distinct, torch_backend.Grouping(*indices) if is_traced() else regroup(indices, backend)
 
 
 def regroup(indices: list[Tensor], backend: str) -> Grouping:
     """Make a grouping from `inverse`, `counts` and `first`, which must agree with each other."""
     if is_traced():
-        return torch_backend.Grouping(indices[0], indices[1], indices[2])
-    plain = [unwrapped(index) for index in indices]
-    if any([index.dim() > 1 for index in plain]):
-        raise ValueError("vmap works over values, not coordinates: group outside it")
+        return torch_backend.Grouping(indices[0], indices[1], indices[2], may_have_empty=True)
+    plain = [unbatched(index) for index in indices]
     with outside_transforms():
-        found = load_backend(backend).group(plain[0][:, None])[1]
-        for ours, given, rule in zip(
-            (found.inverse, found.counts, found.first), plain, _RULES, strict=True
-        ):
+        found = group_ids(plain[0], len(plain[1]), backend, "Groups.inverse")
+        for ours, given, rule in zip((found.counts, found.first), plain[1:], _RULES, strict=True):
             if not torch.equal(ours, given):
                 raise ValueError(f"Groups.{rule}")
     # Autograd must see the tensors that users hold. Ours may also have been made for inference.
@@ -77,6 +73,16 @@ def reduce_leaf(leaf: Leaf, grouping: Grouping) -> Any:
         return grouping.reduce(leaf.array, leaf.reduction)
     reduced = reduce_differentiably(to_tensor(leaf.array), grouping, leaf.reduction)
     return same_kind(reduced, leaf.array)
+
+
+def fill_empty(reduced: Any, grouping: Grouping, fill: Any) -> Any:
+    """Put a checked `fill` where `reduce_leaf` has left zeros for the empty groups."""
+    if not grouping.may_have_empty or fill == 0:
+        return reduced
+    if isinstance(reduced, Tensor):
+        return fill_rows(reduced, grouping.counts == 0, fill)
+    reduced[same_kind(grouping.counts == 0, reduced)] = fill
+    return reduced
 
 
 def expand_leaf(leaf: Leaf, grouping: Grouping) -> Any:
