@@ -4,9 +4,10 @@ import sys
 
 import pytest
 import torch
+from modes import check_all_orders, compile_fresh, sample
 from support import DIFFERENTIABLE, REFERENCE, assert_equal, members, needs_unknown_lengths
 from torch import func
-from torch.autograd import gradcheck, gradgradcheck
+from torch.autograd import gradcheck
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from coalesce import (
@@ -23,11 +24,6 @@ COORDS = torch.tensor([[2, 0], [0, 1], [2, 0], [1, 1], [0, 1], [2, 0]])
 inf, nan = float("inf"), float("nan")
 
 
-def sample(device="cpu", *shape, dtype=torch.float64):
-    generator = torch.Generator().manual_seed(0)
-    return torch.randn(shape or (6, 2), dtype=dtype, generator=generator).to(device)
-
-
 def merging(reduce, backend="auto", coords=COORDS):
     return lambda values: coalesce(
         coords.to(values.device), values, reduce=reduce, backend=backend
@@ -38,15 +34,6 @@ def looping(reduce):
     """The same merge from torch's own operations, a group at a time."""
     one, groups = DIFFERENTIABLE[reduce], members(COORDS).values()
     return lambda values: torch.stack([one(values[rows]) for rows in groups])
-
-
-def check_all_orders(function, values):
-    inputs = (values.requires_grad_(),)
-    batched = {"check_batched_grad": True}
-    assert gradcheck(
-        function, inputs, check_forward_ad=True, check_batched_forward_grad=True, **batched
-    )
-    assert gradgradcheck(function, inputs, check_fwd_over_rev=True, **batched)
 
 
 @pytest.mark.parametrize("reduce", DIFFERENTIABLE)
@@ -138,11 +125,6 @@ def test_vmap_over_labels(backend, device):
     labels = (sample(device, 5, 6) > 0).long()
     mode = merging("mode", backend)
     assert_equal(func.vmap(mode)(labels), torch.stack([mode(row) for row in labels]))
-
-
-def compile_fresh(function, **options):
-    torch.compiler.reset()
-    return torch.compile(function, fullgraph=True, **{"backend": "aot_eager", **options})
 
 
 class Everything(torch.nn.Module):
