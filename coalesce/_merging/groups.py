@@ -2,19 +2,38 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from coalesce._backends import BackendName, Grouping, choose_backend, load_backend
-from coalesce._common.checks import check_row_count
+from coalesce._backends import (
+    BackendName,
+    Finder,
+    Grouping,
+    choose_backend,
+    load_backend,
+    torch_backend,
+)
+from coalesce._common import checks
 from coalesce._common.pickling import Versioned, public
-from coalesce._common.reductions import Reduce
-from coalesce._common.values import Values, rebuild
-from coalesce._merging.checks import check_coords, checked_leaves
-from coalesce._merging.grouping import expand_leaf, reduce_leaf, regroup
+from coalesce._common.reductions import MAX, MIN, Reduce, Reduction
+from coalesce._common.types import Array
+from coalesce._common.values import Leaf, Values, rebuild
+from coalesce._merging.checks import (
+    check_coords,
+    check_kind,
+    checked_fill,
+    checked_leaves,
+    checked_rows,
+)
+from coalesce._merging.finding import make_finder
+from coalesce._merging.grouping import expand_leaf, fill_empty, reduce_leaf, regroup
+from coalesce._merging.ids import check_size, group_ids
+from coalesce._merging.locating import locate
+from coalesce._merging.softmax import softmax
 from coalesce._torch.arrays import (
     ArrayT,
     check_array,
@@ -26,6 +45,7 @@ from coalesce._torch.arrays import (
 from coalesce._torch.private import edit_counts, is_eager, is_traced, register_record
 
 _FIELDS = ("coords", "inverse", "counts", "first")
+Queries = TypeVar("Queries", Tensor, Array)
 
 
 @public("coalesce")
@@ -36,10 +56,10 @@ class Groups(Versioned, Generic[ArrayT]):
     `group` and `voxelize` make these. Ones built by hand are checked when first used.
 
     Attributes:
-        coords: `(G, D)` distinct rows, ascending.
+        coords: `(G, D)` distinct rows, ascending. With `group(size=)`, every id, as int64.
         inverse: `(N,)` int64; `coords[inverse]` is the input.
-        counts: `(G,)` int64 rows per group.
-        first: `(G,)` int64 position of each group's first row.
+        counts: `(G,)` int64 rows per group. With `group(size=)`, some may be 0.
+        first: `(G,)` int64 position of each group's first row, or -1 if it has none.
 
     Example:
         >>> groups = group(torch.tensor([[7], [3], [7]]))
@@ -51,36 +71,39 @@ class Groups(Versioned, Generic[ArrayT]):
     inverse: ArrayT
     counts: ArrayT
     first: ArrayT
-    # Not a field, so that `dataclasses.replace` cannot pair it with other indices. Nor is
-    # `_checked`: the back end's grouping, and the indices' edit counts when that was made.
+    # Not a field, so that `dataclasses.replace` cannot pair it with other indices. Nor are
+    # `_checked` and `_search`: the back end's grouping and finder, each beside the edit counts of
+    # the arrays that it was made from.
     _backend = "auto"
 
-    def reduce(self, values: Values, reduce: Reduce = "sum") -> Values:
+    def reduce(self, values: Values, reduce: Reduce = "sum", *, fill: Any = None) -> Values:
         """Reduce `N` rows to one row per group.
 
         Args:
             values: An array with `N` rows, or a list, tuple or dict of those.
             reduce: As for `coalesce`.
+            fill: The value of a group with no rows. By default it is 0, or 1 for `prod`.
 
         Returns:
             `values` in the same structure with `G` rows, with the dtypes and gradients of
             `coalesce`.
 
         Raises:
-            TypeError: The reduction does not take the values' dtype.
-            ValueError: A shape or a device does not match, or the groups were built or edited so
-                that their indices disagree.
+            TypeError: The reduction does not take the values' dtype, or `fill` is no number.
+            ValueError: A shape or a device does not match, `fill` does not fit the result's dtype,
+                or the groups were built or edited so that their indices disagree.
 
         Example:
             >>> group(torch.tensor([[7], [3], [7]])).reduce(torch.tensor([1.0, 2.0, 4.0]), "mean")
             tensor([2.0000, 2.5000])
         """
-        grouping = self._grouping()
-        leaves = checked_leaves(
-            values, reduce, grouping.inverse.shape[0], grouping.inverse.device, "grouped row"
-        )
-        result: Values = rebuild(values, iter([reduce_leaf(leaf, grouping) for leaf in leaves]))
-        return result
+
+        def reduce_and_fill(leaf: Leaf, grouping: Grouping) -> Any:
+            reduced, default = reduce_leaf(leaf, grouping), leaf.reduction.default_fill
+            value = default if fill is None else checked_fill(fill, reduced, leaf.name)
+            return fill_empty(reduced, grouping, value)
+
+        return self._map_rows(reduce_and_fill, values, reduce)
 
     def expand(self, values: Values) -> Values:
         """Give each of the `N` rows its group's values.
@@ -104,6 +127,100 @@ class Groups(Versioned, Generic[ArrayT]):
             values, "first", grouping.counts.shape[0], grouping.counts.device, "group"
         )
         result: Values = rebuild(values, iter([expand_leaf(leaf, grouping) for leaf in leaves]))
+        return result
+
+    def softmax(self, values: Values) -> Values:
+        """Turn the values of each group into weights that add up to 1, in each column.
+
+        Args:
+            values: A float array with `N` rows, or a list, tuple or dict of those.
+
+        Returns:
+            `values` in the same structure and shapes. Huge values do not overflow, and `-inf` gets
+            a weight of 0, even if its group has nothing else. NaN or `inf` makes its group NaN.
+
+        Raises:
+            TypeError: The values are not real floats.
+            ValueError: As for `expand`.
+
+        Example:
+            >>> group(torch.tensor([[7], [3], [7]])).softmax(torch.tensor([1e30, 2.0, 1e30]))
+            tensor([0.5000, 1.0000, 0.5000])
+        """
+
+        def weigh(leaf: Leaf, grouping: Grouping) -> Any:
+            check_kind(leaf, "f", "softmax needs real floats")
+            return same_kind(softmax(to_tensor(leaf.array), grouping), leaf.array)
+
+        return self._map_rows(weigh, values, "first")
+
+    def argmax(self, values: Values) -> Values:
+        """Find the row that holds each group's maximum, in each column.
+
+        Args:
+            values: An array of real numbers with `N` rows, or a list, tuple or dict of those.
+
+        Returns:
+            int64 row numbers in the same structure, with `G` rows. Of equal values the first is
+            taken, NaN beats any number, and an empty group gives -1.
+
+        Raises:
+            TypeError: The values are not real numbers.
+            ValueError: As for `expand`.
+
+        Example:
+            >>> group(torch.tensor([2, 0, 2]), size=3).argmax(torch.tensor([1.0, 2.0, 4.0]))
+            tensor([ 1, -1,  2])
+        """
+        return self._map_rows(partial(_rows_of_extremes, MAX), values, "first")
+
+    def argmin(self, values: Values) -> Values:
+        """Find the row that holds each group's minimum, in each column.
+
+        Args:
+            values: As for `argmax`.
+
+        Returns:
+            Row numbers, by the rules of `argmax`.
+
+        Raises:
+            TypeError: The values are not real numbers.
+            ValueError: As for `expand`.
+
+        Example:
+            >>> group(torch.tensor([2, 0, 2]), size=3).argmin(torch.tensor([1.0, 2.0, 4.0]))
+            tensor([ 1, -1,  0])
+        """
+        return self._map_rows(partial(_rows_of_extremes, MIN), values, "first")
+
+    def find(self, coords: Queries) -> Queries:
+        """Look rows up among the groups' coordinates.
+
+        Args:
+            coords: `(M, D)` integers of any dtype, or `(M,)` if `D` is 1.
+
+        Returns:
+            `(M,)` int64: each row's group, or -1 if it has none. With `group(size=)`, every id in
+            range has a group, empty or not.
+
+        Raises:
+            TypeError: `coords` is not an array of integers.
+            ValueError: Its shape or device does not match, or the groups were built or edited so
+                that their coordinates do not ascend.
+
+        Example:
+            >>> group(torch.tensor([[7, 1], [3, 2]])).find(torch.tensor([[7, 1], [7, 2]]))
+            tensor([ 1, -1])
+        """
+        check_array(self.coords, "Groups.coords")
+        columns = checks.check_coords(self.coords, "Groups.coords")[1]
+        check_array(coords, "coords", device_of(self.coords))
+        queries = to_tensor(checked_rows(coords, columns, "to match the groups"))
+        if is_eager():
+            found = self._finder()(queries)
+        else:
+            found = torch.ops.coalesce.find(to_tensor(self.coords), queries, self._backend)
+        result: Queries = same_kind(found, coords)
         return result
 
     def to(
@@ -143,6 +260,17 @@ class Groups(Versioned, Generic[ArrayT]):
         """
         return self._moved(lambda tensor: tensor.pin_memory())
 
+    def _map_rows(
+        self, function: Callable[[Leaf, Grouping], Any], values: Values, reduce: Reduce
+    ) -> Values:
+        """Apply `function` to each array of `values`, which must have a row per grouped row."""
+        grouping = self._grouping()
+        leaves = checked_leaves(
+            values, reduce, grouping.inverse.shape[0], grouping.inverse.device, "grouped row"
+        )
+        result: Values = rebuild(values, iter([function(leaf, grouping) for leaf in leaves]))
+        return result
+
     def _moved(self, move: Callable[[Tensor], Tensor]) -> "Groups[Tensor]":
         moved = Groups(*(move(to_tensor(getattr(self, name))) for name in _FIELDS))
         # The other back ends follow the device.
@@ -153,6 +281,7 @@ class Groups(Versioned, Generic[ArrayT]):
     def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
         # Making the grouping again costs about as much as sending it to another process.
         attributes.pop("_checked", None)
+        attributes.pop("_search", None)
         arrays = {name: attributes[name] for name in _FIELDS}
         as_numpy = {
             name: array.dtype.name
@@ -181,7 +310,7 @@ class Groups(Versioned, Generic[ArrayT]):
         if grouping and seen == edit_counts([grouping.inverse, grouping.counts, grouping.first]):
             return grouping  # type: ignore[no-any-return]
         indices = self._indices()
-        check_row_count(len(indices[0]), "Groups.inverse")
+        checks.check_row_count(len(indices[0]), "Groups.inverse")
         if self.coords.shape[:1] != indices[1].shape:
             raise ValueError(
                 f"Groups.coords has shape {tuple(self.coords.shape)}; "
@@ -193,6 +322,15 @@ class Groups(Versioned, Generic[ArrayT]):
             edit_counts([grouping.inverse, grouping.counts, grouping.first]),
         )
         return grouping
+
+    def _finder(self) -> Finder:
+        """Return the search through `coords`, preparing it again if those may have changed."""
+        edits = edit_counts([self.coords]) if isinstance(self.coords, Tensor) else []
+        finder, seen = vars(self).get("_search", (None, None))
+        if seen != edits:
+            finder = make_finder(to_tensor(self.coords), self._backend)
+            vars(self)["_search"] = finder, edits
+        return finder  # type: ignore[no-any-return]
 
     def _indices(self) -> list[Tensor]:
         for name in _FIELDS:
@@ -208,6 +346,11 @@ class Groups(Versioned, Generic[ArrayT]):
         return indices
 
 
+def _rows_of_extremes(reduction: Reduction, leaf: Leaf, grouping: Grouping) -> Any:
+    check_kind(leaf, "biuf", f"arg{reduction.name} needs real numbers")
+    return same_kind(locate(to_tensor(leaf.array).detach(), grouping, reduction, -1)[1], leaf.array)
+
+
 torch.serialization.add_safe_globals([Groups])
 register_record(
     Groups,
@@ -218,41 +361,57 @@ register_record(
 
 
 @public("coalesce")
-def group(coords: ArrayT, *, backend: BackendName = "auto") -> Groups[ArrayT]:
+def group(
+    coords: ArrayT, *, size: int | None = None, backend: BackendName = "auto"
+) -> Groups[ArrayT]:
     """Find the distinct rows of `coords`, to reduce or expand any number of values over them.
 
     Args:
-        coords: `(N, D)` integers.
+        coords: `(N, D)` integers; or with `size`, `(N,)` or `(N, 1)` ids in `[0, size)`.
+        size: Makes a group of every id below it, empty or not, so that no shape depends on the
+            data. Row `i` of a reduction is then that of id `i`.
         backend: `"auto"`, `"numba"`, `"torch"` or `"torch_scatter"`.
 
     Returns:
         Groups of tensors, or of NumPy arrays if `coords` is one.
 
     Raises:
-        TypeError: `coords` is not an array of integers.
-        ValueError: `coords` is not a matrix, or the back end is unknown.
+        TypeError: `coords` is not an array of integers, or `size` is not an integer.
+        ValueError: `coords` has a wrong shape, an id is out of range, or the back end is unknown.
 
     Example:
         >>> groups = group(torch.tensor([[7], [3], [7], [1]]))
         >>> groups.inverse, groups.counts, groups.first
         (tensor([2, 1, 2, 0]), tensor([1, 1, 2]), tensor([3, 1, 0]))
+        >>> group(torch.tensor([0, 0, 3, 3, 1]), size=5).reduce(torch.ones(5))
+        tensor([2., 1., 0., 2., 0.])
     """
-    check_coords(coords, "coords")
-    return group_checked(to_tensor(coords), backend, coords)
+    if size is None:
+        check_coords(coords, "coords")
+        return group_checked(to_tensor(coords), backend, coords)
+    column, size = to_tensor(checked_rows(coords, 1, "with size=")), check_size(size, "size")
+    chosen = choose_backend(backend, column.device)
+    grouping = group_ids(column[:, 0], size, chosen, "coords")
+    distinct = torch.arange(size, device=column.device)[:, None]
+    return _publish(distinct, grouping, chosen, coords)
 
 
 def group_checked(coords: Tensor, backend: str, model: ArrayT) -> Groups[ArrayT]:
     """Do the work of `group`, and give arrays of the same kind as `model`."""
-    chosen, private = choose_backend(backend, coords.device), {}
-    if is_plain := is_eager():
-        distinct, grouping = load_backend(chosen).group(coords)
-        indices = [grouping.inverse, grouping.counts, grouping.first]
-        private["_checked"] = grouping, edit_counts(indices)
-    else:
-        distinct, *indices = torch.ops.coalesce.group(coords, chosen)
+    chosen = choose_backend(backend, coords.device)
+    if is_eager():
+        return _publish(*load_backend(chosen).group(coords), chosen, model)
+    distinct, *indices = torch.ops.coalesce.group(coords, chosen)
+    return _publish(distinct, torch_backend.Grouping(*indices), chosen, model)
+
+
+def _publish(distinct: Tensor, grouping: Grouping, backend: str, model: ArrayT) -> Groups[ArrayT]:
+    indices = [grouping.inverse, grouping.counts, grouping.first]
     parts: list[Any] = [distinct.contiguous(), *indices]
     groups = Groups(*(parts if isinstance(model, Tensor) else [same_kind(x, model) for x in parts]))
+    if is_plain := is_eager():
+        vars(groups)["_checked"] = grouping, edit_counts(indices)
     if is_plain or not is_traced():
         # Left on `auto`, the groups also work once they are loaded onto a GPU.
-        vars(groups).update(private, _backend="auto" if chosen == "numba" else chosen)
+        vars(groups)["_backend"] = "auto" if backend == "numba" else backend
     return groups
