@@ -3,6 +3,7 @@ from . import graph as graph
 from . import hic as hic
 from . import pyg as pyg
 from . import stream as stream
+from . import torch_scatter as torch_scatter
 from ._joining.concat import concat as concat
 from ._joining.labels import Labeled as Labeled
 from ._joining.labels import concat_labeled as concat_labeled

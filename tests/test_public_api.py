@@ -25,6 +25,7 @@ MODULES = [
     "coalesce.hic",
     "coalesce.pyg",
     "coalesce.stream",
+    "coalesce.torch_scatter",
     "collate",
     "collate.hic",
     "collate.minkowski",
@@ -101,7 +102,7 @@ def test_the_version_is_that_of_the_package():
 
 def test_private_torch_apis_are_used_in_one_file():
     private = re.compile(
-        r"\b(torch|forward_ad)[\w.]*\._[a-zA-Z]|from torch[\w.]* import .*\b_\w"
+        r"\b(?<!coalesce\.)(torch|forward_ad)[\w.]*\._[a-zA-Z]|from torch[\w.]* import .*\b_\w"
         r"|\._(version|is_view|nnz|new_shared)\b|(?<!self)\._(indices|values)\("
     )
     sources = [

@@ -62,6 +62,16 @@ def test_waits_for_the_host_in_merging(reduce, rows):
     assert (merging, reusing) == ([2], [0])
 
 
+@pytest.mark.parametrize("reduce", DIFFERENTIABLE)
+def test_ids_below_a_size_wait_once(reduce):
+    ids, values = COORDS[:, 0].to(DEVICE), VALUES.to(DEVICE).requires_grad_()
+    with counting_waits() as waits:
+        groups = coalesce.group(ids, size=5)
+        groups.reduce(groups.softmax(values), reduce, fill=2).sum().backward()
+        groups.argmax(values)
+    assert waits == [1]
+
+
 @pytest.mark.parametrize("options", [{}, {"pad_to": 15}, {"numbered": True, "pad_to": 15}])
 def test_concat_never_waits_without_increments(options):
     with counting_waits() as waits:

@@ -12,7 +12,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 
 import coalesce
 import collate
-from coalesce import EdgeSet, Graph, NodeSet, pyg
+from coalesce import EdgeSet, Graph, NodeSet, pyg, torch_scatter
 from collate import minkowski
 
 COORDS = torch.tensor([[2, 0], [0, 1], [2, 0], [1, 1], [0, 1], [2, 0]])
@@ -62,6 +62,17 @@ def merged_with_gradient(reduce, to):
     return out, torch.autograd.grad(out[1].square().sum(), values)
 
 
+def by_id(to):
+    return coalesce.group(to(COORDS[:, 0] * 2), size=6)
+
+
+def scattered(name, to):
+    values = to(VALUES).detach().requires_grad_()
+    index = torch.tensor([0, 1, 1, 3, 4, 4, 6]) if "csr" in name else COORDS * 2
+    out = getattr(torch_scatter, name)(values, to(index[:, 0] if "coo" in name else index))
+    return out, torch.autograd.grad(tree_leaves(out)[0].square().sum(), values)
+
+
 def joined_with_gradient(to, **options):
     values = to(VALUES).detach().requires_grad_()
     out = coalesce.concat([values, values], **options)
@@ -79,7 +90,19 @@ CALLS = {
     ],
     "coalesce_edges": [lambda to: coalesce.coalesce_edges(to(COORDS.T), {"w": to(VALUES)})],
     "to_undirected": [lambda to: coalesce.to_undirected(to(COORDS.T), to(VALUES), reduce="max")],
-    "group": [lambda to: coalesce.group(to(COORDS)).expand(to(VALUES[:3]))],
+    "group": [
+        lambda to: coalesce.group(to(COORDS)).expand(to(VALUES[:3])),
+        lambda to: coalesce.group(to(COORDS)).find(to(COORDS.flip(1))),
+        lambda to: coalesce.group(to(COORDS << 61)).find(to(COORDS.flip(1) << 61)),
+        by_id,
+        lambda to: by_id(to).softmax(to(VALUES)),
+        lambda to: by_id(to).argmax([to(VALUES), to(COORDS)]),
+        *(
+            lambda to, reduce=reduce: by_id(to).reduce(to(COORDS), reduce, fill=7)
+            for reduce in REFERENCE
+        ),
+    ],
+    "torch_scatter": [partial(scattered, name) for name in torch_scatter.__all__],
     "Groups": [lambda to: coalesce.group(COORDS).to(to(VALUES).device).reduce(to(VALUES))],
     "voxelize": [
         lambda to: coalesce.voxelize(to(VALUES), [2, 3.5], batch=to(COORDS[:, 0])),

@@ -72,6 +72,10 @@ def digest():
         voxels.expand(voxels.reduce(edges[1], "mode")),
         collate.sparse_collate_fn([item, item], reduce="sum"),
     ]
+    nodes = coalesce.group(edges[0], size=50)
+    results += [nodes.softmax(values), nodes.argmax(values), voxels.find(voxels.coords + 1)]
+    out = coalesce.torch_scatter.scatter_min(values, edges[0], 0, dim_size=50)
+    results += [out, torch.autograd.grad(out[0], values, torch.randn_like(out[0]))]
     for reduce in ("sum", "mean", "max", "last"):
         out = coalesce.coalesce_edges(edges, values, reduce=reduce)[1]
         results += [out, torch.autograd.grad(out, values, torch.randn_like(out))]

@@ -1,0 +1,115 @@
+"""Reductions by an index along its own last axis, and their inverse. It need not be sorted."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from coalesce._common.reductions import MAX, MIN
+from coalesce._merging.autograd import expand
+from coalesce.torch_scatter._checks import check_reduce
+from coalesce.torch_scatter._docstrings import GATHERED, LOCATED, REDUCED, documented
+from coalesce.torch_scatter._index import by_last_dim, for_gathering
+from coalesce.torch_scatter._reducing import add, average, extreme, overwrite
+
+
+@documented(REDUCED)
+def segment_sum_coo(
+    src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
+) -> Tensor:
+    """Add up each group along the last axis of `index`.
+
+    Example:
+        >>> segment_sum_coo(torch.tensor([1, 2, 4]), torch.tensor([0, 2, 2]))
+        tensor([1, 0, 6])
+    """
+    return add(src, by_last_dim(src, index, out, dim_size), out)
+
+
+@documented(REDUCED)
+def segment_add_coo(
+    src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
+) -> Tensor:
+    """Do the same as `segment_sum_coo`.
+
+    Example:
+        >>> segment_add_coo(torch.tensor([1, 2, 4]), torch.tensor([0, 2, 2]))
+        tensor([1, 0, 6])
+    """
+    return segment_sum_coo(src, index, out, dim_size)
+
+
+@documented(REDUCED)
+def segment_mean_coo(
+    src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
+) -> Tensor:
+    """Average each group along the last axis of `index`. Integers are rounded toward 0.
+
+    Example:
+        >>> segment_mean_coo(torch.tensor([1, 2, 4]), torch.tensor([0, 2, 2]))
+        tensor([1, 0, 3])
+    """
+    return average(src, by_last_dim(src, index, out, dim_size), out, "trunc")
+
+
+@documented(LOCATED)
+def segment_min_coo(
+    src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """Find each group's minimum along the last axis of `index`.
+
+    Example:
+        >>> segment_min_coo(torch.tensor([1, 2, 4]), torch.tensor([0, 2, 2]))
+        (tensor([1, 0, 2]), tensor([0, 3, 1]))
+    """
+    return extreme(src, by_last_dim(src, index, out, dim_size), out, MIN)
+
+
+@documented(LOCATED)
+def segment_max_coo(
+    src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """Find each group's maximum along the last axis of `index`.
+
+    Example:
+        >>> segment_max_coo(torch.tensor([1, 2, 4]), torch.tensor([0, 2, 2]))
+        (tensor([1, 0, 4]), tensor([0, 3, 2]))
+    """
+    return extreme(src, by_last_dim(src, index, out, dim_size), out, MAX)
+
+
+_BY_NAME: dict[str, Callable[..., Tensor]] = {
+    "sum": segment_sum_coo,
+    "add": segment_add_coo,
+    "mean": segment_mean_coo,
+    "min": lambda *arguments: segment_min_coo(*arguments)[0],
+    "max": lambda *arguments: segment_max_coo(*arguments)[0],
+}
+
+
+@documented(REDUCED)
+def segment_coo(
+    src: Tensor,
+    index: Tensor,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    reduce: str = "sum",
+) -> Tensor:
+    """Reduce each group along the last axis of `index`, by the function that `reduce` names.
+
+    Example:
+        >>> segment_coo(torch.tensor([1, 2, 4]), torch.tensor([0, 2, 2]), reduce="max")
+        tensor([1, 0, 4])
+    """
+    return _BY_NAME[check_reduce(reduce, _BY_NAME)](src, index, out, dim_size)
+
+
+@documented(GATHERED)
+def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
+    """Give each position along the last axis of `index` its group's value.
+
+    Example:
+        >>> gather_coo(torch.tensor([1, 2, 4]), torch.tensor([0, 2, 2]))
+        tensor([1, 4, 4])
+    """
+    grouped = for_gathering(src, index, out)
+    return overwrite(out, grouped.from_rows(expand(grouped.to_groups(src), grouped.grouping)))

@@ -1,0 +1,141 @@
+"""Reductions by an index along any axis."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from coalesce._common.reductions import MAX, MIN
+from coalesce.torch_scatter._checks import check_reduce
+from coalesce.torch_scatter._docstrings import LOCATED, REDUCED, documented
+from coalesce.torch_scatter._index import by_index
+from coalesce.torch_scatter._reducing import add, average, extreme, multiply
+
+
+@documented(REDUCED)
+def scatter_sum(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+) -> Tensor:
+    """Add up each group.
+
+    Example:
+        >>> scatter_sum(torch.tensor([1, 2, 4]), torch.tensor([2, 0, 2]))
+        tensor([2, 0, 5])
+    """
+    return add(src, by_index(src, index, dim, out, dim_size), out)
+
+
+@documented(REDUCED)
+def scatter_add(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+) -> Tensor:
+    """Do the same as `scatter_sum`.
+
+    Example:
+        >>> scatter_add(torch.tensor([1, 2, 4]), torch.tensor([2, 0, 2]))
+        tensor([2, 0, 5])
+    """
+    return scatter_sum(src, index, dim, out, dim_size)
+
+
+@documented(REDUCED)
+def scatter_mul(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+) -> Tensor:
+    """Multiply each group. An empty one gives 1.
+
+    Example:
+        >>> scatter_mul(torch.tensor([1, 2, 4]), torch.tensor([2, 0, 2]))
+        tensor([2, 1, 4])
+    """
+    return multiply(src, by_index(src, index, dim, out, dim_size), out)
+
+
+@documented(REDUCED)
+def scatter_mean(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+) -> Tensor:
+    """Average each group. Integers are rounded down.
+
+    Example:
+        >>> scatter_mean(torch.tensor([1, 2, 4]), torch.tensor([2, 0, 2]))
+        tensor([2, 0, 2])
+    """
+    return average(src, by_index(src, index, dim, out, dim_size), out, "floor")
+
+
+@documented(LOCATED)
+def scatter_min(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Find each group's minimum.
+
+    Example:
+        >>> scatter_min(torch.tensor([1, 2, 4]), torch.tensor([2, 0, 2]))
+        (tensor([2, 0, 1]), tensor([1, 3, 0]))
+    """
+    return extreme(src, by_index(src, index, dim, out, dim_size), out, MIN)
+
+
+@documented(LOCATED)
+def scatter_max(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Find each group's maximum.
+
+    Example:
+        >>> scatter_max(torch.tensor([1, 2, 4]), torch.tensor([2, 0, 2]))
+        (tensor([2, 0, 4]), tensor([1, 3, 2]))
+    """
+    return extreme(src, by_index(src, index, dim, out, dim_size), out, MAX)
+
+
+_BY_NAME: dict[str, Callable[..., Tensor]] = {
+    "sum": scatter_sum,
+    "add": scatter_add,
+    "mul": scatter_mul,
+    "mean": scatter_mean,
+    "min": lambda *arguments: scatter_min(*arguments)[0],
+    "max": lambda *arguments: scatter_max(*arguments)[0],
+}
+
+
+@documented(REDUCED)
+def scatter(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    reduce: str = "sum",
+) -> Tensor:
+    """Reduce each group by the function that `reduce` names.
+
+    Example:
+        >>> scatter(torch.tensor([1, 2, 4]), torch.tensor([2, 0, 2]), reduce="max")
+        tensor([2, 0, 4])
+    """
+    return _BY_NAME[check_reduce(reduce, _BY_NAME)](src, index, dim, out, dim_size)
