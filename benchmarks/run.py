@@ -10,7 +10,12 @@ import torch
 from coalesce._kernels.runtime import cold_start
 
 # As `module.function`. Each is imported when it runs, so that the others' peers need not be there.
-ANY_DEVICE = {"merge": "merging.main", "awkward": "merging.awkward", "reuse": "merging.reuse"}
+ANY_DEVICE = {
+    "merge": "merging.main",
+    "awkward": "merging.awkward",
+    "reuse": "merging.reuse",
+    "segments": "segments.main",
+}
 CPU_ONLY = {
     "sizes": "training_steps.forward",
     "calls": "training_steps.other_calls",
