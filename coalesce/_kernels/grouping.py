@@ -24,6 +24,8 @@ from coalesce._kernels.tuning import Tuning
 
 Task = tuple[int, int, int]
 """`(start, stop, number of the first run)`. No run spans two tasks."""
+# A row wider than a cache line is asked for line by line, until the hardware would take over.
+_LINE, _MAX_FETCHED, _WIDE_LOOK_AHEAD = 64, 1024, 16
 
 
 class Runs(NamedTuple):
@@ -136,10 +138,17 @@ def row_at(words: Array, position: int, row_mask: int, matrix: Array) -> Any:
     """Return the number of a sorted row, and ask for a later one of `matrix`."""
     if not row_mask:
         return uint64(position)
-    if position + LOOK_AHEAD < len(words):
-        ahead = (words[uint64(position + LOOK_AHEAD)] & row_mask) * matrix.strides[0]
-        prefetch(matrix, ahead)
-        prefetch(matrix, ahead + matrix.strides[0] - 1)
+    row_bytes = matrix.strides[0]
+    if row_bytes <= _LINE:
+        if position + LOOK_AHEAD < len(words):
+            ahead = (words[uint64(position + LOOK_AHEAD)] & row_mask) * row_bytes
+            prefetch(matrix, ahead)
+            prefetch(matrix, ahead + row_bytes - 1)
+    elif position + _WIDE_LOOK_AHEAD < len(words):
+        ahead = (words[uint64(position + _WIDE_LOOK_AHEAD)] & row_mask) * row_bytes
+        for line in range(0, row_bytes if row_bytes < _MAX_FETCHED else _MAX_FETCHED, _LINE):
+            prefetch(matrix, ahead + line)
+        prefetch(matrix, ahead + row_bytes - 1)
     return uint64(words[uint64(position)] & row_mask)
 
 

@@ -9,7 +9,7 @@ from numpy import uint64
 from coalesce._common.reductions import Reduction
 from coalesce._common.types import Array
 from coalesce._kernels.folds.steps import FOLDS, total_dtype
-from coalesce._kernels.grouping import Labels, Runs, Task
+from coalesce._kernels.grouping import Labels, Runs, Task, row_at
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import (
     LOOK_AHEAD,
@@ -93,14 +93,10 @@ def _row_loop(name: str) -> Kernel:
         start, stop, group = task
         width, row_bytes, head = values.shape[1], values.shape[1] * values.itemsize, start
         for position in range(start, stop):
-            if mask and position + LOOK_AHEAD < stop:
-                ahead = (words[uint64(position + LOOK_AHEAD)] & mask) * row_bytes
-                prefetch(values, ahead)
-                prefetch(values, ahead + row_bytes - 1)
             prefetch(out, group * row_bytes + STREAM_AHEAD)
             word = words[uint64(position)]
             prefetch(words, words.itemsize * position + STREAM_AHEAD)
-            row = word & mask if mask else position
+            row = np.int64(row_at(words, position, mask, values))
             is_last = position + 1 == stop or words[uint64(position + 1)] < 0
             if word < 0 and is_last and out.itemsize == values.itemsize:
                 copy_bytes(out, group * row_bytes, values, row * row_bytes, row_bytes)
