@@ -11,6 +11,8 @@ from numba.cpython.unsafe.tuple import tuple_setitem  # noqa: F401
 from numba.extending import intrinsic
 
 _READ_AHEAD_ROWS = 256
+# A copy of a constant size takes a move or two, where calling `memcpy` takes several times as long.
+_INLINED_COPY_BYTES = (8, 12, 16, 32, 64)
 _instruction: Callable[[Callable[..., Any]], Any] = intrinsic
 
 
@@ -79,7 +81,16 @@ def copy_bytes(_context: Any, target: Any, _to: Any, source: Any, _from: Any, _c
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         to = _address(context, builder, target, args[0], args[1])
         start = _address(context, builder, source, args[2], args[3])
-        cgutils.raw_memcpy(builder, to, start, args[4], 1)
+        any_size, done = builder.append_basic_block(), builder.append_basic_block()
+        switch = builder.switch(args[4], any_size)
+        for size in (*map(args[4].type, _INLINED_COPY_BYTES), args[4]):
+            block = any_size if size is args[4] else builder.append_basic_block()
+            if block is not any_size:
+                switch.add_case(size, block)
+            builder.position_at_end(block)
+            cgutils.raw_memcpy(builder, to, start, size, 1)
+            builder.branch(done)
+        builder.position_at_end(done)
 
     return numba.void(target, numba.int64, source, numba.int64, numba.int64), generate
 
