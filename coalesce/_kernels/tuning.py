@@ -40,6 +40,9 @@ class Tuning:
     min_presorted_percent: int = 25  # A shorter sorted stretch does not repay a merging pass.
     max_merge_sorted_tie: int = 1024  # A longer tie is worth a radix sort of its own.
 
+    # Folding. Each of these common widths of float rows gets a loop of its own, compiled apart.
+    register_widths: tuple[int, ...] = (1, 2, 3, 4, 8, 16, 32, 64, 128)
+
     # Searching.
     rows_per_search_slot: int = 2  # A finer table misses the cache more than it shortens a search.
 

@@ -15,9 +15,12 @@ from coalesce._kernels.runtime.intrinsics import (
     LOOK_AHEAD,
     STREAM_AHEAD,
     assume,
+    cast_lanes,
     choose,
     copy_bytes,
+    load_lanes,
     prefetch,
+    store_lanes,
 )
 from coalesce._kernels.runtime.jit import Kernel, kernel
 from coalesce._kernels.sorting.payload import LOW_HALF
@@ -31,10 +34,17 @@ def fold_column(runs: Runs, column: Array, reduction: Reduction, out: Array, car
 
 def fold_rows(runs: Runs, matrix: Array, reduction: Reduction, out: Array) -> None:
     """Fold the rows of a contiguous `matrix`."""
-    loop, dtype = _row_loop(reduction.name), total_dtype(matrix.dtype, reduction)
+    dtype, width = total_dtype(matrix.dtype, reduction), matrix.shape[1]
+    if dtype.kind == "f" and width in runs.tuning.register_widths:
+        fold = _lanes_loop(reduction.name, dtype, width)
+        threads.run(
+            lambda task: fold(runs.words, task, runs.row_mask, matrix, out), runs.tasks_for(matrix)
+        )
+        return
+    loop = _row_loop(reduction.name)
 
     def fold_task(task: Task) -> None:
-        totals = threads.private_array(matrix.shape[1], dtype)
+        totals = threads.private_array(width, dtype)
         loop(runs.words, task, runs.row_mask, matrix, totals, out)
 
     threads.run(fold_task, runs.tasks_for(matrix))
@@ -119,6 +129,28 @@ def _row_loop(name: str) -> Kernel:
                 group += 1
 
     return kernel(loop, name)
+
+
+@cache
+def _lanes_loop(name: str, dtype: np.dtype[Any], width: int) -> Kernel:
+    """Compile a fold of rows of `width` floats, whose totals stay in registers."""
+    (step, _, divides), as_total = FOLDS[name], dtype.type
+
+    def loop(words: Array, task: Task, mask: int, values: Array, out: Array) -> None:
+        assume(values.strides[0] == width * values.itemsize)
+        start, stop, group = task
+        while start < stop:
+            prefetch(out, group * values.strides[0] + STREAM_AHEAD)
+            prefetch(words, words.itemsize * start + STREAM_AHEAD)
+            row, end = row_at(words, start, mask, values), start + 1
+            total = cast_lanes(load_lanes(values, row, width), as_total)
+            while end < stop and words[uint64(end)] >= 0:
+                row, end = row_at(words, end, mask, values), end + 1
+                total = step(total, cast_lanes(load_lanes(values, row, width), as_total))
+            store_lanes(out, group, total / (end - start) if divides and end > start + 1 else total)
+            start, group = end, group + 1
+
+    return kernel(loop, name, dtype, width)
 
 
 @cache

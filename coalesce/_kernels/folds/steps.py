@@ -10,6 +10,7 @@ import numpy as np
 
 from coalesce._common.reductions import Reduction
 from coalesce._kernels.plain import FoldAt
+from coalesce._kernels.runtime.intrinsics import select
 from coalesce._kernels.runtime.jit import Kernel, helper
 
 _FLOAT64, _UINT64 = np.dtype(np.float64), np.dtype(np.uint64)
@@ -18,7 +19,7 @@ _FLOAT64, _UINT64 = np.dtype(np.float64), np.dtype(np.uint64)
 class Fold(NamedTuple):
     """How a reduction goes through a group."""
 
-    step: Kernel  # From the total so far and the next value, to the new total.
+    step: Kernel  # From the total so far and the next value to the new total, also on lanes.
     plain: FoldAt | None = None  # The same in NumPy, if it has it: that spares loading Numba.
     divides: bool = False  # Whether the result is the total divided by the number of rows.
 
@@ -26,15 +27,15 @@ class Fold(NamedTuple):
 def _nan_wins(operation: Kernel) -> Kernel:
     """Make a step in which the latest NaN survives. The compiler would keep either of two."""
     compiled = helper(operation)
-    return helper(lambda total, value: value if value != value else compiled(total, value))
+    return helper(lambda total, value: select(value != value, value, compiled(total, value)))
 
 
 FOLDS = {
     "sum": Fold(_nan_wins(lambda total, value: total + value), np.add.at),
     "mean": Fold(_nan_wins(lambda total, value: total + value), np.add.at, divides=True),
     "prod": Fold(_nan_wins(lambda total, value: total * value), np.multiply.at),
-    "min": Fold(_nan_wins(lambda low, value: value if value < low else low), np.minimum.at),
-    "max": Fold(_nan_wins(lambda high, value: value if value > high else high), np.maximum.at),
+    "min": Fold(_nan_wins(lambda low, value: select(value < low, value, low)), np.minimum.at),
+    "max": Fold(_nan_wins(lambda high, value: select(value > high, value, high)), np.maximum.at),
     "first": Fold(helper(lambda kept, _value: kept), lambda *_: None),
     "last": Fold(helper(lambda _kept, value: value), np.put),
 }

@@ -10,10 +10,14 @@ STREAM_AHEAD = 2048
 """How many bytes ahead it prefetches memory that it reads or writes in order."""
 
 assume = instruction("assume")
+cast_lanes = instruction("cast_lanes")
 choose = instruction("choose")
 copy_bytes = instruction("copy_bytes")
 leading_zeros = instruction("leading_zeros")
+load_lanes = instruction("load_lanes")
 prefetch = instruction("prefetch")
 read_ahead = instruction("read_ahead")
+select = instruction("select")
 stack_array = instruction("stack_array")
+store_lanes = instruction("store_lanes")
 tuple_setitem = instruction("tuple_setitem")

@@ -10,6 +10,8 @@ from numba.cpython.unsafe.numbers import leading_zeros  # noqa: F401
 from numba.cpython.unsafe.tuple import tuple_setitem  # noqa: F401
 from numba.extending import intrinsic
 
+from coalesce._kernels.runtime.llvm_lanes import cast_lanes, load_lanes, select, store_lanes  # noqa: F401
+
 _READ_AHEAD_ROWS = 256
 # A copy of a constant size takes a move or two, where calling `memcpy` takes several times as long.
 _INLINED_COPY_BYTES = (8, 12, 16, 32, 64)
