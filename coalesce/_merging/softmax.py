@@ -1,19 +1,69 @@
-"""Softmax and its kin, composed of reductions, from which they get every derivative."""
+"""Softmax and its kin, composed of reductions, from which they get every derivative.
+
+On the CPU, softmax also has a quicker form, which gives the same bits.
+"""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from coalesce._backends import Grouping
+from coalesce._backends import Grouping, numba_backend
 from coalesce._common.reductions import MAX, SUM
-from coalesce._merging.autograd import expand, reduce
-from coalesce._torch.arrays import in_32_bits_or_more
+from coalesce._kernels.folds import softmax as kernels
+from coalesce._kernels.runtime import cold_start
+from coalesce._kernels.tuning import DEFAULT_TUNING
+from coalesce._merging import fused
+from coalesce._merging.autograd import expand, reduce, save_with_indices
+from coalesce._torch.arrays import in_32_bits_or_more, needs_derivative
 
 
-def softmax(values: Tensor, grouping: Grouping) -> Tensor:
+def softmax(given: Tensor, grouping: Grouping) -> Tensor:
     """Return each float's share of its group. A group of only `-inf` gives zeros."""
-    powers = _shifted(values, grouping)[0].exp()
-    totals = _at_least_one(reduce(powers, grouping, SUM))
-    return (powers * expand(totals.reciprocal(), grouping)).to(values.dtype)
+    values = in_32_bits_or_more(given)
+    if not fused.suits(values, grouping):
+        return _compose(values, grouping).to(given.dtype)
+    weights: Tensor = (_Softmax.apply if needs_derivative(values) else _weigh)(values, grouping)
+    return weights.to(given.dtype)
+
+
+def _compose(values: Tensor, grouping: Grouping) -> Tensor:
+    powers = _shifted(values, grouping)[0].exp_()
+    return powers / expand(_at_least_one(reduce(powers, grouping, SUM)), grouping)
+
+
+def _suits_kernels(values: Tensor) -> bool:
+    is_cold = cold_start.suits(values.numel(), DEFAULT_TUNING)
+    return not is_cold and values.numel() // len(values) in DEFAULT_TUNING.register_widths
+
+
+def _weigh(values: Tensor, grouping: numba_backend.Grouping) -> Tensor:
+    if not _suits_kernels(values):
+        return _compose(values, grouping)
+    powers = kernels.subtract_peaks(grouping.runs(), fused.as_matrix(values))
+    # Numba's own `exp` takes one number at a time.
+    weights = torch.from_numpy(powers.reshape(values.shape)).exp_()
+    kernels.normalize(grouping.runs(), powers)
+    return weights
+
+
+class _Softmax(torch.autograd.Function):
+    """Reverse mode on the CPU. Like torch's own softmax, it saves its result."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, grouping: numba_backend.Grouping) -> Tensor:
+        weights = _weigh(values, grouping)
+        save_with_indices(ctx, grouping, weights)
+        return weights
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        weights, grouping = ctx.saved_tensors[0], ctx.grouping
+        if not torch.is_grad_enabled() and fused.suits(grad, grouping) and _suits_kernels(grad):
+            out = kernels.gradient(grouping.runs(), *map(fused.as_matrix, (weights, grad)))
+            return torch.from_numpy(out.reshape(grad.shape)), None
+        weighted = weights * grad
+        return weighted - weights * expand(reduce(weighted, grouping, SUM), grouping), None
 
 
 def log_softmax(values: Tensor, grouping: Grouping, eps: float) -> Tensor:
@@ -35,7 +85,7 @@ def _shifted(given: Tensor, grouping: Grouping) -> tuple[Tensor, Tensor]:
     """Return the values less their group's maximum, which keeps `exp` finite, and the maxima."""
     values = in_32_bits_or_more(given)
     peaks = reduce(values.detach(), grouping, MAX)
-    return values - expand(peaks.masked_fill(peaks.isneginf(), 0), grouping), peaks
+    return values - expand(peaks.clamp(min=torch.finfo(peaks.dtype).min), grouping), peaks
 
 
 def _at_least_one(totals: Tensor) -> Tensor:
