@@ -23,7 +23,8 @@ class RowTable:
     def __init__(self, coords: Array, tuning: Tuning) -> None:
         self._coords, self._tuning = rows.contiguous(coords, tuning), tuning
         layout = keys.find_layout(self._coords, tuning)
-        room, kept = max(len(coords) // tuning.rows_per_search_slot, 1).bit_length(), []
+        room = max(len(coords) // tuning.rows_per_search_slot, 1).bit_length()
+        kept: list[int] = []
         for width in layout.widths:
             kept.append(min(int(width), room - sum(kept)))
         # A shift by all 64 bits is undefined, and matters only where no bit is kept.

@@ -46,7 +46,7 @@ def _extreme(given: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
     """The extreme, less the mean distance of its ties from it."""
     values = in_32_bits_or_more(given)
     # The form below gives the same bits, and needs no kernel of its own.
-    if fused.suits(values, grouping) and not cold_start.suits(values.numel(), DEFAULT_TUNING):
+    if fused.suits(grouping, values) and not cold_start.suits(values.numel(), DEFAULT_TUNING):
         out: Tensor = fused.Extreme.apply(values, grouping, reduction)
         return out.to(given.dtype)
     fixed = values.detach()
@@ -60,7 +60,7 @@ def _extreme(given: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
 
 
 def _product(given: Tensor, grouping: Grouping, _reduction: Reduction) -> Tensor:
-    if not fused.suits(given, grouping):
+    if not fused.suits(grouping, given):
         return _composed_product(given, grouping)
     out: Tensor = fused.Product.apply(
         in_32_bits_or_more(given).clone(), grouping, _composed_product

@@ -5,7 +5,7 @@ Neither the values nor the result are saved, so users may edit both in place.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -21,7 +21,7 @@ from coalesce._torch.arrays import to_numpy
 from coalesce._torch.private import is_eager, is_forward_mode, is_legacy_batched
 
 
-def suits(values: Tensor, grouping: Grouping) -> bool:
+def suits(grouping: Grouping, values: Tensor) -> TypeGuard[numba_backend.Grouping]:
     """Return whether the kernels can read `values`, and only reverse mode follows them."""
     return (
         isinstance(grouping, numba_backend.Grouping)
@@ -55,7 +55,7 @@ class Extreme(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         """Share `grad` evenly among each group's extremes."""
         marks, grouping = ctx.saved_tensors[0], ctx.grouping
-        if torch.is_grad_enabled() or not suits(grad, grouping):
+        if torch.is_grad_enabled() or not suits(grouping, grad):
             shares = expand(grad / reduce(marks, grouping, SUM).clamp(min=1), grouping)
             return torch.where(marks, shares, 0), None, None
         out = gradients.share_among_ties(
@@ -80,7 +80,7 @@ class Product(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         """Multiply `grad` by the product of each value's fellows."""
         values, grouping, is_recorded = ctx.saved_tensors[0], ctx.grouping, torch.is_grad_enabled()
-        if not is_recorded and suits(grad, grouping):
+        if not is_recorded and suits(grouping, grad):
             by_run = grouping.by_run(as_matrix(grad))
             out = gradients.multiply_others(grouping.runs(), as_matrix(values), by_run)
             if out is not None:

@@ -325,7 +325,7 @@ class Groups(Versioned, Generic[ArrayT]):
 
     def _finder(self) -> Finder:
         """Return the search through `coords`, preparing it again if those may have changed."""
-        edits = edit_counts([self.coords]) if isinstance(self.coords, Tensor) else []
+        edits: list[int] = edit_counts([self.coords]) if isinstance(self.coords, Tensor) else []
         finder, seen = vars(self).get("_search", (None, None))
         if seen != edits:
             finder = make_finder(to_tensor(self.coords), self._backend)
@@ -401,8 +401,8 @@ def group_checked(coords: Tensor, backend: str, model: ArrayT) -> Groups[ArrayT]
     chosen = choose_backend(backend, coords.device)
     if is_eager():
         return _publish(*load_backend(chosen).group(coords), chosen, model)
-    distinct, *indices = torch.ops.coalesce.group(coords, chosen)
-    return _publish(distinct, torch_backend.Grouping(*indices), chosen, model)
+    distinct, inverse, counts, first = torch.ops.coalesce.group(coords, chosen)
+    return _publish(distinct, torch_backend.Grouping(inverse, counts, first), chosen, model)
 
 
 def _publish(distinct: Tensor, grouping: Grouping, backend: str, model: ArrayT) -> Groups[ArrayT]:

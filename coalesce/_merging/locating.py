@@ -34,7 +34,7 @@ def locate(
     """
     is_float = given.is_floating_point()
     values = in_32_bits_or_more(given) if is_float else to_ordered(given)
-    if fused.suits(values, grouping) and not cold_start.suits(values.numel(), DEFAULT_TUNING):
+    if fused.suits(grouping, values) and not cold_start.suits(values.numel(), DEFAULT_TUNING):
         run = _Located.apply if needs_derivative(values) else _locate_by_kernel
         extremes, rows = run(values, grouping, reduction, missing)
     else:

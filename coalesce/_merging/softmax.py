@@ -21,7 +21,7 @@ from coalesce._torch.arrays import in_32_bits_or_more, needs_derivative
 def softmax(given: Tensor, grouping: Grouping) -> Tensor:
     """Return each float's share of its group. A group of only `-inf` gives zeros."""
     values = in_32_bits_or_more(given)
-    if not fused.suits(values, grouping):
+    if not fused.suits(grouping, values):
         return _compose(values, grouping).to(given.dtype)
     weights: Tensor = (_Softmax.apply if needs_derivative(values) else _weigh)(values, grouping)
     return weights.to(given.dtype)
@@ -59,7 +59,7 @@ class _Softmax(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         weights, grouping = ctx.saved_tensors[0], ctx.grouping
-        if not torch.is_grad_enabled() and fused.suits(grad, grouping) and _suits_kernels(grad):
+        if not torch.is_grad_enabled() and fused.suits(grouping, grad) and _suits_kernels(grad):
             out = kernels.gradient(grouping.runs(), *map(fused.as_matrix, (weights, grad)))
             return torch.from_numpy(out.reshape(grad.shape)), None
         weighted = weights * grad

@@ -153,7 +153,7 @@ def fill_rows(values: Tensor, is_filled: Tensor, fill: complex) -> Tensor:
     if values.dtype in _WIDE_UNSIGNED:
         wrapped = (int(fill.real) - _SIGN_BIT) % (1 << 64) + _SIGN_BIT
         return fill_rows(values.to(torch.int64), is_filled, wrapped).to(values.dtype)
-    return values.masked_fill(per_row(is_filled, values), fill)  # type: ignore[arg-type]
+    return values.masked_fill(per_row(is_filled, values), fill)
 
 
 def per_row(vector: Tensor, rows: Tensor) -> Tensor:

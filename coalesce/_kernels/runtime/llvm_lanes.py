@@ -107,7 +107,7 @@ def _define(operation: Any, emit: Callable[..., Any], *, compares: bool = False)
         result = Lanes(numba.boolean, left.count) if compares else left
         return result(left, left if right == left else left.scalar), generate
 
-    @overload(operation)  # type: ignore[untyped-decorator]
+    @overload(operation)
     def for_lanes(left, right):  # type: ignore[no-untyped-def]
         return (lambda left, right: apply(left, right)) if isinstance(left, Lanes) else None
 
