@@ -120,6 +120,10 @@ SWITCHES = {
     "Merge-sorting ties": Switch(
         "max_merge_sorted_tie", ALWAYS, 1, "rows a tie", _powers(8, 10, 11, 13), _tied
     ),
+    "Totals in registers": Switch(
+        "register_widths", Tuning().register_widths, (), "values a row", (2, 8, 64, 128),
+        lambda width: _with(_uniform(100, 100_000), width=width),
+    ),
     "Threads": Switch(
         "min_task_rows", 1 << 15, ALWAYS, "rows", (140_000, *_powers(18, 20)), _rows(np.float32)
     ),
