@@ -1,6 +1,7 @@
 import compiled_gnn
 import enhance_hic
 import join_branches
+import predict_links
 import pytest
 import segment_points
 import simulate_pairs
@@ -18,6 +19,11 @@ def test_branches_train():
 
 def test_points_are_labelled():
     assert segment_points.main() > 0.97
+
+
+def test_links_are_predicted():
+    from_features, with_attention = predict_links.main()
+    assert from_features < 0.8 < 0.9 < with_attention
 
 
 @pytest.fixture(params=["generated", "MUTAG"])
