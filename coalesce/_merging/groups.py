@@ -406,7 +406,7 @@ def group_checked(coords: Tensor, backend: str, model: ArrayT) -> Groups[ArrayT]
 
 
 def _publish(distinct: Tensor, grouping: Grouping, backend: str, model: ArrayT) -> Groups[ArrayT]:
-    indices = [grouping.inverse, grouping.counts, grouping.first]
+    indices: list[Tensor] = [grouping.inverse, grouping.counts, grouping.first]
     parts: list[Any] = [distinct.contiguous(), *indices]
     groups = Groups(*(parts if isinstance(model, Tensor) else [same_kind(x, model) for x in parts]))
     if is_plain := is_eager():
