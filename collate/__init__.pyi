@@ -1,5 +1,6 @@
 from . import hic as hic
 from . import minkowski as minkowski
+from . import pyg as pyg
 from ._graphs.batching import batch as batch
 from ._graphs.budgets import find_tight_size_constraints as find_tight_size_constraints
 from ._graphs.budgets import learn_size_constraints as learn_size_constraints

@@ -29,6 +29,7 @@ MODULES = [
     "collate",
     "collate.hic",
     "collate.minkowski",
+    "collate.pyg",
 ]
 
 

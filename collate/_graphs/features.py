@@ -5,6 +5,7 @@ from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -36,6 +37,13 @@ def as_array(tensor: Tensor) -> NDArray[Any] | None:
         if is_plain and tensor.is_contiguous() and forward_ad.unpack_dual(tensor).tangent is None:
             return tensor.numpy()
     return None
+
+
+def ranges(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return the numbers of the rows in some ranges, one range after another."""
+    rows = (starts - lengths.cumsum() + lengths).repeat(lengths)
+    rows += np.arange(len(rows))
+    return rows
 
 
 def gather(feature: Any, rows: Tensor) -> Any:

@@ -1,0 +1,76 @@
+"""Builds PyG's `Batch`, with the records by which it is later taken apart."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Batch
+from torch_geometric.data.storage import NodeStorage
+
+from collate.pyg._graphs import Counts, Graphs, Joined, NoQuickWayError, StoreKey
+
+
+def assemble(
+    graphs: Graphs, follow_batch: Collection[str] | None, exclude_keys: Collection[str] | None
+) -> Any:
+    """Return what `Batch.from_data_list` would."""
+    batch = Batch(_base_cls=type(graphs.model)).stores_as(graphs.model)
+    followed, excluded = set(follow_batch or ()), {*(exclude_keys or ()), "ptr"}
+    models = {store._key: store for store in graphs.model.stores}
+    slices: dict[Any, Any] = {}
+    increments: dict[Any, Any] = {}
+    for store in batch.stores:
+        key = store._key
+        for name in graphs.names[key]:
+            if name in excluded:
+                continue
+            if name == "num_nodes":
+                store._num_nodes = graphs.declared_nodes(key)
+                store.num_nodes = sum(store._num_nodes)
+                continue
+            joined = graphs.join(key, name)
+            store._mapping[name], steps = _shifted(graphs, key, name, joined)
+            _part(slices, key)[name], _part(increments, key)[name] = _bounds(joined.sizes), steps
+            if name in followed:
+                store[f"{name}_batch"], store[f"{name}_ptr"] = _batch_and_ptr(joined.sizes)
+        if isinstance(store, NodeStorage) and models[key].can_infer_num_nodes:
+            store._mapping["batch"], store._mapping["ptr"] = _batch_and_ptr(graphs.node_counts(key))
+    batch._num_graphs, batch._slice_dict, batch._inc_dict = graphs.count, slices, increments
+    return batch
+
+
+def _part(records: dict[Any, Any], key: StoreKey) -> dict[Any, Any]:
+    return records if key is None else records.setdefault(key, {})
+
+
+def _bounds(sizes: Counts) -> Tensor:
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    np.add.accumulate(sizes, out=bounds[1:])
+    return torch.from_numpy(bounds)
+
+
+def _batch_and_ptr(sizes: Counts) -> tuple[Tensor, Tensor]:
+    return torch.from_numpy(np.arange(len(sizes)).repeat(sizes)), _bounds(sizes)
+
+
+def _shifted(graphs: Graphs, key: StoreKey, name: str, joined: Joined) -> tuple[Any, Tensor | None]:
+    """Add to each graph's part the increments of those before it. Return those sums too."""
+    value, sizes, dim = joined
+    if isinstance(value, list):
+        return value, None
+    if (increments := graphs.increments(key, name)) is None:
+        return value, torch.from_numpy(np.zeros(len(sizes), np.int64))
+    steps = increments.cumsum(axis=0) - increments
+    if steps.ndim == 1 and not steps[-1]:
+        return value, torch.from_numpy(steps)
+    # Adding a tensor with dimensions widens the ids, and adding a number does not.
+    array = value.numpy()
+    if array.dtype.kind not in "iu" or steps.ndim > array.ndim + 1:
+        raise NoQuickWayError
+    array = array if steps.ndim == 1 else array.astype(np.int64, copy=False)
+    aligned = steps.reshape(len(steps), *[1] * (array.ndim + 1 - steps.ndim), *steps.shape[1:])
+    along_dim = aligned.swapaxes(0, dim % array.ndim + 1).squeeze(0)
+    array += along_dim.astype(array.dtype, copy=False).repeat(sizes, axis=dim)
+    return torch.from_numpy(array), torch.from_numpy(steps)

@@ -1,0 +1,88 @@
+"""Chooses the quickest way to a batch: from packed tensors, from a list, or by PyG."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from torch.utils.data import Subset
+from torch_geometric.data import Data, HeteroData, InMemoryDataset
+from torch_geometric.loader import dataloader
+
+from collate.pyg._assembling import assemble
+from collate.pyg._graphs import NoQuickWayError
+from collate.pyg._listed import ListedGraphs
+from collate.pyg._packed import PackedGraphs
+
+# Graphs that do not fit together go to PyG too, so that the error is the one that users know.
+_FOR_PYG = (NoQuickWayError, RuntimeError, IndexError, TypeError, ValueError, AttributeError)
+_READING_METHODS = ("__getitem__", "get", "indices")
+
+
+class Picked(NamedTuple):
+    """A batch's indices into a data set, whose graphs have not been taken out yet."""
+
+    dataset: Any
+    indices: Sequence[Any]
+
+
+class Picking:
+    """Stands for a data set in torch's fetcher, and puts off reading it."""
+
+    def __init__(self, dataset: Any) -> None:
+        vars(self)["_dataset"] = dataset
+
+    def __getitems__(self, indices: Sequence[Any]) -> Picked:
+        return Picked(self._dataset, indices)
+
+    # A `worker_init_fn` meets this object in place of the data set.
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_dataset"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._dataset, name, value)
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._dataset[index]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Picking, (self._dataset,)
+
+
+def may_be_packed(dataset: Any) -> bool:
+    """Return whether the data set beneath any subsets gives its graphs as it holds them."""
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    return (
+        isinstance(dataset, InMemoryDataset)
+        and dataset.transform is None
+        and not hasattr(type(dataset), "__getitems__")
+        and all(
+            name not in vars(dataset)
+            and getattr(type(dataset), name) is getattr(InMemoryDataset, name)
+            for name in _READING_METHODS
+        )
+    )
+
+
+class Collater(dataloader.Collater):  # type: ignore[misc]
+    """PyG's own goes through tuples and dicts of graphs, and calls this on each list of them."""
+
+    def __call__(self, batch: Any) -> Any:
+        """Join a list of items, or the graphs that were `Picked`."""
+        if isinstance(batch, Picked):
+            dataset, indices = batch
+            while type(dataset) is Subset:
+                dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
+            if may_be_packed(dataset):
+                with suppress(*_FOR_PYG):
+                    return assemble(
+                        PackedGraphs(dataset, indices), self.follow_batch, self.exclude_keys
+                    )
+            batch = [dataset[index] for index in indices]
+        if isinstance(batch[0], (Data, HeteroData)):
+            with suppress(*_FOR_PYG):
+                return assemble(ListedGraphs(batch), self.follow_batch, self.exclude_keys)
+        return super().__call__(batch)
