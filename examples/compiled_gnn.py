@@ -66,7 +66,7 @@ class Network(nn.Module):
         state = self.embed(nodes.features["x"])
         for layer in self.layers:
             state = layer(state.index_add(0, target, state[source])).tanh()
-        owner = torch.repeat_interleave(nodes.sizes, output_size=nodes.total_size)
+        owner = nodes.batch
         pooled = state.new_zeros(graph.num_components, state.shape[1]).index_add(0, owner, state)
         return self.head(pooled / 10)
 

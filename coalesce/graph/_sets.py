@@ -53,6 +53,15 @@ def describe_features(features: Features, node_ids: Mapping[str, str]) -> str:
     return "{" + ", ".join(parts) + "}"
 
 
+def _components(sizes: Tensor, total: int) -> Tensor:
+    # Sizes may have been edited, and with a negative one torch would write beyond its result.
+    return torch.repeat_interleave(sizes.clamp(0, total), output_size=total)
+
+
+def _offsets(sizes: Tensor) -> Tensor:
+    return torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
+
+
 @public("coalesce")
 @dataclass(frozen=True, eq=False)
 class NodeSet(Versioned):
@@ -83,6 +92,16 @@ class NodeSet(Versioned):
         for value in self.features.values():
             return len(value)
         return int(self.sizes.sum())
+
+    @property
+    def batch(self) -> Tensor:
+        """Each node's component, as int64."""
+        return _components(self.sizes, self.total_size)
+
+    @property
+    def offsets(self) -> Tensor:
+        """Where each component's nodes start, and then their total."""
+        return _offsets(self.sizes)
 
     def __repr__(self) -> str:
         return (
@@ -126,6 +145,16 @@ class EdgeSet(Versioned):
     def total_size(self) -> int:
         """The number of edges in all components."""
         return self.edge_index.shape[1]
+
+    @property
+    def batch(self) -> Tensor:
+        """Each edge's component, as int64."""
+        return _components(self.sizes, self.total_size)
+
+    @property
+    def offsets(self) -> Tensor:
+        """Where each component's edges start, and then their total."""
+        return _offsets(self.sizes)
 
     def __repr__(self) -> str:
         ends = " -> ".join(map(str, self.endpoints))

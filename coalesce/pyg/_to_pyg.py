@@ -102,7 +102,7 @@ class _Writer:
                 if not self._is_plain:
                     self._slices.setdefault(name, {})
         if self._is_batch:
-            store.batch = torch.repeat_interleave(nodes.sizes)
+            store.batch = nodes.batch
             store.ptr = _bounds(nodes.sizes).to(nodes.sizes.device)
 
     def put_edges(self, name: str, edges: EdgeSet) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from coalesce import Graph
-from collate._graphs.batching import Items, component_bounds, shift_ids
+from collate._graphs.batching import Items, shift_ids
 from collate._graphs.checks import check_whole
 from collate._graphs.features import split
 from collate._pickling import public
@@ -37,7 +37,7 @@ def unbatch(graph: Graph) -> list[Graph]:
 
     def localize(ids: Tensor, sizes: Tensor, target: str, what: str) -> Tensor:
         owners = torch.repeat_interleave(sizes.to(ids.device))
-        bounds = component_bounds(graph.nodes[target].sizes).to(ids.device)
+        bounds = graph.nodes[target].offsets.to(ids.device)
         shape = (-1, *[1] * (ids.dim() - 1))
         wide, start, stop = ids.long(), bounds[owners].view(shape), bounds[owners + 1].view(shape)
         if (crosses := (wide >= 0) & ((wide < start) | (wide >= stop))).any():
