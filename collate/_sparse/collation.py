@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from coalesce import coalesce, concat, split_at
+from coalesce import coalesce, concat, group, split_at
 from collate._pickling import public
 from collate._sparse.coordinates import convert
-from collate._sparse.items import as_tensor, check_rows, in_worker, join
+from collate._sparse.items import as_tensor, check_rows, in_worker, join, stack
+from collate._sparse.keys import check_keys
 
 if TYPE_CHECKING:
     from coalesce._common.reductions import Reduce
-
-_VALUES = ("features", "target")
 
 
 @public("collate")
@@ -24,25 +23,33 @@ def sparse_collate_fn(
     reduce: "Reduce | None" = None,
     ndim: int = 2,
     pad_to: int | None = None,
+    row_keys: Sequence[str] = ("features", "target"),
+    item_keys: Sequence[str] = (),
+    inverse: bool = False,
 ) -> dict[str, Any]:
     """Join sparse items into one batch; a DataLoader's `collate_fn`.
 
     Args:
-        batch: Dicts of `coords` (`(N, ndim)` integers), `features` and `target` (`N` rows each),
-            as tensors or NumPy arrays, and optionally `info`.
+        batch: Dicts of `coords` (`(N, ndim)` integers), the `row_keys` and `item_keys`, and
+            optionally `info`. Arrays are tensors or NumPy's. Other keys draw a warning.
         reduce: Merges duplicates within each item: a reduction of `coalesce.coalesce`, or a dict
-            with one for `features` and one for `target`.
+            with one for each of the `row_keys`.
         ndim: The number of coordinate columns.
         pad_to: The batch's number of rows. Fake rows belong to one extra item, and have distinct
             coordinates and zero values.
+        row_keys: The arrays with a row for each coordinate, which are joined and reduced.
+        item_keys: The keys with one value for each item. Numbers and arrays are stacked into a
+            tensor, and anything else gives a list.
+        inverse: Whether to give, for each input row, the row of the batch that it became.
 
     Returns:
-        `coords` (int64, the item's number in column 0), `features`, `target` and `infos`; with
-        `pad_to`, also a `mask` that is true for real rows.
+        `coords` (int64, the item's number in column 0), the `row_keys`, the `item_keys` and
+        `infos`; with `pad_to`, a `mask` that is true for real rows; and `inverse` if asked.
 
     Raises:
         TypeError: An item is not a dict of arrays, or its coordinates are not integers.
-        ValueError: An item lacks a key or has a wrong shape, or `pad_to` is too small.
+        ValueError: An item lacks a key or has a wrong shape, a key is listed twice or is one of
+            the result's own, or `pad_to` is too small.
 
     Example:
         >>> item = {"coords": torch.tensor([[4, 5], [4, 5]]), "features": torch.ones(2, 1)}
@@ -53,18 +60,18 @@ def sparse_collate_fn(
     """
     if ndim < 1:
         raise ValueError(f"ndim must be at least 1; got {ndim}")
-    items = [_checked(item, number, ndim) for number, item in enumerate(batch)]
-    items = items or [(torch.empty(0, ndim, dtype=torch.int64), torch.empty(0, 1), torch.empty(0))]
-    coords, *values = zip(*items, strict=True)
+    check_keys(batch, row_keys, item_keys, {"mask": pad_to is not None, "inverse": inverse})
+    items = [_checked(item, number, ndim, row_keys) for number, item in enumerate(batch)]
+    coords, *values = zip(*(items or [_empty_item(ndim, row_keys)]), strict=True)
 
     final: dict[str, Any] = {"pad_to": pad_to, "shared": in_worker()}
     options = final if reduce is None else {}
     out = {"coords": join(coords, "item {}: coords", numbered=True, **options)}
-    for key, parts in zip(_VALUES, values, strict=True):
+    for key, parts in zip(row_keys, values, strict=True):
         out[key] = join(parts, f"item {{}}: {key}", **options)
-    rows = sum(map(len, coords))
+    rows, places = sum(map(len, coords)), None
     if reduce is not None:
-        merged, out = coalesce(out.pop("coords"), out, reduce=reduce)
+        merged, out, places = _merge(out.pop("coords"), out, reduce, inverse)
         out, rows = {"coords": merged, **out}, len(merged)
         if pad_to is not None or final["shared"]:
             out = {key: concat([tensor], **final) for key, tensor in out.items()}
@@ -74,15 +81,31 @@ def sparse_collate_fn(
         fake[:, 0] = len(batch)
         fake[:, 1] = torch.arange(len(fake), device=fake.device)
         out["mask"] = concat([fake.new_ones(rows, dtype=torch.bool)], **final)
-    return {**out, "infos": [item.get("info", {}) for item in batch]}
+    if inverse:
+        out["inverse"] = (
+            torch.arange(rows, device=out["coords"].device) if places is None else places
+        )
+    per_item = {key: stack([item[key] for item in batch], key) for key in item_keys}
+    return {**out, **per_item, "infos": [item.get("info", {}) for item in batch]}
 
 
-def _checked(item: Mapping[str, Any], number: int, ndim: int) -> tuple[Tensor, Tensor, Tensor]:
-    if not isinstance(item, Mapping):
-        raise TypeError(f"item {number} must be a dict; got {type(item).__name__}")
-    for key in ("coords", *_VALUES):
-        if key not in item:
-            raise ValueError(f"item {number} has no {key!r}; its keys are {list(item)}")
+def _merge(
+    coords: Tensor, values: dict[str, Tensor], reduce: "Reduce", wants_inverse: bool
+) -> tuple[Tensor, dict[str, Tensor], Tensor | None]:
+    if not wants_inverse:
+        return *coalesce(coords, values, reduce=reduce), None
+    groups = group(coords)
+    return groups.coords, groups.reduce(values, reduce), groups.inverse
+
+
+def _empty_item(ndim: int, row_keys: Sequence[str]) -> list[Tensor]:
+    values = [torch.empty(0, 1) if key == "features" else torch.empty(0) for key in row_keys]
+    return [torch.empty(0, ndim, dtype=torch.int64), *values]
+
+
+def _checked(
+    item: Mapping[str, Any], number: int, ndim: int, row_keys: Sequence[str]
+) -> list[Tensor]:
     name = f"item {number}: coords"
     coords = as_tensor(item["coords"], name)
     if coords.shape == (0,):
@@ -97,12 +120,12 @@ def _checked(item: Mapping[str, Any], number: int, ndim: int) -> tuple[Tensor, T
                 "coalesce.voxelize turns points into integer coordinates"
             )
         coords = convert(coords, torch.int64, name)
-    features, target = [
+    values = [
         check_rows(as_tensor(item[key], name), rows, name)
-        for key in _VALUES
+        for key in row_keys
         for name in [f"item {number}: {key}"]
     ]
-    return coords, features, target
+    return [coords, *values]
 
 
 @public("collate")

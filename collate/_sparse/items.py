@@ -51,13 +51,37 @@ def join(parts: Sequence[Tensor], name: str, **options: Any) -> Tensor:
         return coalesce.concat(tensors, **options)
     except (ValueError, RuntimeError) as error:
         for number, part in enumerate(tensors):
+            where = name.replace("{}", str(number), 1)
             if isinstance(error, RuntimeError) and part.dtype != model.dtype:
                 raise TypeError(
-                    f"{name.format(number)} has dtype {part.dtype}, which cannot join {model.dtype}"
+                    f"{where} has dtype {part.dtype}, which cannot join {model.dtype}"
                 ) from None
             if (part.shape[1:], part.device) != (model.shape[1:], model.device):
                 raise ValueError(
-                    f"{name.format(number)} has shape {tuple(part.shape)} on {part.device}; it "
+                    f"{where} has shape {tuple(part.shape)} on {part.device}; it "
                     f"must match {tuple(model.shape)} on {model.device} except in its rows"
                 ) from None
         raise
+
+
+def stack(values: list[Any], key: str) -> Tensor | list[Any]:
+    """Return one value for each item as a tensor, if they are numbers or arrays of numbers."""
+    if not values or not all(map(_is_numeric, values)):
+        return values
+    for number, value in enumerate(values):
+        if (shape := tuple(np.shape(value))) != tuple(np.shape(values[0])):
+            raise ValueError(
+                f"item {number}: {key} has shape {shape}; it must be {tuple(np.shape(values[0]))}, "
+                "as in item 0. A value with a row for each coordinate belongs in row_keys"
+            )
+    if all([type(value) in (bool, int, float) for value in values]):
+        return torch.tensor(values)
+    return torch.stack(
+        [as_tensor(one if isinstance(one, Tensor) else np.asarray(one), key) for one in values]
+    )
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.dtype.kind in "biufc"
+    return isinstance(value, (Tensor, int, float))

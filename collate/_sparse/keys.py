@@ -1,0 +1,40 @@
+"""Checks which keys a sparse batch's items have, and which are asked for."""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def check_keys(
+    batch: Sequence[Mapping[str, Any]],
+    row_keys: Sequence[str],
+    item_keys: Sequence[str],
+    added: Mapping[str, bool],
+) -> None:
+    """Require the listed keys, and warn of others. `added` says which the result will gain."""
+    for name, keys in (("row_keys", row_keys), ("item_keys", item_keys)):
+        if isinstance(keys, str):
+            raise TypeError(f"{name} must be a list of keys; got the text {keys!r}")
+    needed = ["coords", *row_keys, *item_keys]
+    in_result = [*needed, "infos", *[key for key in added if added[key]]]
+    if len(set(in_result)) < len(in_result):
+        ((key, _),) = Counter(in_result).most_common(1)
+        raise ValueError(
+            f"the batch would have {key!r} twice; list it once, or give it another name"
+        )
+    others: dict[str, Any] = {}
+    for number, item in enumerate(batch):
+        if not isinstance(item, Mapping):
+            raise TypeError(f"item {number} must be a dict; got {type(item).__name__}")
+        for key in needed:
+            if key not in item:
+                hint = "; leave it out of row_keys if there is none" if key in row_keys else ""
+                raise ValueError(f"item {number} has no {key!r}; its keys are {list(item)}{hint}")
+        if len(item) > len(needed):
+            others |= dict.fromkeys(item)
+    if dropped := [key for key in others if key not in needed and key != "info"]:
+        warnings.warn(
+            f"sparse_collate_fn leaves out the keys {dropped}; list them in row_keys or item_keys",
+            stacklevel=3,
+        )
