@@ -1,46 +1,53 @@
-"""Labels the points of generated scenes: voxelize, classify voxels, expand back to points."""
+"""Labels the points of generated scenes: classify voxels, then go back to the points."""
+
+from functools import partial
 
 import torch
 from torch import nn
+from torch.utils.data import DataLoader
 
-import coalesce
 import collate
 
+VOXEL_SIZE = 0.5
 
-def scene(points=2000):
+
+def scene(name, points=2000):
     """Flat ground (class 0) with a tree's crown (class 1) above it."""
     labels = (torch.rand(points) < 0.4).long()
     ground = torch.randn(points, 3) * torch.tensor([4, 4, 0.1])
     crown = torch.randn(points, 3) * 0.7 + torch.tensor([0, 0, 2.5])
-    return torch.where(labels[:, None] == 1, crown, ground), labels
-
-
-def voxelized(scenes):
-    points, labels = zip(*scenes, strict=True)
-    numbered = collate.batched_coordinates(points, torch.float32)
-    points, item = numbered[:, 1:], numbered[:, 0].long()
-    return coalesce.voxelize(points, 0.5, batch=item), points, coalesce.concat(labels)
+    positions = torch.where(labels[:, None] == 1, crown, ground)
+    coords = (positions / VOXEL_SIZE).floor().long()
+    return {"coords": coords, "positions": positions, "labels": labels, "name": name}
 
 
 def main():
     torch.manual_seed(0)
-    encode, classify = nn.Linear(3, 16), nn.Linear(16, 2)
-    optimizer = torch.optim.Adam([*encode.parameters(), *classify.parameters()], lr=0.05)
+    model = nn.Sequential(nn.Linear(3, 16), nn.ReLU(), nn.Linear(16, 2))
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
+    into_voxels = partial(collate.sparse_collate_fn, ndim=3, item_keys=["name"])
 
-    def predict(voxels, points):
-        return voxels.expand(classify(voxels.reduce(encode(points).relu(), "mean")))
+    # A voxel gets the mean position and the commonest label of its points.
+    rules = {"positions": "mean", "labels": "mode"}
+    for_training = partial(into_voxels, row_keys=list(rules), reduce=rules)
+    scenes = [scene(f"training {number}") for number in range(8)]
+    for _ in range(30):
+        for batch in DataLoader(scenes, 4, shuffle=True, collate_fn=for_training):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(batch["positions"]), batch["labels"]).backward()
+            optimizer.step()
 
-    # The grouping is found once, and reused in every step.
-    voxels, points, labels = voxelized([scene() for _ in range(4)])
-    for _ in range(60):
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(predict(voxels, points), labels).backward()
-        optimizer.step()
-
-    voxels, points, labels = voxelized([scene()])
-    accuracy = (predict(voxels, points).argmax(1) == labels).float().mean().item()
-    print(f"new scene: {len(points)} points, {len(voxels.coords)} voxels, {accuracy:.1%} right")
-    return accuracy
+    # New scenes come without labels. `inverse` holds the voxel of each of their points.
+    scenes = [scene("small", 1000), scene("large", 3000)]
+    truths = [one.pop("labels") for one in scenes]
+    batch = into_voxels(scenes, row_keys=["positions"], reduce="mean", inverse=True)
+    by_point = model(batch["positions"]).argmax(1)[batch["inverse"]]
+    by_scene = by_point.split([len(one["coords"]) for one in scenes])
+    for name, predicted, truth in zip(batch["name"], by_scene, truths, strict=True):
+        print(
+            f"{name} scene: {(predicted == truth).float().mean():.1%} of {len(truth)} points right"
+        )
+    return (by_point == torch.cat(truths)).float().mean().item()
 
 
 if __name__ == "__main__":
