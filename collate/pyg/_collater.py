@@ -51,10 +51,15 @@ class Picking:
         return Picking, (self._dataset,)
 
 
+def _beneath_subsets(dataset: Any, indices: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+    if type(dataset) is not Subset:
+        return dataset, indices
+    return _beneath_subsets(dataset.dataset, [dataset.indices[index] for index in indices])
+
+
 def may_be_packed(dataset: Any) -> bool:
     """Return whether the data set beneath any subsets gives its graphs as it holds them."""
-    while type(dataset) is Subset:
-        dataset = dataset.dataset
+    dataset, _ = _beneath_subsets(dataset, [])
     return (
         isinstance(dataset, InMemoryDataset)
         and dataset.transform is None
@@ -73,9 +78,7 @@ class Collater(dataloader.Collater):  # type: ignore[misc]
     def __call__(self, batch: Any) -> Any:
         """Join a list of items, or the graphs that were `Picked`."""
         if isinstance(batch, Picked):
-            dataset, indices = batch
-            while type(dataset) is Subset:
-                dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
+            dataset, indices = _beneath_subsets(*batch)
             if may_be_packed(dataset):
                 with suppress(*_FOR_PYG):
                     return assemble(

@@ -56,9 +56,10 @@ class PackedGraphs(Graphs):
 
     def _check_cache(self, cache: list[Any] | None) -> None:
         """PyG prefers graphs that it has taken out before, so they must still view the tensors."""
-        kept = (cache[number] for number in self._listed) if cache else iter(())
-        graph = next((one for one in kept if one is not None), None)
-        for store in [] if graph is None else graph.stores:
+        graph = (
+            next(filter(_is_kept, map(cache.__getitem__, self._listed)), None) if cache else None
+        )
+        for store in graph.stores if graph is not None else ():
             packed = self._stores.get(store._key)
             if packed is None or list(store._mapping) != self.names[store._key]:
                 raise NoQuickWayError
@@ -101,6 +102,10 @@ class PackedGraphs(Graphs):
         """Return each graph's `num_nodes` attribute."""
         counts = self._stores[key]._num_nodes
         return [counts[number] for number in self._listed]
+
+
+def _is_kept(graph: Any) -> bool:
+    return graph is not None
 
 
 def _share_memory(one: Tensor, other: Tensor) -> bool:

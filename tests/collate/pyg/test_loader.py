@@ -25,7 +25,7 @@ class Packed(InMemoryDataset):
         self.data, self.slices = self.collate(graphs)
 
 
-class Bipartite(Data):
+class TwoSided(Data):
     def __inc__(self, key, value, *args, **kwargs):
         if key == "edge_index":
             return torch.tensor([[len(self.x)], [len(self.x) + 2]])
@@ -87,7 +87,7 @@ QUICK = {
     "strided": lambda n: Data(x=torch.rand(3, n).T, edge_index=edges(n).T.contiguous().T),
 }
 LISTED = {
-    "subclass": lambda n: plain(n, Bipartite, stacked=torch.arange(3), columns=torch.rand(2, n)),
+    "subclass": lambda n: plain(n, TwoSided, stacked=torch.arange(3), columns=torch.rand(2, n)),
     "own count": lambda n: plain(n, Counted),
     "batch vectors": lambda n: plain(n + 1, batch=torch.arange(n + 1), sub_batch=torch.arange(2)),
     "guessed nodes": lambda n: Data(edge_index=edges(n)),
