@@ -101,7 +101,7 @@ def test_the_version_is_that_of_the_package():
     assert coalesce.__version__ == version("torch-coalesce")
 
 
-def test_private_torch_apis_are_used_in_one_file():
+def test_private_torch_apis_are_used_in_one_file_of_each_package():
     private = re.compile(
         r"\b(?<!coalesce\.)(torch|forward_ad)[\w.]*\._[a-zA-Z]|from torch[\w.]* import .*\b_\w"
         r"|\._(version|is_view|nnz|new_shared)\b|(?<!self)\._(indices|values)\("
@@ -110,7 +110,7 @@ def test_private_torch_apis_are_used_in_one_file():
         path for package in ("coalesce", "collate") for path in (ROOT / package).rglob("*.py")
     ]
     users = [path for path in sources if private.search(path.read_text())]
-    assert users == [ROOT / "coalesce" / "_torch" / "private.py"]
+    assert users == [ROOT / "coalesce" / "_torch" / "private.py", ROOT / "collate" / "_torch.py"]
 
 
 def test_file_jobs_never_import_torch(simulated):

@@ -15,6 +15,7 @@ from coalesce import EdgeSet, Graph, NodeSet, concat
 from collate._graphs.checks import as_list, have_rows, ids_stay_within, refuse
 from collate._graphs.features import cut, is_sparse, join_tensors
 from collate._pickling import public
+from collate._torch import register_collation
 
 Items = NodeSet | EdgeSet
 _Features = tuple[dict[str, Any], Mapping[str, str]]
@@ -29,6 +30,7 @@ def batch(graphs: Iterable[Graph]) -> Graph:
 
     Edge endpoints and features declared in `node_ids` are shifted, and nothing else is. All
     graphs need the same sets and features, except that a set without items may lack features.
+    Once this function has been imported, torch's `default_collate` also uses it for graphs.
 
     Args:
         graphs: One or more graphs, each of any number of components.
@@ -47,7 +49,20 @@ def batch(graphs: Iterable[Graph]) -> Graph:
         tensor([[0, 2],
                 [1, 3]])
     """
+    if isinstance(graphs, Gathered) and len(graphs) == 1 and graphs[0] is graphs.batch:
+        return graphs.batch
     return join(list(graphs), shift=True)
+
+
+register_collation(Graph, batch)
+
+
+class Gathered(list[Graph]):
+    """A list of one batch that a store has just made, so that there is no need to copy it."""
+
+    def __init__(self, batch: Graph) -> None:
+        super().__init__([batch])
+        self.batch = batch
 
 
 def join(graphs: Sequence[Graph], *, shift: bool) -> Graph:
@@ -145,11 +160,6 @@ class _Joiner:
             steps = torch.from_numpy(self._starts[target][present].repeat(rows)).to(ids.device)
             joined[name] = shift_ids(ids, steps, name)
         return joined, declared
-
-
-def component_bounds(sizes: Tensor) -> Tensor:
-    """Return where each component's items start, and then their total."""
-    return torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
 
 
 def shift_ids(ids: Tensor, steps: Tensor, name: str) -> Tensor:
