@@ -39,17 +39,26 @@ def as_array(tensor: Tensor) -> NDArray[Any] | None:
     return None
 
 
+def as_bytes(tensor: Tensor) -> memoryview:
+    """Return the bytes of a dense tensor's elements, in order."""
+    plain = tensor.detach().cpu().resolve_conj().resolve_neg()
+    flat = plain.contiguous().as_strided([plain.numel()], [1])
+    return flat.view(torch.uint8).numpy().data
+
+
 def ranges(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
     """Return the numbers of the rows in some ranges, one range after another."""
-    rows = (starts - lengths.cumsum() + lengths).repeat(lengths)
+    rows: NDArray[np.int64] = (starts - lengths.cumsum() + lengths).repeat(lengths)
     rows += np.arange(len(rows))
     return rows
 
 
 def gather(feature: Any, rows: Tensor) -> Any:
-    """Return a copy of some rows."""
+    """Return a copy of some rows. A store's list on disk takes them itself."""
     if isinstance(feature, list):
         return [feature[row] for row in rows.tolist()]
+    if not isinstance(feature, Tensor):
+        return feature.take(rows.numpy())
     if (array := as_array(feature)) is not None and rows.is_cpu:
         return torch.from_numpy(array.take(rows.numpy(), axis=0))
     rows = rows if feature.is_cpu else rows.to(feature.device)

@@ -1,0 +1,50 @@
+"""Packs graphs into memory, without ever holding an array twice."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from coalesce import Graph
+from collate._graphs.features import as_bytes, is_sparse, join_tensors
+from collate._graphs.packing import Outline, Place, pack
+
+
+def pack_in_memory(graphs: Iterable[Graph]) -> tuple[Outline, dict[Place, Any]]:
+    """Return the outline and the arrays of all the graphs."""
+    columns: dict[Place, _GrowingColumn] = defaultdict(_GrowingColumn)
+    outline, empty = pack(graphs, columns.__getitem__)
+    return outline, {
+        place: columns.pop(place).finish(model) if place in columns else model
+        for place, model in empty.items()
+    }
+
+
+class _GrowingColumn:
+    """Plain tensors go into a `bytearray`, which the system enlarges without a copy."""
+
+    def __init__(self) -> None:
+        self._parts: list[Any] = []
+
+    def append(self, rows: Any) -> None:
+        is_dense = type(rows) is Tensor and rows.is_cpu and not is_sparse(rows)
+        if not is_dense or rows.requires_grad or not rows.numel():
+            self._parts.append(rows)
+        elif self._parts and isinstance(self._parts[-1], bytearray):
+            self._parts[-1] += as_bytes(rows)
+        else:
+            self._parts.append(bytearray(as_bytes(rows)))
+
+    def finish(self, model: Any) -> Any:
+        if isinstance(model, list):
+            return list(chain.from_iterable(self._parts))
+        tensors = [
+            torch.frombuffer(part, dtype=model.dtype).view(-1, *model.shape[1:])
+            if isinstance(part, bytearray)
+            else part
+            for part in self._parts
+        ]
+        return tensors[0] if len(tensors) == 1 else join_tensors(tensors)
