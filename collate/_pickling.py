@@ -38,7 +38,7 @@ class Versioned:
     """A public class whose pickles say their version. Those that do not are of version 1."""
 
     def __getstate__(self) -> Any:
-        state = {**vars(self), _VERSION_KEY: _VERSION}
+        state = {**self._to_state(dict(vars(self))), _VERSION_KEY: _VERSION}
         # A subclass with `__slots__` has those beside its dict.
         default = object.__getstate__(self)
         return (state, default[1]) if isinstance(default, tuple) else state
@@ -56,8 +56,12 @@ class Versioned:
         for name, value in slots.items():
             object.__setattr__(self, name, value)
 
+    def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        """Keep only plain data."""
+        return attributes
+
     def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
-        """Migrate an earlier state, which its keys give away."""
+        """Undo `_to_state`, or migrate an earlier state, which its keys give away."""
         return state
 
 

@@ -1,8 +1,10 @@
-"""A data set of graphs packed into a few tensors."""
+"""A data set of graphs packed into a few tensors, in memory or in a file."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any
+from pathlib import Path
+from typing import Any, Self, overload
 
 import numpy as np
 import torch
@@ -12,8 +14,11 @@ from torch.utils.data import Dataset, IterableDataset
 
 from coalesce import EdgeSet, Graph, NodeSet
 from collate._graphs import batching
-from collate._graphs.features import gather
+from collate._graphs.features import as_array, gather, ranges
+from collate._graphs.in_memory import pack_in_memory
 from collate._graphs.measuring import Schema, SizeTable
+from collate._graphs.on_disk import map_store, write_store
+from collate._graphs.packing import TABLES, Outline, Place, unpack
 from collate._pickling import Versioned, public
 
 _Indices = NDArray[np.int64]
@@ -23,7 +28,8 @@ _Indices = NDArray[np.int64]
 class GraphStore(Versioned, Dataset[Graph]):
     """Graphs packed once, from which any batch is gathered without a Python loop over graphs.
 
-    Give it to a DataLoader with `collate_fn=collate.batch`.
+    A DataLoader over it yields batches with no `collate_fn`. A slice is a store that views this
+    one. `write` and `open` keep the graphs on disk instead.
 
     Args:
         graphs: An iterable or a data set of graphs that `batch` can join.
@@ -39,25 +45,109 @@ class GraphStore(Versioned, Dataset[Graph]):
                 [3, 5]])
     """
 
+    _file: tuple[str, int] | None = None
+    """The path and the checksum of the file that the arrays are mapped from."""
+    _slice: tuple[int, int, int] | None = None
+    """The range of the packed graphs that a view shows. `torch.load` would not trust a `range`."""
+
     def __init__(self, graphs: Iterable[Graph]) -> None:
-        listed = list(iterate(graphs))
-        # Node ids stay relative to their graph, so a narrow dtype need only hold one batch.
-        self._packed = batching.join(listed, shift=False)
-        self._totals, self._starts, self._smallest = _as_tensors(SizeTable.of(listed))
+        self._adopt(*pack_in_memory(iterate(graphs)))
+
+    def _adopt(self, outline: Outline, arrays: dict[Place, Any]) -> None:
+        self._packed = unpack(outline, arrays)
+        totals, starts, self._smallest = (arrays[Place("graphs", None, part)] for part in TABLES)
+        # Each graph's items and first item, with a row for the components and one for each set.
+        self._totals, self._starts = totals.T, starts.T
+
+    @property
+    def _shown(self) -> range:
+        return range(*self._slice) if self._slice else range(len(self._smallest))
+
+    @classmethod
+    def write(cls, path: str | os.PathLike[str], graphs: Iterable[Graph]) -> Self:
+        """Write graphs to a file, holding only a few in memory at a time.
+
+        Args:
+            path: The file. One that exists is replaced only once the new one is whole.
+            graphs: As for `GraphStore`. Tensors must be dense, and are stored without their device
+                or gradient. Lists may hold text, numbers, bytes, `None`, tensors, NumPy arrays,
+                and lists, tuples and dicts of those.
+
+        Returns:
+            The store, opened from that file.
+
+        Raises:
+            TypeError: An item is not a `Graph`, or a feature cannot be stored without pickle.
+            ValueError: As for `batch`.
+            OSError: The file cannot be written.
+
+        Example:
+            >>> graphs = (Graph.from_edges(torch.tensor([[0], [n]])) for n in range(100))
+            >>> len(GraphStore.write("graphs.npz", graphs))
+            100
+        """
+        target = Path(path).resolve()
+        write_store(target, iterate(graphs))
+        return cls.open(target)
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        """Map a file that `write` made. Graphs are read only when they are taken.
+
+        Args:
+            path: The file.
+
+        Returns:
+            A store that pickles as its path, so that each worker maps the file for itself.
+
+        Raises:
+            ValueError: The file is no store, is cut short, or is of a newer version.
+            OSError: The file cannot be read.
+
+        Example:
+            >>> _ = GraphStore.write("graphs.npz", [Graph.from_edges(torch.tensor([[0], [1]]))])
+            >>> GraphStore.open("graphs.npz")[0].edges["edges"]
+            EdgeSet(1 edges, nodes -> nodes, {})
+        """
+        store = cls.__new__(cls)
+        store._map(Path(path).resolve())
+        return store
+
+    def _map(self, path: Path) -> None:
+        outline, arrays, checksum = map_store(path)
+        self._adopt(outline, arrays)
+        self._file = str(path), checksum
+
+    def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        for name in ("_packed", "_totals", "_starts", "_smallest") if self._file else ():
+            del attributes[name]
+        return attributes
 
     def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
         if table := state.pop("_table", None):
             state["_totals"], state["_starts"], state["_smallest"] = _as_tensors(table)
+        if file := state.get("_file"):
+            self._map(Path(file[0]))
+            if self._file != file:
+                raise ValueError(f"{file[0]} has been replaced since this store was opened")
         return state
 
     def __len__(self) -> int:
-        return len(self._smallest)
+        return len(self._shown)
 
-    def __getitem__(self, index: int) -> Graph:
-        return self.take([index])
+    @overload
+    def __getitem__(self, index: int) -> Graph: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Graph | Self:
+        if not isinstance(index, slice):
+            return self.take([index])
+        view, shown = type(self).__new__(type(self)), self._shown[index]
+        vars(view).update(vars(self), _slice=(shown.start, shown.stop, shown.step))
+        return view
 
     def __getitems__(self, indices: Sequence[int]) -> list[Graph]:
-        return [self.take(indices)]
+        return batching.Gathered(self.take(indices))
 
     def __iter__(self) -> Iterator[Graph]:
         return (self[index] for index in range(len(self)))
@@ -85,11 +175,8 @@ class GraphStore(Versioned, Dataset[Graph]):
         chosen = self._checked(indices)
         packed, lengths = self._packed, _as_array(self._totals)[:, chosen]
         new_starts = lengths.cumsum(axis=1) - lengths
-        gaps = _as_array(self._starts)[:, chosen] - new_starts
-        components, *rows = (
-            torch.from_numpy(np.repeat(gap, length) + np.arange(length.sum()))
-            for gap, length in zip(gaps, lengths, strict=True)
-        )
+        spans = zip(_as_array(self._starts)[:, chosen], lengths, strict=True)
+        components, *rows = (torch.from_numpy(ranges(*span)) for span in spans)
         shifts = dict(zip(packed.nodes, new_starts[1:], strict=False))
         sets = iter(zip(rows, lengths[1:], strict=True))
 
@@ -110,9 +197,8 @@ class GraphStore(Versioned, Dataset[Graph]):
             nodes[name] = NodeSet(sizes, features(items, *next(sets)), items.node_ids)
         for name, links in packed.edges.items():
             picked, length = next(sets)
-            moves = {end: steps(end, length, links.edge_index) for end in set(links.endpoints)}
-            ends = zip(links.edge_index, links.endpoints, strict=True)
-            index = torch.stack([gather(ids, picked).long().add_(moves[end]) for ids, end in ends])
+            moves = np.repeat([shifts[end] for end in links.endpoints], length, axis=1)
+            index = _add(gather(links.edge_index.T, picked).T, moves)
             edges[name] = EdgeSet(
                 gather(links.sizes, components),
                 batching.narrow_ids(index, links.edge_index.dtype, name),
@@ -127,19 +213,17 @@ class GraphStore(Versioned, Dataset[Graph]):
         chosen = np.asarray(indices.cpu() if isinstance(indices, Tensor) else indices)
         if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
             raise TypeError(f"indices must be a vector of integers; got {indices!r}")
-        if (outside := (chosen < -len(self)) | (chosen >= len(self))).any():
+        shown = self._shown
+        if (outside := (chosen < -len(shown)) | (chosen >= len(shown))).any():
             raise IndexError(f"index {chosen[outside][0]} is outside a store of {len(self)} graphs")
-        return chosen.astype(np.int64, copy=False)
+        return shown.start + shown.step * (chosen.astype(np.int64) % max(len(shown), 1))
 
 
 torch.serialization.add_safe_globals([GraphStore])
 
 
 def _as_tensors(table: SizeTable) -> list[Tensor]:
-    """Return each graph's items and first item, a row for each set, and its smallest components.
-
-    They are tensors so that `torch.load` trusts them.
-    """
+    """Migrate the table of a pickle of version 1."""
     totals = np.ascontiguousarray(table.totals.T)
     parts = totals, totals.cumsum(axis=1) - totals, table.smallest
     return [torch.from_numpy(part.copy()) for part in parts]
@@ -148,6 +232,13 @@ def _as_tensors(table: SizeTable) -> list[Tensor]:
 def _as_array(tensor: Tensor) -> _Indices:
     """`torch.load` may have put it on a GPU."""
     return (tensor if tensor.is_cpu else tensor.cpu()).numpy()
+
+
+def _add(ids: Tensor, moves: _Indices) -> Tensor:
+    """Return the sum as contiguous int64, in the memory of `moves` if `ids` is on the CPU."""
+    if not ids.is_cpu or (array := as_array(ids.T)) is None:
+        return torch.from_numpy(moves).to(ids.device) + ids.long()
+    return torch.from_numpy(np.add(moves, array.T, out=moves, dtype=np.int64, casting="unsafe"))
 
 
 def _gather_all(features: Mapping[str, Any], rows: Tensor) -> dict[str, Any]:
@@ -164,7 +255,9 @@ def iterate(graphs: Any) -> Iterable[Graph]:
 
 def size_table(graphs: Iterable[Graph], limit: int | None = None) -> SizeTable:
     """Measure the first `limit` graphs. A store has done so already."""
-    if isinstance(graphs, GraphStore):
+    if isinstance(graphs, GraphStore) and len(graphs):
+        shown = graphs._shown[:limit]
+        chosen = np.arange(shown.start, shown.stop, shown.step)
         totals, smallest = _as_array(graphs._totals).T, _as_array(graphs._smallest)
-        return SizeTable(Schema.of(graphs._packed), totals[:limit], smallest[:limit])
+        return SizeTable(Schema.of(graphs._packed), totals[chosen], smallest[chosen])
     return SizeTable.of(islice(iterate(graphs), limit))

@@ -120,8 +120,14 @@ CALLS = {
     "split_at": [lambda to: coalesce.split_at(to(VALUES), to(torch.tensor([0, 2, 5])))],
     "Labeled": [lambda to: labeled(to).select("row", "b")],
     "concat_labeled": [lambda to: coalesce.concat_labeled([labeled(to), to(VALUES)])],
-    "NodeSet": [lambda to: NodeSet([6], {"x": to(VALUES)})],
-    "EdgeSet": [lambda to: EdgeSet([6], to(COORDS.T), ("a", "a"))],
+    "NodeSet": [
+        lambda to: NodeSet([6], {"x": to(VALUES)}),
+        lambda to: NodeSet([4, 2], {"x": to(VALUES)}).batch,
+    ],
+    "EdgeSet": [
+        lambda to: EdgeSet([6], to(COORDS.T), ("a", "a")),
+        lambda to: EdgeSet([4, 2], to(COORDS.T), ("a", "a")).offsets,
+    ],
     "Graph": [built_by_hand, lambda to: Graph.from_edges(to(COORDS.T))],
     "to_simple": [
         lambda to: coalesce.to_simple(built_by_hand(to)),
@@ -168,6 +174,10 @@ CALLS = {
     "sparse_collate_fn": [
         lambda to: collate.sparse_collate_fn(items(to), pad_to=15),
         lambda to: collate.sparse_collate_fn(items(to), reduce="mean", pad_to=15),
+        lambda to: collate.sparse_collate_fn(
+            items(to), inverse=True, row_keys=["target"], item_keys=["features"]
+        ),
+        lambda to: collate.sparse_collate_fn(items(to), reduce="sum", inverse=True),
     ],
     "sparse_uncollate": [
         lambda to: collate.sparse_uncollate(collate.sparse_collate_fn(items(to)[:1]), to(VALUES))
