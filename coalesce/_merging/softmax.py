@@ -23,8 +23,11 @@ def softmax(given: Tensor, grouping: Grouping) -> Tensor:
     values = in_32_bits_or_more(given)
     if not fused.suits(grouping, values):
         return _compose(values, grouping).to(given.dtype)
-    weights: Tensor = (_Softmax.apply if needs_derivative(values) else _weigh)(values, grouping)
-    return weights.to(given.dtype)
+    if not needs_derivative(values):
+        return _weigh(values, grouping).to(given.dtype)
+    weights: Tensor = _Softmax.apply(values, grouping)
+    # The backward pass reads the weights, and users may edit theirs, as dropout in place does.
+    return weights.to(given.dtype, copy=True)
 
 
 def _compose(values: Tensor, grouping: Grouping) -> Tensor:
@@ -48,7 +51,7 @@ def _weigh(values: Tensor, grouping: numba_backend.Grouping) -> Tensor:
 
 
 class _Softmax(torch.autograd.Function):
-    """Reverse mode on the CPU. Like torch's own softmax, it saves its result."""
+    """Reverse mode on the CPU."""
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, grouping: numba_backend.Grouping) -> Tensor:

@@ -108,7 +108,7 @@ def test_every_mode_gives_the_same(backend, device, use):
 
     def with_gradient(function, ids):
         tracked = values.clone().requires_grad_()
-        out = function(ids, tracked)
+        out = function(ids, tracked).mul_(1)
         return out, *torch.autograd.grad(out.sin().sum(), tracked)
 
     ids, values = IDS.to(device), sample(device)
