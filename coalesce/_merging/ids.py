@@ -1,7 +1,7 @@
 """Groups ids that lie below a known size, so that no shape depends on the data."""
 
 import operator
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -9,13 +9,24 @@ from torch import Tensor
 from coalesce._backends import Grouping, load_backend, torch_backend
 from coalesce._common.checks import MAX_ROWS
 from coalesce._torch.operators import define_operator
-from coalesce._torch.private import is_eager, is_traced, outside_transforms, unwrapped
+from coalesce._torch.private import (
+    assert_of_shapes,
+    is_eager,
+    is_traced,
+    outside_transforms,
+    unwrapped,
+)
 
 
 def check_size(size: Any, name: str) -> int:
     """Return a number of groups as an int."""
-    if is_traced():
-        return size if isinstance(size, (int, torch.SymInt)) else int(size)  # type: ignore[return-value]
+    if is_traced() and not isinstance(size, float):
+        # `int` would fix a size that the compiler should leave open.
+        symbol: Any = (
+            size if isinstance(size, (int, torch.SymInt)) else torch.as_tensor(size).item()
+        )
+        assert_of_shapes(symbol >= 0)
+        return cast(int, symbol)
     try:
         size = operator.index(size)
     except TypeError:

@@ -90,9 +90,7 @@ def by_index(src: Tensor, index: Tensor, dim: int, out: Any, dim_size: Any) -> G
     elif dim_size is not None:
         size = check_size(dim_size, "dim_size")
     else:
-        size = check_size(
-            max(int(ids.long().max()) + 1, 0) if ids.numel() else 0, "the largest index + 1"
-        )
+        size = _size_from(ids, 1, "the largest index + 1")
     return _grouped(ids, dim, size)
 
 
@@ -125,11 +123,14 @@ def by_offsets(src: Tensor, indptr: Tensor, out: Any, *, gathers: bool = False) 
         )
     length = out_length if gathers else src.shape[dim]
     if length is None:
-        length = check_size(
-            max(int(indptr.long().max()), 0) if indptr.numel() else 0, "the last of indptr"
-        )
+        length = _size_from(indptr, 0, "the last of indptr")
     ids = torch.ops.coalesce.ids_from_offsets(offsets, length)
     return GroupedIndex(ids, dim, size, margin=1)
+
+
+def _size_from(integers: Tensor, extra: int, name: str) -> int:
+    """Return the largest number plus `extra`. Negative ones are left for their own error."""
+    return check_size((integers.long().max() + extra).clamp(min=0), name) if integers.numel() else 0
 
 
 def _grouped(ids: Tensor, dim: int, size: int) -> GroupedIndex:

@@ -55,9 +55,17 @@ def test_every_mode(device, name, batch):
 @pytest.mark.skipif(
     torch.__version__ < "2.13", reason="older compilers cannot read a size from data"
 )
-def test_compiling_without_a_size(device):
-    run = compile_fresh(lambda src, index: ts.scatter_mean(src, index))
-    assert run(SRC.to(device), INDEX.to(device)).tolist() == [1, 1, 1]
+def test_tracing_with_sizes_from_data(device):
+    class Layer(torch.nn.Module):
+        def forward(self, src, index, indptr):
+            sums = ts.scatter_sum(src, index, dim_size=index.max() + 2)
+            return ts.scatter_max(src, index), sums, ts.gather_csr(src[:2], indptr)
+
+    inputs = [tensor.to(device) for tensor in (SRC, INDEX, INDPTR)]
+    others = inputs[0], 2 * inputs[1], 2 * inputs[2]
+    for traced in (compile_fresh(Layer()), torch.export.export(Layer(), tuple(inputs)).module()):
+        for given in (inputs, others):
+            torch.testing.assert_close(traced(*given), Layer()(*given))
 
 
 def test_gradients_reach_out(device):
