@@ -61,6 +61,10 @@ def check_kind(leaf: Leaf, letters: str, need: str) -> None:
 def checked_fill(fill: Any, reduced: Any, name: str) -> Any:
     """Return `fill` as a value that the array `reduced` can hold."""
     if (kind := checks.kind_of(reduced)) not in "biufc":
+        if kind in "SU" and len(np.array(fill, reduced.dtype).item()) < len(
+            np.array(fill, kind).item()
+        ):
+            raise ValueError(f"fill={fill!r} is longer than the {reduced.dtype} of {name}")
         return fill
     fill = fill.item() if isinstance(fill, np.generic) else fill
     if not isinstance(fill, (int, float, complex) if kind == "c" else (int, float)):
@@ -74,7 +78,7 @@ def checked_fill(fill: Any, reduced: Any, name: str) -> Any:
         fits = low <= fill.real <= high and fill.real % 1 == 0
     if not fits:
         raise ValueError(f"fill={fill!r} does not fit {reduced.dtype}, which {name} is reduced to")
-    return fill if kind in "fc" else int(fill.real)
+    return fill * 1.0 if kind in "fc" else int(fill.real)
 
 
 def are_constants(leaves: list[Leaf]) -> bool:

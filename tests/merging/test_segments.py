@@ -71,6 +71,7 @@ def test_no_rows_still_give_a_gradient(backend, device, reduce, compiled):
     [
         (torch.tensor([2.0]), "max", -inf, [-inf, 2]),
         (torch.tensor([2.0], dtype=torch.bfloat16), "sum", nan, [nan, 2]),
+        (torch.tensor([2]), "mean", 2**70, [2.0**70, 2]),
         (torch.tensor([2]), "mean", 0.5, [0.5, 2]),
         (torch.tensor([2], dtype=torch.uint8), "sum", -1, [-1, 2]),
         (torch.tensor([2], dtype=torch.uint64), "max", None, [0, 2]),
@@ -255,6 +256,11 @@ def test_an_id_out_of_range_is_named(backend, device, bad, rows):
         (lambda: group(IDS, size=6).reduce(IDS, "max", fill=-inf), ValueError, "torch.int64"),
         (lambda: group(IDS, size=6).reduce(IDS.half(), fill=1e9), ValueError, "torch.float16"),
         (lambda: group(IDS, size=6).reduce(IDS, fill="0"), TypeError, "fill must be a number"),
+        (
+            lambda: group(IDS, size=6).reduce(np.full(6, "a"), "first", fill="no"),
+            ValueError,
+            "longer",
+        ),
         (lambda: group(IDS, size=6).softmax(IDS), TypeError, "softmax needs real floats"),
         (lambda: group(IDS, size=6).softmax(torch.ones(5)), ValueError, "must have 6 rows"),
         (lambda: group(IDS, size=6).argmin(IDS * 1j), TypeError, "argmin needs real numbers"),
