@@ -55,7 +55,7 @@ def describe_features(features: Features, node_ids: Mapping[str, str]) -> str:
 
 def _components(sizes: Tensor, total: int) -> Tensor:
     # Sizes may have been edited, and with a negative one torch would write beyond its result.
-    return torch.repeat_interleave(sizes.clamp(0, total), output_size=total)
+    return torch.repeat_interleave(sizes.clamp(0, total + 1), output_size=total)
 
 
 def _offsets(sizes: Tensor) -> Tensor:
