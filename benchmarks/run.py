@@ -26,6 +26,8 @@ CPU_ONLY = {
     "released": "released.main",
     "join": "joining.main",
     "graphs": "graph_batches.main",
+    "loaders": "loaders.epochs",
+    "stores": "loaders.stores",
     "hic": "hic_jobs.against_cooler",
     "windows": "hic_jobs.windows",
     "spill": "hic_jobs.beyond_memory",
