@@ -1,6 +1,8 @@
 """Builds PyG's `Batch`, with the records by which it is later taken apart."""
 
 from collections.abc import Collection
+from copy import copy
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,9 @@ def assemble(
     graphs: Graphs, follow_batch: Collection[str] | None, exclude_keys: Collection[str] | None
 ) -> Any:
     """Return what `Batch.from_data_list` would."""
-    batch = Batch(_base_cls=type(graphs.model)).stores_as(graphs.model)
+    kind = type(graphs.model)
+    blank = copy(_blank(kind)) if graphs.has_stock_rules else Batch(_base_cls=kind)
+    batch = blank.stores_as(graphs.model)
     followed, excluded = set(follow_batch or ()), {*(exclude_keys or ()), "ptr"}
     models = {store._key: store for store in graphs.model.stores}
     slices: dict[Any, Any] = {}
@@ -39,6 +43,12 @@ def assemble(
             store._mapping["batch"], store._mapping["ptr"] = _batch_and_ptr(graphs.node_counts(key))
     batch._num_graphs, batch._slice_dict, batch._inc_dict = graphs.count, slices, increments
     return batch
+
+
+@cache
+def _blank(kind: type) -> Any:
+    """Making an empty batch takes ten times as long as copying one."""
+    return Batch(_base_cls=kind)
 
 
 def _part(records: dict[Any, Any], key: StoreKey) -> dict[Any, Any]:

@@ -27,12 +27,13 @@ class PackedGraphs(Graphs):
 
     def __init__(self, dataset: Any, indices: Sequence[Any]) -> None:
         super().__init__()
-        self.model, self.count, numbers = dataset._data, len(indices), dataset.indices()
+        self.model, self.count, size = dataset._data, len(indices), dataset.len()
+        numbers = range(size) if dataset._indices is None else dataset._indices
         self._listed = [numbers[index] for index in indices]
         self._chosen = np.array(self._listed)
         if (
             type(self.model) not in STOCK_CLASSES
-            or dataset.len() == 1
+            or size == 1
             or self._chosen.ndim != 1
             or self._chosen.min() < 0
         ):
