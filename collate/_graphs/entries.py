@@ -13,9 +13,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from collate._graphs.features import as_bytes, is_sparse
+from collate._graphs.features import as_bytes, is_sparse, ranges
 
 _AS_THEY_ARE = (type(None), bool, int, float, str)
+# Shorter entries are quicker to gather byte by byte than with a Python step for each.
+_SHORT_BYTES = 64
 
 
 def encode(value: Any) -> bytes:
@@ -90,15 +92,18 @@ class StoredList:
     """A list on disk: each entry's JSON and a comma, and the byte at which each starts."""
 
     def __init__(self, text: NDArray[np.uint8], bounds: NDArray[np.int64]) -> None:
-        self._text, self._bounds = text.data, bounds
+        self._text, self._bounds = text, bounds
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
 
     def take(self, rows: NDArray[np.int64]) -> list[Any]:
-        """Read some entries. Neighbours are cut out together."""
-        is_first = np.diff(rows, prepend=-2) != 1
-        starts, stops = self._bounds[rows[is_first]], self._bounds[rows[np.roll(is_first, -1)] + 1]
-        spans = zip(starts.tolist(), stops.tolist(), strict=True)
-        entries: list[Any] = decode(b"[%b]" % b"".join([self._text[a:b] for a, b in spans])[:-1])
+        """Read some entries."""
+        starts, stops = self._bounds[rows], self._bounds[rows + 1]
+        if (stops - starts).sum() < _SHORT_BYTES * len(rows):
+            text = self._text.take(ranges(starts, stops - starts)).tobytes()
+        else:
+            spans, view = zip(starts.tolist(), stops.tolist(), strict=True), self._text.data
+            text = b"".join([view[start:stop] for start, stop in spans])
+        entries: list[Any] = decode(b"[%b]" % text[:-1])
         return entries
