@@ -18,7 +18,7 @@ def assemble(
     graphs: Graphs, follow_batch: Collection[str] | None, exclude_keys: Collection[str] | None
 ) -> Any:
     """Return what `Batch.from_data_list` would."""
-    kind = type(graphs.model)
+    kind: type = type(graphs.model)
     blank = copy(_blank(kind)) if graphs.has_stock_rules else Batch(_base_cls=kind)
     batch = blank.stores_as(graphs.model)
     followed, excluded = set(follow_batch or ()), {*(exclude_keys or ()), "ptr"}
