@@ -74,8 +74,6 @@ def stack(values: list[Any], key: str) -> Tensor | list[Any]:
                 f"item {number}: {key} has shape {shape}; it must be {tuple(np.shape(values[0]))}, "
                 "as in item 0. A value with a row for each coordinate belongs in row_keys"
             )
-    if all([type(value) in (bool, int, float) for value in values]):
-        return torch.tensor(values)
     return torch.stack(
         [as_tensor(one if isinstance(one, Tensor) else np.asarray(one), key) for one in values]
     )

@@ -48,7 +48,8 @@ def test_inverse_leads_back_to_each_input_row(options, workers):
     ("values", "expected"),
     [
         ([1, 2, 3], torch.tensor([1, 2, 3])),
-        ([1, 2.5, 3], torch.tensor([1, 2.5, 3])),
+        ([1, 2.5, 3], torch.tensor([1, 2.5, 3]).double()),
+        ([0.1, 1e300, 2**24 + 1], torch.tensor([0.1, 1e300, 2**24 + 1], dtype=torch.float64)),
         (list(np.arange(3.0)), torch.arange(3.0).double()),
         ([np.ones(2, "f4"), torch.ones(2), torch.ones(2)], torch.ones(3, 2)),
         (["a", np.str_("b"), "c"], None),
