@@ -52,6 +52,8 @@ def _plain(value: Any) -> Any:
         return {"tuple": _plain(list(value))}
     if kind is dict:
         return {"dict": [[_plain(key), _plain(item)] for key, item in value.items()]}
+    if kind is complex:
+        return {"complex": [value.real, value.imag]}
     if kind is bytes:
         return {"bytes": b64encode(value).decode()}
     if kind is Tensor and not is_sparse(value):
@@ -76,6 +78,7 @@ def _tensor(dtype: str, shape: list[int], data: bytes) -> Tensor:
 _RESTORERS: dict[str, Callable[[Any], Any]] = {
     "tuple": tuple,
     "dict": dict,
+    "complex": lambda parts: complex(*parts),
     "bytes": b64decode,
     "tensor": lambda parts: _tensor(*parts),
     "array": lambda parts: _array(*parts),

@@ -15,7 +15,7 @@ from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
-from zipfile import BadZipFile, ZipFile, ZipInfo
+from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 import torch
@@ -61,6 +61,8 @@ def write_store(path: Path, graphs: Iterable[Graph]) -> None:
                 archive.writestr(ZipInfo(_MANIFEST), json.dumps(manifest))
             file.flush()
             os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
         draft.replace(path)
 
 
@@ -163,7 +165,10 @@ def map_store(path: Path) -> tuple[Outline, dict[Place, Any], int]:
                 }
                 checksums = np.array([member.CRC for member in archive.filelist], "<u4")
                 return Outline(node_ids, endpoints), arrays, zlib.crc32(checksums.tobytes())
-        except (BadZipFile, KeyError, TypeError, ValueError, struct.error) as error:
+        except (OSError, MemoryError):
+            raise
+        # Damage can surface in the parser of ZIP, of JSON or of `.npy`, each with its own errors.
+        except Exception as error:
             raise ValueError(
                 f"{path} is not a GraphStore, or was cut short or damaged: {error}"
             ) from None
