@@ -1,11 +1,33 @@
-"""The one use that `collate` makes of a private module of torch."""
+"""The uses that `collate` makes of torch's private names."""
 
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.autograd import forward_ad
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 
 def register_collation(kind: type, join: Callable[[Any], Any]) -> None:
     """Have torch's `default_collate` give lists of `kind` to `join`."""
     default_collate_fn_map[kind] = lambda items, **_: join(items)
+
+
+def is_tracked(tensor: Tensor) -> bool:
+    """Return whether a copy of the bytes alone would lose a derivative, or `vmap`'s batch."""
+    return (
+        tensor.requires_grad
+        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        or forward_ad.unpack_dual(tensor).tangent is not None
+    )
+
+
+def index_array(indices: Tensor) -> NDArray[np.int64]:
+    """Return a view on the CPU, also inside `torch.func.grad`, where `numpy()` refuses."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(indices):
+        indices = torch._C._functorch.get_unwrapped(indices)
+    with torch._C._DisableFuncTorch():
+        return (indices if indices.is_cpu else indices.cpu()).numpy()

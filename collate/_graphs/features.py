@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from coalesce import concat
+from collate._torch import index_array
 
 
 def is_sparse(feature: Any) -> bool:
@@ -58,7 +59,7 @@ def gather(feature: Any, rows: Tensor) -> Any:
     if isinstance(feature, list):
         return [feature[row] for row in rows.tolist()]
     if not isinstance(feature, Tensor):
-        return feature.take(rows.numpy())
+        return feature.take(index_array(rows))
     if (array := as_array(feature)) is not None and rows.is_cpu:
         return torch.from_numpy(array.take(rows.numpy(), axis=0))
     rows = rows if feature.is_cpu else rows.to(feature.device)

@@ -11,6 +11,7 @@ from torch import Tensor
 from coalesce import Graph
 from collate._graphs.features import as_bytes, is_sparse, join_tensors
 from collate._graphs.packing import Outline, Place, pack
+from collate._torch import is_tracked
 
 
 def pack_in_memory(graphs: Iterable[Graph]) -> tuple[Outline, dict[Place, Any]]:
@@ -31,7 +32,7 @@ class _GrowingColumn:
 
     def append(self, rows: Any) -> None:
         is_dense = type(rows) is Tensor and rows.is_cpu and not is_sparse(rows)
-        if not is_dense or rows.requires_grad or not rows.numel():
+        if not is_dense or is_tracked(rows) or not rows.numel():
             self._parts.append(rows)
         elif self._parts and isinstance(self._parts[-1], bytearray):
             self._parts[-1] += as_bytes(rows)

@@ -20,6 +20,7 @@ from collate._graphs.measuring import Schema, SizeTable
 from collate._graphs.on_disk import map_store, write_store
 from collate._graphs.packing import TABLES, Outline, Place, unpack
 from collate._pickling import Versioned, public
+from collate._torch import index_array
 
 _Indices = NDArray[np.int64]
 
@@ -173,9 +174,9 @@ class GraphStore(Versioned, Dataset[Graph]):
             2
         """
         chosen = self._checked(indices)
-        packed, lengths = self._packed, _as_array(self._totals)[:, chosen]
+        packed, lengths = self._packed, index_array(self._totals)[:, chosen]
         new_starts = lengths.cumsum(axis=1) - lengths
-        spans = zip(_as_array(self._starts)[:, chosen], lengths, strict=True)
+        spans = zip(index_array(self._starts)[:, chosen], lengths, strict=True)
         components, *rows = (torch.from_numpy(ranges(*span)) for span in spans)
         shifts = dict(zip(packed.nodes, new_starts[1:], strict=False))
         sets = iter(zip(rows, lengths[1:], strict=True))
@@ -229,11 +230,6 @@ def _as_tensors(table: SizeTable) -> list[Tensor]:
     return [torch.from_numpy(part.copy()) for part in parts]
 
 
-def _as_array(tensor: Tensor) -> _Indices:
-    """`torch.load` may have put it on a GPU."""
-    return (tensor if tensor.is_cpu else tensor.cpu()).numpy()
-
-
 def _add(ids: Tensor, moves: _Indices) -> Tensor:
     """Return the sum as contiguous int64, in the memory of `moves` if `ids` is on the CPU."""
     if not ids.is_cpu or (array := as_array(ids.T)) is None:
@@ -258,6 +254,6 @@ def size_table(graphs: Iterable[Graph], limit: int | None = None) -> SizeTable:
     if isinstance(graphs, GraphStore) and len(graphs):
         shown = graphs._shown[:limit]
         chosen = np.arange(shown.start, shown.stop, shown.step)
-        totals, smallest = _as_array(graphs._totals).T, _as_array(graphs._smallest)
+        totals, smallest = index_array(graphs._totals).T, index_array(graphs._smallest)
         return SizeTable(Schema.of(graphs._packed), totals[chosen], smallest[chosen])
     return SizeTable.of(islice(iterate(graphs), limit))

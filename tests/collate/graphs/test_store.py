@@ -16,6 +16,7 @@ from graphs import contents, libraries, library, sized
 from hypothesis import given
 from hypothesis import strategies as st
 from support import assert_equal
+from torch.autograd import forward_ad
 from torch.utils.data import DataLoader, Subset, default_collate
 
 import collate
@@ -202,6 +203,7 @@ def saved_by(save):
     ("damage", "message"),
     [
         *((lambda data, end=end: data[:end], "cut short") for end in (0, 3, 1000, -30, -1)),
+        (lambda data: data.replace(b"'shape': (", b"'shape': [", 1), "damaged"),
         (lambda data: data[:500] + data[564:], "damaged"),
         (lambda _: saved_by(lambda file: torch.save(GRAPHS, file)), "not a GraphStore"),
         (lambda _: saved_by(lambda file: np.savez(file, np.ones(3))), "not a GraphStore"),
@@ -282,3 +284,32 @@ def test_a_batch_vector_of_edited_sizes_is_an_error():
     nodes = NodeSet([10**8, 4 - 10**8], {"x": torch.ones(4)})
     with pytest.raises(RuntimeError, match="size"):
         _ = nodes.batch
+
+
+def test_a_rewritten_store_keeps_its_permissions(tmp_path):
+    GraphStore.write(path := tmp_path / "store", GRAPHS)
+    path.chmod(0o600)
+    GraphStore.write(path, GRAPHS[:2])
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_complex_entries_are_stored(make):
+    (graph,) = make([with_nodes(1, z=[1 + 2j])])
+    assert graph.nodes["n"].features["z"] == [1 + 2j]
+
+
+def test_a_store_in_memory_passes_on_every_kind_of_derivative():
+    def total(x):
+        return GraphStore([with_nodes(2, x=x)] * 3).take([0, 2]).nodes["n"].features["x"].sum()
+
+    x = torch.tensor([1.0, 2.0])
+    assert torch.func.grad(total)(x).tolist() == [2, 2]
+    assert torch.func.vmap(total)(torch.stack([x, -x])).tolist() == [6, -6]
+    with forward_ad.dual_level():
+        assert forward_ad.unpack_dual(total(forward_ad.make_dual(x, x))).tangent == 6
+
+
+def test_a_store_can_be_read_inside_a_gradient(make):
+    store = make([with_nodes(2, x=torch.ones(2), names=["a", "b"])] * 3)
+    slope = torch.func.grad(lambda w: (w * store.take([0, 2]).nodes["n"].features["x"]).sum())
+    assert slope(torch.tensor(1.0)) == 4
