@@ -1,8 +1,11 @@
 """A contact matrix in memory."""
 
 import os
+import warnings
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import partial
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ from coalesce._common.types import Array, Path
 from coalesce.hic._bins import Bins
 from coalesce.hic._block import check_block, cut_block
 from coalesce.hic._checks import as_array, check_pixels, check_shapes, checked_weights
+from coalesce.hic._pipeline.balancing import Balancer, Settings
 from coalesce.hic._pipeline.coarsening import coarse_ids, sum_pixels
 from coalesce.hic._records import (
     Annotations,
@@ -140,6 +144,56 @@ class Contacts(Versioned):
         )
         vars(coarse)["_annotations"] = self._annotations
         return coarse
+
+    def balance(
+        self,
+        *,
+        ignore_diags: int = 2,
+        mad_max: float = 5,
+        min_nnz: int = 10,
+        cis_only: bool = False,
+        tol: float = 1e-5,
+        max_iters: int = 200,
+    ) -> "Contacts":
+        """Find weights that make each row add up to 1, by iterative correction as cooler does.
+
+        Args:
+            ignore_diags: How many diagonals, from the main one, do not count.
+            mad_max: Bins whose log coverage lies more median absolute deviations below the median
+                are masked. With 0, none is.
+            min_nnz: Bins with fewer pixels are masked.
+            cis_only: Whether to balance each chromosome by its own contacts alone.
+            tol: The variance of the rows' sums at which to stop.
+            max_iters: After this many iterations, it stops with a warning.
+
+        Returns:
+            Contacts that share these pixels, and have the weights `"weight"`, NaN where masked.
+
+        Raises:
+            ValueError: A setting is out of range, or the map has negative values.
+
+        Example:
+            >>> pixels, counts = np.array([[0, 1], [0, 2], [1, 2]]), np.array([2, 2, 2])
+            >>> contacts = Contacts(pixels, counts, Bins({"a": 30}, 10), {})
+            >>> contacts.balance(ignore_diags=1, min_nnz=1).multipliers()
+            array([0.5, 0.5, 0.5])
+        """
+        settings = Settings(ignore_diags, mad_max, min_nnz, bool(cis_only), tol, max_iters)
+        settings.check()
+        balanced = self._checked()
+        balancer = Balancer(balanced.bins, settings, inf, None)
+        for coords, counts, _ in in_slices([(balanced.coords, balanced.counts)], np.float64):
+            balancer.add(coords, counts)
+        weight = balancer.weight(partial(warnings.warn, stacklevel=3))
+        stored = self._annotations
+        vars(balanced).update(
+            report=dict(self.report),
+            weights={**balanced.weights, "weight": weight.values},
+            _annotations=stored._replace(
+                weights={**stored.weights, "weight": weight._replace(values=weight.values.copy())}
+            ),
+        )
+        return balanced
 
     def save(self, path: Path, *, force: bool = False) -> None:
         """Write a file, whole or not at all.
