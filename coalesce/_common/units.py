@@ -29,6 +29,16 @@ def parse_bases(size: int | str) -> int:
     return int(bases)
 
 
+def parse_distance(size: int | str, name: str) -> int:
+    """Return a distance in base pairs, which unlike a bin size may be 0."""
+    try:
+        return 0 if str(size) == "0" else parse_bases(size)
+    except ValueError:
+        raise ValueError(
+            f"{name} must be a whole number of bases, such as 1kb; got {size!r}"
+        ) from None
+
+
 def parse_bytes(size: int | str) -> int:
     """Return a memory size such as `500MB` or `2GiB` in bytes."""
     if (amount := _amount(size, _BYTES)) < 1000:

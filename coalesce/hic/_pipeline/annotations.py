@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from coalesce.hic._bins import Bins
+from coalesce.hic._read.inputs import Input, MatrixInput
 from coalesce.hic._read.matrices import Matrix
 from coalesce.hic._records import Annotations
 
-_ASSEMBLY = "genome-assembly"
+ASSEMBLY = "genome-assembly"
 
 
 def annotations_on(bins: Bins, matrix: Matrix, *, is_doubled: bool) -> Annotations:
@@ -28,10 +29,16 @@ def annotations_on(bins: Bins, matrix: Matrix, *, is_doubled: bool) -> Annotatio
     return found._replace(weights=weights)
 
 
-def shared_assembly(matrices: Sequence[Matrix]) -> Annotations:
-    """Of several inputs' attributes, only an assembly that none contradicts describes their sum."""
+def stated_assemblies(inputs: Sequence[Input]) -> dict[str, str]:
+    """Return each assembly that the inputs name, and the first input that does."""
+    found: dict[str, str] = {}
     # The cells of a file, of which there may be thousands, share theirs.
-    files = {matrix.path: matrix for matrix in matrices}.values()
-    stated = [one.annotations(with_weights=False).attributes.get(_ASSEMBLY) for one in files]
-    names = {name for name in stated if isinstance(name, str | bytes) and name != "unknown"}
-    return Annotations({}, {_ASSEMBLY: names.pop()} if len(names) == 1 else {})
+    for source in {source.path: source for source in inputs}.values():
+        if isinstance(source, MatrixInput):
+            name = source.matrix.annotations(with_weights=False).attributes.get(ASSEMBLY)
+        else:
+            name = source.section.assembly
+        name = name.decode(errors="replace") if isinstance(name, bytes) else name
+        if isinstance(name, str) and name not in ("", "unknown"):
+            found.setdefault(name, source.name)
+    return found

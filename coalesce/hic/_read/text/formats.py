@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from math import gcd
 from typing import NamedTuple
@@ -18,7 +18,10 @@ _KINDS: dict[str, Kind] = {
     "chrom2": "name",
     "pair_type": "tag",
     "count": "number",
+    "strand1": "name",
+    "strand2": "name",
 }
+STRANDS, QUALITIES = ("strand1", "strand2"), ("mapq1", "mapq2")
 _POINTS = ("chrom1", "pos1", "chrom2", "pos2")
 _INTERVALS = ("chrom1", "start1", "end1", "chrom2", "start2", "end2")
 _PIXELS = ("bin1", "bin2", "count")
@@ -43,21 +46,33 @@ class Layout(NamedTuple):
     width: int = 0
     doubt: str = ""
     """Why the user should check the choice, if they should."""
+    extras: Mapping[str, Column] = {}
+    """Where the columns would be that are read only for an option that needs them."""
+
+    def offers(self, name: str) -> bool:
+        """Return whether the rows have a column."""
+        column = self.columns.get(name) or self.extras.get(name)
+        return column is not None and (not self.width or column.position < self.width)
 
 
-def _layout(format: str, names: Sequence[str], numbers: Sequence[int]) -> Layout:
+def _columns(names: Sequence[str], numbers: Iterable[int]) -> dict[str, Column]:
     pairs = zip(names, numbers, strict=False)
-    return Layout(format, {name: Column(n - 1, _KINDS.get(name, "integer")) for name, n in pairs})
+    return {name: Column(number - 1, _KINDS.get(name, "integer")) for name, number in pairs}
+
+
+def _layout(format: str, names: Sequence[str], numbers: Iterable[int], *extras: int) -> Layout:
+    """`extras` are the numbers of the strands' columns, and then those of the qualities'."""
+    return Layout(format, _columns(names, numbers), extras=_columns((*STRANDS, *QUALITIES), extras))
 
 
 # Each layout beside the pattern of its rows, with one tab between fields. In the patterns, T is any
 # text, N a number, S a strand and J a strand as Juicer writes it.
 _SHAPES = [
-    (_layout("pairs", (*_POINTS, "pair_type"), (2, 3, 4, 5, 8)), "T T N T N( S( S( T)*)?)?"),
-    (_layout("hicpro", _POINTS, (2, 3, 5, 6)), "T T N S T N S( T)*"),
-    (_layout("juicer", _POINTS, (2, 3, 6, 7)), "J T N N J T N N(( T){2,})?"),
+    (_layout("pairs", (*_POINTS, "pair_type"), (2, 3, 4, 5, 8), 6, 7), "T T N T N( S( S( T)*)?)?"),
+    (_layout("hicpro", _POINTS, (2, 3, 5, 6), 4, 7, 11, 12), "T T N S T N S( T)*"),
+    (_layout("juicer", _POINTS, (2, 3, 6, 7), 1, 5, 9, 12), "J T N N J T N N(( T){2,})?"),
     (_layout("juicer", (*_POINTS, "count"), (2, 3, 6, 7, 9)), "J T N N J T N N T"),
-    (_layout("juicer", _POINTS, (3, 4, 7, 8)), "T J T N N J T N N N N"),
+    (_layout("juicer", _POINTS, (3, 4, 7, 8), 2, 6, 10, 11), "T J T N N J T N N N N"),
     (_layout("bedpe", _INTERVALS, range(1, 7)), "T N N T N N( T)*"),
     (_layout("bg2", (*_INTERVALS, "count"), range(1, 8)), "T N N T N N (N|(?i:-?nan|-?inf))( T)*"),
     (_layout("coo", _PIXELS, (1, 2, 3)), "N N T"),
@@ -194,8 +209,13 @@ def recognise(
         layout = _recognise(
             path, choice, names, is_4dn, [row.rpartition("\t")[0] for row in sample]
         )
-        return layout._replace(width=layout.width + 1)
-    return _recognise(path, choice, names, is_4dn, sample)
+        layout = layout._replace(width=layout.width + 1)
+    else:
+        layout = _recognise(path, choice, names, is_4dn, sample)
+    named = {
+        name.lower(): n for n, name in enumerate(names, 1) if name.lower() in STRANDS + QUALITIES
+    }
+    return layout._replace(extras={**layout.extras, **_columns(list(named), named.values())})
 
 
 def _check_separator(sample: Sequence[str]) -> None:

@@ -2,14 +2,14 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
 from coalesce.hic._read.text import formats
 from coalesce.hic._read.text.formats import Choice, Layout
 from coalesce.hic._read.text.lines import LineError, check_block
-from coalesce.hic._read.text.table import Table, parse
+from coalesce.hic._read.text.table import Column, Table, parse
 
 _SAMPLE_ROWS = 100
 _HICKIT_CHROMOSOME = re.compile(r"#chromosome:\s*\S+\s+0*[1-9][0-9]{0,17}\s*")
@@ -22,6 +22,7 @@ class Section(NamedTuple):
     chromsizes: dict[str, int]
     names_line: bytes = b""
     """The row of column names, if any, which may come again."""
+    assembly: str = ""
 
 
 class Piece(NamedTuple):
@@ -31,10 +32,10 @@ class Piece(NamedTuple):
     skipped: int
     section: Section
 
-    def parse(self) -> Table:
-        """Return the columns that the section's layout lists."""
-        format, columns, width, _ = self.section.layout
-        return parse(self.rows, columns, width, exact=format in formats.BY_BIN_ID)
+    def parse(self, extras: Mapping[str, Column]) -> Table:
+        """Return the columns that the section's layout lists, and some more."""
+        format, columns, width, *_ = self.section.layout
+        return parse(self.rows, {**columns, **extras}, width, exact=format in formats.BY_BIN_ID)
 
 
 def _is_4dn_header(line: str) -> bool:
@@ -48,12 +49,15 @@ class _Header:
         self.names: list[str] = []
         self.names_line = b""
         self.is_4dn = False
+        self.assembly = ""
 
     def read_comment(self, line: str) -> None:
         key, _, rest = line.partition(":")
         self.is_4dn |= _is_4dn_header(line)
         if key == "#columns":
             self.names = rest.split()
+        elif key == "#genome_assembly":
+            self.assembly = rest.strip()
         elif key == "#chromsize" or _HICKIT_CHROMOSOME.fullmatch(line):
             fields = rest.split()
             if len(fields) != 2 or not re.fullmatch(r"0*[1-9][0-9]{0,17}", fields[1]):
@@ -84,7 +88,7 @@ def split_sections(
         lines = (line.decode(errors="replace") for line in io.BytesIO(rows) if line.strip())
         sample = [line.rstrip("\n") for line in islice(lines, _SAMPLE_ROWS)]
         layout = formats.recognise(path, choice, header.names, header.is_4dn, sample)
-        return Section(layout, header.chromsizes, header.names_line)
+        return Section(layout, header.chromsizes, header.names_line, header.assembly)
 
     try:
         for block in blocks:
