@@ -106,8 +106,8 @@ def _read_bins(root: Any) -> Bins:
     return Bins._from_table(chromsizes, chrom, start, end, int(stated) if stated.isdecimal() else 0)
 
 
-def _describe(path: str, group: str, bins: Bins | None = None) -> Cool:
-    """`bins` are those of another cell of the same `.scool`."""
+def describe(path: str, group: str, bins: Bins | None = None) -> Cool:
+    """Return one matrix. `bins` are those of another cell of the same `.scool`."""
     name = path if group == "/" else f"{path}::{group}"
     with _opened(path, group, name) as root:
         size = len(root["pixels/count"])
@@ -145,24 +145,29 @@ def list_resolutions(uri: str) -> Resolutions | None:
     return Resolutions(sizes, _are_factors(path, group.rstrip("/"), sizes))
 
 
+def list_cells(path: str, group: str) -> list[str]:
+    """Return the names of the cells of an `.scool`."""
+    return _contents(path, group)[2]
+
+
 def open_cool(uri: str, bin_size: int | None) -> list[Cool]:
     """Return the matrix that `uri` names, its best resolution, or all its cells."""
     path, group = split_uri(uri)
     members, sizes, cells, known = _contents(path, group)
     parent = group.rstrip("/")
     if "pixels" in members:
-        return [_describe(path, group)]
+        return [describe(path, group)]
     if sizes:
         if bin_size and _are_factors(path, parent, sizes):
             best = bin_size if bin_size in sizes else sizes[0]
         else:
             best = choose_resolution(path, sizes, bin_size)
-        return [_describe(path, f"{parent}/resolutions/{best}")]
+        return [describe(path, f"{parent}/resolutions/{best}")]
     if cells:
-        first = _describe(path, f"{parent}/cells/{cells[0]}")
+        first = describe(path, f"{parent}/cells/{cells[0]}")
         return [
             first,
-            *(_describe(path, f"{parent}/cells/{cell}", first.bins) for cell in cells[1:]),
+            *(describe(path, f"{parent}/cells/{cell}", first.bins) for cell in cells[1:]),
         ]
     raise ValueError(
         f"{path} has no matrix at {group}; name one as {path}::GROUP, from {', '.join(known[:20])}"

@@ -13,11 +13,14 @@ import numpy as np
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce.hic._bins import Bins
-from coalesce.hic._records import Header, Pixels, Weight
+from coalesce.hic._records import Header, Pixels, Weight, exact_sum
 
 MAX_COOL_BINS = 500_000_000
 # Small enough that reading one window inflates little besides it.
 _CHUNK_ROWS = 1 << 15
+# A cell has few pixels, and each of its columns is padded to a whole chunk.
+_CELL_CHUNK_ROWS = 1 << 11
+_SHARED_BY_CELLS = ("chroms", "bins/chrom", "bins/start", "bins/end", "indexes/chrom_offset")
 _SLAB_ROWS = 1 << 20
 # An enum's names live in an HDF5 object header, which holds 64 KB.
 _MAX_ENUM_BYTES = 60_000
@@ -105,25 +108,43 @@ def _write_bins(root: Any, bins: Bins, weights: Mapping[str, Weight]) -> None:
     for ids in _slabs(0, len(bins)):
         for column, values in zip(columns, bins.intervals(ids), strict=True):
             column.append(values)
-    for name, weight in weights.items():
-        columns.append(_Column(root, f"bins/{name}", np.float64, len(bins)))
-        columns[-1].append(weight.values)
-        columns[-1].dataset.attrs.update(
-            {"divisive_weights": weight.divides(name), **weight.attributes}
-        )
     for column in columns:
         column.close()
+    for name, weight in weights.items():
+        _write_weight(root, name, weight)
+
+
+def _write_weight(root: Any, name: str, weight: Weight) -> None:
+    column = _Column(root, f"bins/{name}", np.float64, len(weight.values))
+    column.append(weight.values)
+    column.dataset.attrs.update({"divisive_weights": weight.divides(name), **weight.attributes})
+    column.close()
+
+
+def _attributes(bins: Bins, format: str, version: int) -> dict[str, Any]:
+    return {
+        "format": format,
+        "format-version": version,
+        "format-url": "https://github.com/open2c/cooler",
+        "bin-type": "fixed" if bins.bin_size else "variable",
+        "bin-size": bins.bin_size or "null",
+        "nbins": len(bins),
+        "nchroms": len(bins.chromsizes),
+        "generated-by": "torch-coalesce",
+        "creation-date": datetime.now(UTC).isoformat(),
+    }
 
 
 class _Matrix:
-    """One matrix being written into an HDF5 group."""
+    """The pixels of one matrix, being written into an HDF5 group that has its bins."""
 
-    def __init__(self, root: Any, header: Header) -> None:
+    def __init__(self, root: Any, header: Header, chunk_rows: int = _CHUNK_ROWS) -> None:
         self._root, self._header = root, header
-        _write_bins(root, header.bins, header.annotations.weights)
         count = np.int32 if header.dtype is np.int64 and header.total < 2**31 else header.dtype
         dtypes = {"bin1_id": np.int64, "bin2_id": np.int64, "count": count}
-        self._columns = [_Column(root, f"pixels/{name}", dtype) for name, dtype in dtypes.items()]
+        self._columns = [
+            _Column(root, f"pixels/{name}", dtype, chunk_rows) for name, dtype in dtypes.items()
+        ]
         self._index = _Column(root, "indexes/bin1_offset", np.int64, len(header.bins) + 1)
         self._pixels = self._indexed = 0
 
@@ -135,7 +156,7 @@ class _Matrix:
             self._index.append(self._pixels + np.searchsorted(rows, ids))
         self._pixels, self._indexed = self._pixels + len(rows), int(rows[-1]) + 1
 
-    def close(self) -> None:
+    def close(self, total: float) -> None:
         bins = self._header.bins
         for ids in _slabs(self._indexed, len(bins) + 1):
             self._index.append(np.full(len(ids), self._pixels))
@@ -145,18 +166,10 @@ class _Matrix:
             {
                 "metadata": "{}",
                 **self._header.annotations.attributes,
-                "format": "HDF5::Cooler",
-                "format-version": 3,
-                "format-url": "https://github.com/open2c/cooler",
-                "bin-type": "fixed" if bins.bin_size else "variable",
-                "bin-size": bins.bin_size or "null",
+                **_attributes(bins, "HDF5::Cooler", 3),
                 "storage-mode": "symmetric-upper",
-                "nbins": len(bins),
-                "nchroms": len(bins.chromsizes),
                 "nnz": self._pixels,
-                "sum": self._header.total,
-                "generated-by": "torch-coalesce",
-                "creation-date": datetime.now(UTC).isoformat(),
+                "sum": total,
             }
         )
 
@@ -170,8 +183,39 @@ def write_cool(
             ours = {"format": "HDF5::MCOOL", "format-version": 2}
             file.attrs.update({**headers[0].annotations.file_attributes, **ours})
         roots = [file.create_group(f"resolutions/{size}") for size in resolutions] or [file]
+        for root, header in zip(roots, headers, strict=True):
+            _write_bins(root, header.bins, header.annotations.weights)
         matrices = [_Matrix(*pair) for pair in zip(roots, headers, strict=True)]
         for coords, counts, number in chunks:
             matrices[number].append(coords, counts)
-        for matrix in matrices:
-            matrix.close()
+        for matrix, header in zip(matrices, headers, strict=True):
+            matrix.close(header.total)
+
+
+def add_weights(path: str, weights: Sequence[Weight], resolutions: Sequence[int] = ()) -> None:
+    """Give each matrix that `write_cool` wrote its column `weight`, in place of any that it has."""
+    with _creating(path, "r+") as file:
+        roots = [file[f"resolutions/{size}"] for size in resolutions] or [file]
+        for root, weight in zip(roots, weights, strict=True):
+            root["bins"].pop("weight", None)
+            _write_weight(root, "weight", weight)
+
+
+def write_cells(path: str, header: Header, names: Sequence[str], chunks: Iterable[Pixels]) -> None:
+    """Write an `.scool`. The pixels come cell by cell, and the cells link to one table of bins."""
+    with _creating(path, "w") as file:
+        _write_bins(file, header.bins, {})
+        shared = {name: file[name] for name in _SHARED_BY_CELLS}
+        del file["indexes"]
+        stated = {"metadata": "{}", **header.annotations.attributes, "ncells": len(names)}
+        file.attrs.update(stated | _attributes(header.bins, "HDF5::SCOOL", 1))
+        cells, pixels = file.create_group("cells"), iter(chunks)
+        chunk = next(pixels, None)
+        for number, name in enumerate(names):
+            root = cells.create_group(name)
+            root.update(shared)
+            matrix, total = _Matrix(root, header, _CELL_CHUNK_ROWS), type(header.total)(0)
+            while chunk and chunk.matrix == number:
+                matrix.append(chunk.coords, chunk.counts)
+                total, chunk = total + exact_sum(chunk.counts), next(pixels, None)
+            matrix.close(total)

@@ -6,8 +6,8 @@ from coalesce.hic._bins import Bins
 from coalesce.hic._records import Header, Pixels
 from coalesce.hic._write import cool, tables
 
-SUFFIXES = (".cool", ".mcool", ".tsv", ".tsv.gz", ".parquet")
-ANNOTATED = (".cool", ".mcool")
+SUFFIXES = (".cool", ".mcool", ".scool", ".tsv", ".tsv.gz", ".parquet")
+ANNOTATED = (".cool", ".mcool", ".scool")
 
 
 def check_output(path: str, bin_sizes: Sequence[int]) -> str:
@@ -39,6 +39,8 @@ def write_file(
     resolutions: Sequence[int | None] = sizes or [header.bins.bin_size for header in headers]
     for header, resolution in zip(headers, resolutions, strict=True):
         check_bins(suffix, header.bins, resolution)
+    if suffix == ".scool":
+        raise ValueError("an .scool holds cells, which `coalesce contacts` writes; save a .cool")
     if suffix == ".parquet":
         tables.write_parquet(path, headers[0], chunks)
     elif suffix in (".tsv", ".tsv.gz"):
