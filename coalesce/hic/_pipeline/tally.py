@@ -29,6 +29,9 @@ class Tally:
     """Whether every position is a multiple of the bin size."""
     unlisted: set[str] = field(default_factory=set)
     lines: int = 0
+    distances: Array | int = 0
+    """The kept counts as `by_distance` gives them, once any have been measured."""
+    cells: dict[int, str] = field(default_factory=dict)
 
     @property
     def read(self) -> int:
@@ -45,17 +48,31 @@ class Tally:
         self.asymmetry += other.asymmetry
         self.is_on_grid &= other.is_on_grid
         self.lines += other.lines
+        self.distances = self.distances + other.distances
+        for key, name in other.cells.items():
+            if self.cells.setdefault(key, name) != name:
+                raise ValueError(
+                    f"the cells {name!r} and {self.cells[key]!r} have one hash; rename one"
+                )
         if len(self.unlisted) < _NAMES_KEPT:
             self.unlisted |= other.unlisted
         if self.total > MAX_TOTAL if isinstance(self.total, int) else not np.isfinite(self.total):
             raise ValueError("the counts add up to more than 64 bits can hold; scale them down")
 
+    def drop_copies(self, count: int) -> None:
+        """Take back rows that were kept, as they have turned out to be copies of others."""
+        self.kept, self.total = self.kept - count, self.total - count
+        self.dropped += Counter(duplicate=count)
+
+    def rows(self) -> dict[str, Any]:
+        """Return the report's counts of rows."""
+        dropped = dict(sorted(self.dropped.items()))
+        return {"rows_read": self.read, "rows_kept": self.kept, "rows_dropped": dropped}
+
     def report(self, pixels: int) -> dict[str, Any]:
         """Return the summary that users see."""
         return {
-            "rows_read": self.read,
-            "rows_kept": self.kept,
-            "rows_dropped": dict(sorted(self.dropped.items())),
+            **self.rows(),
             "pixels": pixels,
             "contacts": self.total,
             "share_merged": 1 - pixels / self.kept if self.kept else 0.0,
@@ -63,7 +80,10 @@ class Tally:
 
 
 class Chunk(NamedTuple):
-    """Upper-triangle pixels, not yet merged, and what became of the rows that they came from."""
+    """Upper-triangle pixels, not yet merged, and what became of the rows that they came from.
+
+    With `dedup`, `coords` holds the reads' keys instead. With cells, theirs come first.
+    """
 
     coords: Array
     counts: Array
