@@ -39,7 +39,7 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
     "--output",
     required=True,
     metavar="FILE",
-    help="A .cool, .mcool, .tsv, .tsv.gz or .parquet; - is standard output.",
+    help="A .cool, .mcool, .scool, .tsv, .tsv.gz or .parquet; - is standard output.",
 )
 @click.option("--bin-size", metavar="SIZE", help="Such as 10kb; for a .mcool, a list: 10kb,1Mb.")
 @click.option("--chromsizes", metavar="FILE", help="Names and lengths, in order; a .fai will do.")
@@ -56,8 +56,17 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 @click.option(
     "--skip-invalid", is_flag=True, help="Drop and count faulty rows instead of stopping."
 )
-@click.option("--plot", metavar="FILE", help="Draw the contact map, as a .png, .pdf or .svg.")
-@click.option("--report", metavar="JSON", help="Write the summary.")
+@click.option("--dedup", is_flag=True, help="Keep one copy of each read pair, across all inputs.")
+@click.option("--min-mapq", type=int, metavar="N", help="The least mapping quality of both ends.")
+@click.option("--min-distance", metavar="SIZE", help="Drop closer pairs on one chromosome.")
+@click.option("--pair-types", metavar="UU,UR,RU", help="Keep only these types.")
+@click.option("--balance", is_flag=True, help="Add weights, as cooler balance does.")
+@click.option("--assembly", metavar="NAME", help="To store; by default, that of the inputs.")
+@click.option(
+    "--cell-column", type=int, metavar="N", help="For an .scool; else each input is a cell."
+)
+@click.option("--plot", metavar="FILE", help="Draw the map and its decay, as a .png, .pdf or .svg.")
+@click.option("--report", metavar="JSON", help="Write the summary, with quality control.")
 @click.option("--force", is_flag=True, help="Overwrite existing files.")
 @click.option("--threads", type=int, metavar="N", help="By default, all usable CPUs.")
 @click.option(
@@ -66,7 +75,7 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 @click.option("--tmpdir", metavar="DIR", help="Where to spill; by default, the temporary folder.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, or on 'local'.")
 def _contacts(**options: Any) -> None:
-    """Bin, merge, coarsen or convert Hi-C contacts into one matrix.
+    """Filter, deduplicate, bin, merge, coarsen, balance or convert Hi-C contacts.
 
     Each INPUT is a text file (plain, .gz, .lz4 or .zst), - for standard input, or a .cool, .mcool,
     .scool, .hic or .parquet. FILE::/GROUP names one matrix within a file.

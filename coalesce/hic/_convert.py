@@ -9,9 +9,16 @@ from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from math import gcd
 from typing import Any
 
+import numpy as np
+
+from coalesce import __version__
 from coalesce._common.units import parse_bases
+from coalesce._kernels.runtime import threads
 from coalesce.hic._bins import Bins
+from coalesce.hic._pipeline.balancing import Balancer
+from coalesce.hic._pipeline.cells import by_cell
 from coalesce.hic._pipeline.coarsening import at_resolutions
+from coalesce.hic._pipeline.distances import STEPS, summarize
 from coalesce.hic._pipeline.job import Job, Options
 from coalesce.hic._pipeline.passes import plan_passes
 from coalesce.hic._read.cool import split_uri
@@ -19,6 +26,7 @@ from coalesce.hic._read.hic import HicHelper
 from coalesce.hic._read.inputs import Advance
 from coalesce.hic._read.text.lines import STDIN
 from coalesce.hic._records import Pixels, in_slices
+from coalesce.hic._write.cool import add_weights, write_cells
 from coalesce.hic._write.drafts import Draft, drafts
 from coalesce.hic._write.output import ANNOTATED, check_bins, check_output, write_file
 from coalesce.hic._write.plot import ContactMap, picture_format
@@ -37,11 +45,17 @@ def convert(
     plot: str | None,
     report: str | None,
     force: bool,
+    balance: bool,
     **options: Any,
 ) -> dict[str, Any]:
     """Merge `inputs` into `output`, and return the report. `options` are those of `Options`."""
     sizes = [] if bin_size is None else sorted(set(map(parse_bases, bin_size.split(","))))
     suffix = check_output(output, sizes)
+    if balance and suffix not in (".cool", ".mcool"):
+        raise ValueError(f"--balance needs a .cool or a .mcool to hold its weights, not {output}")
+    if options["cell_column"] is not None and suffix != ".scool":
+        raise ValueError(f"--cell-column needs an .scool to hold the cells, not {output}")
+    options |= {"has_cells": suffix == ".scool", "measures_distances": bool(plot or report)}
     if "-" in (plot, report):
         raise ValueError("--plot and --report need the name of a file, not -")
     if plot and not picture_format(plot):
@@ -53,17 +67,26 @@ def convert(
         for wanted in plan_passes(inputs, sizes, Options(**options), helper, suffix == ".mcool"):
             job = Job(inputs, Options(gcd(*wanted) or None, **options), helper, _warn)
             # The finest pass is the one that is drawn and reported.
-            seen = _write_pass(
-                job, wanted, suffix, files.get(output), progress, bool(plot and not summaries)
-            )
-            summaries.append(job.tally.report(seen.pixels))
+            draws = bool(plot and not summaries)
+            seen = _write_pass(job, wanted, suffix, files.get(output), progress, draws, balance)
+            summaries.append({**job.tally.report(seen.pixels), "qc": _quality_control(job)})
             if plot and seen.picture:
                 with files[plot].writing() as path:
-                    seen.picture.save(path, picture_format(plot) or "png")
+                    curve = summaries[0]["qc"]["by_distance"]
+                    seen.picture.save(path, picture_format(plot) or "png", curve)
         if report:
             with files[report].writing() as path, open(path, "w") as file:
                 print(json.dumps(summaries[0], indent=2), file=file)
     return summaries[0]
+
+
+def _quality_control(job: Job) -> dict[str, Any]:
+    inputs = [
+        {"name": source.name, **tally.rows(), "contacts": tally.total}
+        for source, tally in zip(job.inputs, job.by_input, strict=True)
+    ]
+    distances = summarize(np.zeros(len(STEPS) + 1, np.int64) + job.tally.distances)
+    return {"version": __version__, "deduplicated": job.rules.dedup, "inputs": inputs, **distances}
 
 
 def _warn(message: str) -> None:
@@ -88,6 +111,7 @@ def _write_pass(
     draft: Draft | None,
     progress: Progress,
     draws: bool,
+    balances: bool,
 ) -> "_Observer":
     """Read the inputs once, and write them at `sizes`: to the draft, or to standard output."""
     for bins, size in zip(_wanted_bins(job, sizes), sizes or [0], strict=True):
@@ -101,11 +125,34 @@ def _write_pass(
         chunks = in_slices(merged, headers[0].dtype)
         if draft is None:
             write_text(sys.stdout.buffer, seen.watch(chunks))
-        else:
-            with progress("writing", " pixels", None) as advance, draft.writing() as path:
-                chunks = at_resolutions(seen.watch(chunks, advance), base, wanted)
-                write_file(path, suffix, headers, chunks, sizes)
+            return seen
+        balancers = [
+            stack.enter_context(closing(job.balancer(bins, len(wanted))))
+            for bins in wanted
+            if balances
+        ]
+        with progress("writing", " pixels", None) as advance, draft.writing() as path:
+            chunks = seen.watch(chunks, advance)
+            if suffix == ".scool":
+                keys = sorted(job.tally.cells)
+                write_cells(
+                    path, headers[0], [job.tally.cells[key] for key in keys], by_cell(chunks, keys)
+                )
+                return seen
+            chunks = _feeding(balancers, at_resolutions(chunks, base, wanted))
+            write_file(path, suffix, headers, chunks, sizes)
+            if balancers:
+                weights = threads.run(lambda one: one.weight(_warn), balancers)
+                resolutions = sizes or [base.bin_size or 0]
+                add_weights(path, weights, resolutions if suffix == ".mcool" else ())
     return seen
+
+
+def _feeding(balancers: Sequence[Balancer], chunks: Iterable[Pixels]) -> Iterator[Pixels]:
+    for chunk in chunks:
+        if balancers:
+            balancers[chunk.matrix].add(chunk.coords, chunk.counts)
+        yield chunk
 
 
 def _wanted_bins(job: Job, sizes: Sequence[int]) -> list[Bins]:

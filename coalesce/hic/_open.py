@@ -2,8 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from inspect import signature
+from typing import Any
 
 import numpy as np
 
@@ -55,6 +57,31 @@ def open_contacts(path: Path, *, bin_size: int | str | None = None) -> Contacts 
 
 
 @public("coalesce.hic")
+def open_cells(path: Path) -> Mapping[str, Contacts | ContactFile]:
+    r"""List the cells of an `.scool`. Each is opened, as by `open_contacts`, when it is asked for.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The cells by name, in order of name.
+
+    Raises:
+        ValueError: The file has no cells.
+        OSError: It is missing, cut short or damaged.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from coalesce.cli import main
+        >>> _ = Path("one.pairs").write_text("#chromsize: a 20\nr a 1 a 11\n")
+        >>> main("contacts one.pairs --bin-size 10 -o cells.scool".split(), standalone_mode=False)
+        >>> {name: cell.bins for name, cell in open_cells("cells.scool").items()}
+        {'one': Bins(2 of 10 bp on 1 chromosomes)}
+    """
+    return Cells(os.fspath(path))
+
+
+@public("coalesce.hic")
 def read_contacts(
     paths: Path | Sequence[Path],
     *,
@@ -71,6 +98,10 @@ def read_contacts(
     memory: int | str = DEFAULT_MEMORY,
     tmpdir: Path | None = None,
     scheduler: str | None = None,
+    dedup: bool = False,
+    min_mapq: int | None = None,
+    min_distance: int | str | None = None,
+    pair_types: str | Iterable[str] | None = None,
 ) -> Contacts:
     r"""Bin, fold and merge any mix of Hi-C files, as `coalesce contacts` does.
 
@@ -90,6 +121,10 @@ def read_contacts(
         memory: Bounds the work, but not the result, which is held in memory.
         tmpdir: Where to spill; by default, the system's temporary folder.
         scheduler: The address of a Dask scheduler to run on, or `"local"`.
+        dedup: Keep one of the rows, across all inputs, whose ends agree in position and strand.
+        min_mapq: The least mapping quality of both ends.
+        min_distance: The least distance between ends on one chromosome, such as `"1kb"`.
+        pair_types: The types to keep, such as `"UU,UR,RU"` or a list of those.
 
     Returns:
         The merged upper triangle, with a report on every row read.
@@ -107,7 +142,43 @@ def read_contacts(
     """
     layout = bin_size, chromsizes, bins, format, columns
     rules = zero_based, mirrored, keep_pcr_duplicates, skip_invalid
-    return collect(paths, Options(*layout, *rules, threads, memory, tmpdir, scheduler))
+    filters = dedup, min_mapq, min_distance, pair_types
+    return collect(paths, Options(*layout, *rules, threads, memory, tmpdir, scheduler, *filters))
+
+
+class Cells(Mapping[str, Contacts | ContactFile]):
+    """What `open_cells` returns. It pickles as its path."""
+
+    def __init__(self, uri: str) -> None:
+        path, group = cool.split_uri(uri)
+        if not os.path.exists(path):
+            raise FileNotFoundError(f"{path} does not exist; check the path")
+        self._path, self._group = os.path.abspath(path), group.rstrip("/")
+        self._bins: Bins | None = None
+        self._names = dict.fromkeys(cool.list_cells(path, group))
+        if not self._names:
+            raise ValueError(f"{uri} has no cells; open_contacts opens a single matrix")
+
+    def __getitem__(self, name: str) -> Contacts | ContactFile:
+        if name not in self._names:
+            raise KeyError(name)
+        matrix = cool.describe(self._path, f"{self._group}/cells/{name}", self._bins)
+        self._bins = matrix.bins
+        return (
+            read_contacts(matrix.name, mirrored=True) if matrix.is_square else ContactFile(matrix)
+        )
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return open_cells, (f"{self._path}::{self._group}",)
 
 
 def collect(paths: Path | Sequence[Path], options: Options) -> Contacts:
@@ -136,6 +207,6 @@ def _with_keywords(message: str) -> str:
     keywords = [
         f"{name}={'True' if default is False else '...'}"
         for name, default in Options._field_defaults.items()
-        if f"--{name.replace('_', '-')}" in message
+        if f"--{name.replace('_', '-')}" in message and name in signature(read_contacts).parameters
     ]
     return f"{message} (in Python: {', '.join(keywords)})" if keywords else message

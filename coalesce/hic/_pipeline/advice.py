@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from math import isclose
 
-from coalesce.hic._pipeline.binning import Rules
 from coalesce.hic._pipeline.genome import Genome, list_names
+from coalesce.hic._pipeline.rules import Rules
 from coalesce.hic._pipeline.tally import Tally
 from coalesce.hic._read.inputs import Input, MatrixInput, TextInput
 from coalesce.hic._read.text.formats import Choice

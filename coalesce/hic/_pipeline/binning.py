@@ -1,29 +1,26 @@
 """Turns the rows of any format into upper-triangle pixels, and sets aside those that cannot be."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from coalesce._common.types import Array
 from coalesce._kernels.sorting.sampling import GOLDEN
 from coalesce.hic._bins import GAP, Bins
+from coalesce.hic._pipeline.cells import cell_key, is_cell_name
+from coalesce.hic._pipeline.distances import by_distance
+from coalesce.hic._pipeline.read_keys import read_keys, strand_codes
+from coalesce.hic._pipeline.rules import Rules
 from coalesce.hic._pipeline.tally import Chunk, Tally
+from coalesce.hic._read.text.formats import STRANDS
 from coalesce.hic._read.text.table import Names
 from coalesce.hic._records import are_valid_counts, exact_sum
 
 _UNMAPPED_NAMES = ("!", ".", "*")
 _UNLISTED, _UNMAPPED = -1, -2
+FILTER_REASONS = {"other_pair_type", "low_mapq", "too_close"}
 SKIP_ADVICE = "correct it, or pass --skip-invalid to drop such rows"
-
-
-class Rules(NamedTuple):
-    """The user's options for reading rows."""
-
-    zero_based: bool = False
-    mirrored: bool = False
-    keep_pcr_duplicates: bool = False
-    skip_invalid: bool = False
 
 
 class RowError(ValueError):
@@ -117,6 +114,10 @@ class RowFilter:
         )
         return ids
 
+    def kept(self, column: Array) -> Array:
+        """Return the entries of the rows that are left."""
+        return column[self.keep] if self.tally.dropped else column
+
     def finish(
         self, ids: list[Array], side: Array, counts: Array | None, *, signed: bool = False
     ) -> Chunk:
@@ -142,17 +143,21 @@ class RowFilter:
             tally.asymmetry = _asymmetry(ids, side, counts, self.keep)
             self.drop(side > 0, "mirror_copy")
 
-        kept: Any = self.keep if tally.dropped else slice(None)
-        one, other = (column[kept] for column in ids)
-        tally.kept = len(one)
-        # Narrow ids halve what is sorted and spilled.
-        coords = np.empty((tally.kept, 2), np.int32 if len(bins) < 2**31 else np.int64)
-        coords[:, 0], coords[:, 1] = np.minimum(one, other), np.maximum(one, other)
-        counts = np.ones(tally.kept, np.int32) if counts is None else counts[kept]
+        coords = as_pixels(self.kept(ids[0]), self.kept(ids[1]), bins)
+        tally.kept = len(coords)
+        counts = np.ones(tally.kept, np.int32) if counts is None else self.kept(counts)
         tally.total = exact_sum(counts)
         if counts.dtype.kind != "f" and tally.total < 2**31:
             counts = counts.astype(np.int32, copy=False)
         return Chunk(coords, counts, tally)
+
+
+def as_pixels(one: Array, other: Array, bins: Bins) -> Array:
+    """Return pairs of bin ids in the upper triangle."""
+    # Narrow ids halve what is sorted and spilled.
+    coords = np.empty((len(one), 2), np.int32 if len(bins) < 2**31 else np.int64)
+    coords[:, 0], coords[:, 1] = np.minimum(one, other), np.maximum(one, other)
+    return coords
 
 
 def _asymmetry(ids: list[Array], side: Array, counts: Array | None, keep: Array) -> float:
@@ -167,7 +172,8 @@ def bin_positions(columns: dict[str, Any], format: str, target: Target, rules: R
     """Bin rows that give each end as a position or an interval on a named chromosome."""
     rows = RowFilter(len(columns["chrom1"].codes), target, rules)
     tags = columns.get("pair_type")
-    if tags and "DD" in tags.distinct and not rules.keep_pcr_duplicates:
+    keeps_marked = rules.keep_pcr_duplicates or "DD" in (rules.pair_types or ())
+    if tags and "DD" in tags.distinct and not keeps_marked:
         rows.drop(tags.codes == tags.distinct.index("DD"), "pcr_duplicate")
     chroms = rows.chromosomes(columns["chrom1"], columns["chrom2"])
     ids, positions = [], []
@@ -191,8 +197,45 @@ def bin_positions(columns: dict[str, Any], format: str, target: Target, rules: R
         for part in (slice(64), slice(None))
         for column in positions
     )
-    side = np.where(chroms[0] == chroms[1], positions[0] - positions[1], chroms[0] - chroms[1])
-    return rows.finish(ids, side, columns.get("count"))
+    is_cis = chroms[0] == chroms[1]
+    side = np.where(is_cis, positions[0] - positions[1], chroms[0] - chroms[1])
+    cells = None if rules.cell_column is None else _cell_keys(rows, columns["cell"])
+    _apply_filters(rows, columns, is_cis, side)
+    coords, counts, tally = rows.finish(ids, side, columns.get("count"))
+    if rules.dedup:
+        origins = target.bins._origins - (0 if rules.zero_based else 1)
+        along = [
+            rows.kept(origins.take(chrom) + at) for chrom, at in zip(chroms, positions, strict=True)
+        ]
+        strands = [rows.kept(strand_codes(columns[name])) for name in STRANDS]
+        coords = read_keys(along, strands)
+    elif rules.measures_distances:
+        tally.distances = by_distance(rows.kept(is_cis), rows.kept(side), counts)
+    if cells is not None:
+        coords = np.column_stack([rows.kept(cells), coords])
+    return Chunk(coords, counts, tally)
+
+
+def _apply_filters(rows: RowFilter, columns: dict[str, Any], is_cis: Array, side: Array) -> None:
+    rules = rows.rules
+    if rules.pair_types is not None:
+        codes, distinct = columns.get("pair_type") or Names(np.zeros(len(side), int), [""])
+        is_other = np.array([name not in rules.pair_types for name in distinct], bool)
+        rows.drop(is_other.take(codes), "other_pair_type")
+    if rules.min_mapq is not None:
+        rows.drop(np.minimum(columns["mapq1"], columns["mapq2"]) < rules.min_mapq, "low_mapq")
+    if rules.min_distance is not None:
+        rows.drop(is_cis & (np.abs(side) < rules.min_distance), "too_close")
+
+
+def _cell_keys(rows: RowFilter, names: Names) -> Array:
+    codes, distinct = names
+    is_bad = np.array([not is_cell_name(name) for name in distinct], bool)
+    rows.refuse(
+        is_bad.take(codes), lambda row: f"{distinct[codes[row]]!r} cannot name a cell in an .scool"
+    )
+    rows.tally.cells |= {cell_key(name): name for name in distinct if is_cell_name(name)}
+    return np.array([cell_key(name) for name in distinct], np.int64).take(codes)
 
 
 def _backwards(start: Array, stop: Array) -> Callable[[int], str]:
@@ -208,7 +251,7 @@ def bin_pixels(
     shown: list[Array] | None = None,
 ) -> Chunk:
     """Move pixels from the bins `source` to the target's. `shown` are a text file's own ids."""
-    rows = RowFilter(len(counts), target, rules)
+    rows, given = RowFilter(len(counts), target, rules), ids
     for column, original in zip(ids, shown or ids, strict=True):
         rows.refuse((column < 0) | (column >= len(source)), _no_such_bin(original, len(source)))
     side = np.subtract(*ids, dtype=np.int64)
@@ -216,7 +259,11 @@ def bin_pixels(
         ends = [source.intervals(np.where(rows.keep, column, 0)) for column in ids]
         chroms = rows.chromosomes(*(Names(end[0], list(source.chromsizes)) for end in ends))
         ids = [rows.locate_whole(chrom, *end[1:]) for chrom, end in zip(chroms, ends, strict=True)]
-    return rows.finish(ids, side, counts, signed=shown is None)
+    chunk = rows.finish(ids, side, counts, signed=shown is None)
+    if rules.measures_distances:
+        chrom, start, _ = source.intervals(np.stack([rows.kept(column) for column in given]))
+        chunk.tally.distances = by_distance(chrom[0] == chrom[1], start[0] - start[1], chunk.counts)
+    return chunk
 
 
 def _no_such_bin(ids: Array, count: int) -> Callable[[int], str]:

@@ -11,12 +11,13 @@ from coalesce.hic._parallel import run_ahead
 from coalesce.hic._pipeline.binning import (
     SKIP_ADVICE,
     RowError,
-    Rules,
     Target,
     bin_pixels,
     bin_positions,
 )
+from coalesce.hic._pipeline.cells import cell_key
 from coalesce.hic._pipeline.genome import Genome
+from coalesce.hic._pipeline.rules import Rules
 from coalesce.hic._pipeline.tally import Chunk
 from coalesce.hic._read.inputs import Advance, Input, MatrixInput, TextInput
 from coalesce.hic._read.matrices import StoredPixels, choose_resolution
@@ -49,17 +50,39 @@ class _Numbering(NamedTuple):
         return np.where(self.ids[places] == ids, self.targets[places], -1)
 
 
+class Origin(NamedTuple):
+    """An input's number, and its cell's name if it is a cell."""
+
+    number: int
+    cell: str | None
+
+
 def read_chunks(
-    source: Input, genome: Genome, rules: Rules, advance: Advance | None, task: Task | None = None
+    source: Input,
+    origin: Origin,
+    genome: Genome,
+    rules: Rules,
+    advance: Advance | None,
+    task: Task | None = None,
 ) -> Iterator[Chunk]:
     """Yield the pixels of a whole input, or of what a worker's `task` covers.
 
-    A `LineError` counts from the line after those that the chunks' tallies cover.
+    With `dedup`, the values are the input's number. A `LineError` counts from the line after
+    those that the chunks' tallies cover.
     """
     if isinstance(source, MatrixInput):
-        return _matrix_chunks(source, genome.target, rules, advance, task)
-    pieces = _settled_pieces(source, genome, rules, advance, task)
-    return run_ahead(lambda piece: _bin_piece(*piece, rules), pieces, _MAX_TEXT_BLOCKS_AT_ONCE)
+        chunks = _matrix_chunks(source, genome.target, rules, advance, task)
+    else:
+        pieces = _settled_pieces(source, genome, rules, advance, task)
+        chunks = run_ahead(
+            lambda piece: _bin_piece(*piece, rules), pieces, _MAX_TEXT_BLOCKS_AT_ONCE
+        )
+    for coords, counts, tally in chunks:
+        if origin.cell is not None:
+            coords = np.column_stack([np.full(len(coords), cell_key(origin.cell)), coords])
+        yield Chunk(
+            coords, np.full(len(coords), origin.number, np.int32) if rules.dedup else counts, tally
+        )
 
 
 def _settled_pieces(
@@ -70,7 +93,7 @@ def _settled_pieces(
     for piece in source.pieces(task.span if task else None, advance):
         if isinstance(piece, Piece) and piece.section is not section:
             section = piece.section
-            if task and not _is_known_to_all_workers(section, source, genome, task):
+            if task and not _is_known_to_all_workers(section, source, genome, rules, task):
                 piece = LineError(
                     "this header differs from the file's first, which other workers "
                     "cannot know; pass the joined files separately",
@@ -83,9 +106,14 @@ def _settled_pieces(
 
 
 def _is_known_to_all_workers(
-    section: Section, source: TextInput, genome: Genome, task: Task
+    section: Section, source: TextInput, genome: Genome, rules: Rules, task: Task
 ) -> bool:
-    same_columns = task.span is None or section.layout[:2] == source.section.layout[:2]
+    ours, first = section.layout, source.section.layout
+    used = first.extras.keys() & rules.extras(first)
+    is_alike = ours[:2] == first[:2] and all(
+        ours.extras.get(key) == first.extras[key] for key in used
+    )
+    same_columns = task.span is None or is_alike
     return same_columns and (genome.is_given or section.chromsizes.keys() <= genome.lengths.keys())
 
 
@@ -111,7 +139,12 @@ def _bin_piece(
 ) -> Chunk:
     if isinstance(piece, LineError):
         raise piece
-    layout, parsed = piece.section.layout, piece.parse()
+    layout = piece.section.layout
+    try:
+        extras = rules.extras(layout)
+    except ValueError as error:
+        raise LineError(str(error), piece.skipped) from None
+    parsed = piece.parse(extras)
     faults = []
     if parsed.first_fault and not rules.skip_invalid:
         message, line = parsed.first_fault

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from coalesce._common.extras import require
-from coalesce._common.reductions import SUM
+from coalesce._common.reductions import REDUCTIONS
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce._out_of_core import shuffle
 from coalesce._out_of_core.parts import Part, concatenate
-from coalesce.hic._pipeline.binning import Rules
-from coalesce.hic._pipeline.chunks import Task, read_chunks
+from coalesce.hic._pipeline.chunks import Origin, Task, read_chunks
 from coalesce.hic._pipeline.genome import Genome
+from coalesce.hic._pipeline.rules import Rules
 from coalesce.hic._pipeline.tally import Tally
 from coalesce.hic._read.inputs import Advance, Input, MatrixInput
 from coalesce.hic._read.text.lines import LineError, codec_of
@@ -86,7 +86,7 @@ def _spans(source: Input, task_bytes: int) -> list[Any]:
 
 
 def _read(
-    source: Input, size: int, span: Any, genome: Genome, rules: Rules, memory: int
+    source: Input, origin: Origin, size: int, span: Any, genome: Genome, rules: Rules, memory: int
 ) -> tuple[Part, Tally, LineError | None]:
     """Bin and merge one span. A fault is returned, as its line depends on the spans before."""
     worker = distributed.get_worker()
@@ -96,16 +96,19 @@ def _read(
             "put the inputs on a file system that all workers share"
         )
     tally, fault = Tally(), None
-    parts = [Part(np.empty((0, 2), np.int32), [[np.empty(0, np.int64)]])]
+    columns = 2 + (origin.cell is not None or rules.cell_column is not None)
+    parts = [Part(np.empty((0, columns), np.int32), [[np.empty(0, np.int64)]])]
 
     def chunks() -> Iterator[tuple[Array, Array]]:
-        for chunk in read_chunks(source, genome, rules, None, Task(span)):
+        for chunk in read_chunks(source, origin, genome, rules, None, Task(span)):
             tally.add(chunk.tally)
             yield chunk.coords, chunk.counts
 
     try:
         with threads.thread_limit(1):
-            merged = coalesce_chunks(chunks(), memory=memory, tmpdir=worker.local_directory)
+            merged = coalesce_chunks(
+                chunks(), reduce=rules.reduce, memory=memory, tmpdir=worker.local_directory
+            )
             parts += [Part(coords, [[counts]]) for coords, counts in merged]
     except LineError as error:
         fault = error
@@ -115,6 +118,7 @@ def _read(
 def merge(
     client: Any,
     inputs: list[Input],
+    origins: list[Origin],
     genome: Genome,
     rules: Rules,
     memory: int,
@@ -129,12 +133,20 @@ def merge(
     shared_genome = delayed(genome, traverse=False)
     spans = [_spans(source, task_bytes) for source in inputs]
     reads = [
-        delayed(_read)(shared, os.path.getsize(source.path), span, shared_genome, rules, memory)
-        for source, own in zip(inputs, spans, strict=True)
+        delayed(_read)(
+            shared,
+            delayed(origin, traverse=False),
+            os.path.getsize(source.path),
+            span,
+            shared_genome,
+            rules,
+            memory,
+        )
+        for source, origin, own in zip(inputs, origins, spans, strict=True)
         for shared in [delayed(source, traverse=False)]
         for span in own
     ]
-    merged = shuffle.merge_parts([read[0] for read in reads], [SUM])
+    merged = shuffle.merge_parts([read[0] for read in reads], [REDUCTIONS[rules.reduce]])
     futures = client.compute([*(read[1:] for read in reads), *merged])[::-1]
 
     for source, own in zip(inputs, spans, strict=True):

@@ -1,22 +1,27 @@
 """The one path from any inputs to sorted, merged pixels."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from coalesce._common.types import Array, Path
-from coalesce._common.units import DEFAULT_MEMORY, parse_bases, parse_bytes
+from coalesce._common.units import DEFAULT_MEMORY, parse_bases, parse_bytes, parse_distance
 from coalesce._kernels.runtime.threads import thread_limit
 from coalesce.hic._bins import Bins
 from coalesce.hic._pipeline import advice
-from coalesce.hic._pipeline.annotations import annotations_on, shared_assembly
-from coalesce.hic._pipeline.binning import Rules
-from coalesce.hic._pipeline.chunks import read_chunks
+from coalesce.hic._pipeline.annotations import ASSEMBLY, annotations_on, stated_assemblies
+from coalesce.hic._pipeline.balancing import Balancer, Settings
+from coalesce.hic._pipeline.binning import FILTER_REASONS
+from coalesce.hic._pipeline.cells import cell_key, name_inputs
+from coalesce.hic._pipeline.chunks import Origin, read_chunks
+from coalesce.hic._pipeline.copies import bin_distinct_reads
 from coalesce.hic._pipeline.genome import Genome, as_table, list_names
+from coalesce.hic._pipeline.rules import Rules, checked_number, parse_pair_types
 from coalesce.hic._pipeline.tally import Tally
 from coalesce.hic._read.hic import HicHelper
 from coalesce.hic._read.inputs import (
@@ -30,14 +35,14 @@ from coalesce.hic._read.inputs import (
 from coalesce.hic._read.text import formats
 from coalesce.hic._read.text.genome import read_bed, read_chromsizes
 from coalesce.hic._read.text.lines import BLOCK_BYTES, STDIN, LineError
-from coalesce.hic._records import Header
+from coalesce.hic._records import Annotations, Header
 from coalesce.stream import coalesce_chunks
 
 _MIN_PLAUSIBLE_BYTES = 10**7
 
 
 class Options(NamedTuple):
-    """The keywords of `read_contacts`, and how much text to read at a time."""
+    """The keywords of `read_contacts`, then what only the command or a test sets."""
 
     bin_size: int | str | None = None
     chromsizes: Path | Mapping[str, int] | None = None
@@ -52,7 +57,25 @@ class Options(NamedTuple):
     memory: int | str = DEFAULT_MEMORY
     tmpdir: Path | None = None
     scheduler: str | None = None
+    dedup: bool = False
+    min_mapq: int | None = None
+    min_distance: int | str | None = None
+    pair_types: str | Iterable[str] | None = None
+    assembly: str | None = None
+    cell_column: int | None = None
+    has_cells: bool = False
+    measures_distances: bool = False
     block_bytes: int = BLOCK_BYTES
+
+    def rules(self) -> Rules:
+        """Check and return the options for reading rows."""
+        distance = self.min_distance
+        return Rules(*(getattr(self, name) for name in Rules._fields))._replace(
+            min_mapq=checked_number(self.min_mapq, "--min-mapq", 0),
+            min_distance=None if distance is None else parse_distance(distance, "--min-distance"),
+            pair_types=parse_pair_types(self.pair_types),
+            cell_column=checked_number(self.cell_column, "--cell-column", 1),
+        )
 
 
 class Job:
@@ -82,7 +105,7 @@ class Job:
         elif options.bins is not None:
             bed = read_bed(os.fspath(options.bins))
         self.genome = Genome(chromsizes, bed)
-        self.rules = Rules(*(getattr(options, name) for name in Rules._fields))
+        self.rules = options.rules()
         own_ids = bed and bed.ids is not None and bool((bed.ids != np.arange(len(bed.ids))).any())
         columns = None if options.columns is None else formats.parse_columns(options.columns)
         choice = self._choice = formats.Choice(options.format, columns, own_ids)
@@ -95,7 +118,18 @@ class Job:
         stored = (list_resolutions(uri, choice, helper) for uri in self._uris if bin_size)
         is_factor = all(one and one.are_factors and bin_size in one.sizes for one in stored)
         self._settle_genome(None if is_factor else bin_size)
-        self.tally = Tally()
+        for source in self.inputs:
+            try:
+                self.rules.extras(
+                    None if isinstance(source, MatrixInput) else source.section.layout
+                )
+            except ValueError as error:
+                raise ValueError(f"{source.name}: {error}") from None
+        is_cell = options.has_cells and options.cell_column is None
+        cells = name_inputs(self.inputs) if is_cell else [None] * len(self.inputs)
+        self._origins = [Origin(*numbered) for numbered in enumerate(cells)]
+        self.tally = Tally(cells={cell_key(name): name for name in cells if name})
+        self.by_input: list[Tally] = []
 
     def _settle_genome(self, bin_size: int | None) -> None:
         for source in self.inputs:
@@ -121,16 +155,37 @@ class Job:
         with ExitStack() as stack:
             stack.enter_context(thread_limit(options.threads))
             if options.scheduler is None:
-                merged = coalesce_chunks(self._read(advance), memory=budget, tmpdir=options.tmpdir)
+                merged = coalesce_chunks(
+                    self._read(advance),
+                    reduce=self.rules.reduce,
+                    memory=budget,
+                    tmpdir=options.tmpdir,
+                )
             else:
                 # Imported here, as Dask is optional and slow to import.
                 from coalesce.hic._pipeline import cluster
 
                 client = stack.enter_context(cluster.connect(options.scheduler, options.tmpdir))
                 merged = cluster.merge(
-                    client, self.inputs, self.genome, self.rules, budget, self._account, advance
+                    client,
+                    self.inputs,
+                    self._origins,
+                    self.genome,
+                    self.rules,
+                    budget,
+                    self._account,
+                    advance,
                 )
             stack.enter_context(closing(merged))
+            if self.rules.dedup:
+                # The merge of the reads is ending by now, and needs only half of the budget.
+                pixels = bin_distinct_reads(
+                    merged, self.genome, self.rules, self.tally, self.by_input
+                )
+                merged = coalesce_chunks(
+                    pixels, memory=max(budget // 2, 1000), tmpdir=options.tmpdir
+                )
+                stack.enter_context(closing(merged))
             # The first chunk comes once all input is read, when bins and totals are final.
             first = next(merged, None)
             self._check_something_is_left()
@@ -145,23 +200,52 @@ class Job:
 
     def header(self, bins: Bins, *, is_annotated: bool = True) -> Header:
         """Describe the result on `bins`, once `run` has read the inputs."""
-        matrices = [
-            one.matrix for one in self.inputs if isinstance(one, MatrixInput) and is_annotated
-        ]
-        if len(self.inputs) > 1 or not matrices:
-            return Header(bins, self.tally.total, shared_assembly(matrices))
-        (matrix,) = matrices
+        if not is_annotated:
+            return Header(bins, self.tally.total, Annotations())
+        found, assembly = self._annotations(bins), self._assembly
+        stated = {**found.attributes, ASSEMBLY: assembly} if assembly else found.attributes
+        return Header(bins, self.tally.total, found._replace(attributes=stated))
+
+    def balancer(self, bins: Bins, count: int) -> Balancer:
+        """Return one of `count` balancers, which share what the last merge leaves of the budget."""
+        memory = parse_bytes(self._options.memory) / (4 * count)
+        return Balancer(bins, Settings(), memory, self._options.tmpdir)
+
+    @cached_property
+    def _assembly(self) -> str | None:
+        """The user's, or else the one that no input contradicts."""
+        stated, chosen = stated_assemblies(self.inputs), self._options.assembly
+        if chosen:
+            stated = {chosen: "--assembly"} | {
+                name: by for name, by in stated.items() if name != chosen
+            }
+        if len(stated) > 1:
+            listed = ", ".join(f"{by} says {name}" for name, by in stated.items())
+            outcome = (
+                f"{chosen} is stored"
+                if chosen
+                else "none is stored; pass --assembly if they are one"
+            )
+            self._warn(f"the assemblies differ ({listed}), and {outcome}")
+        return chosen or (next(iter(stated)) if len(stated) == 1 else None)
+
+    def _annotations(self, bins: Bins) -> Annotations:
+        """Attributes and weights describe only a lone matrix."""
+        source = self.inputs[0]
+        if len(self.inputs) > 1 or not isinstance(source, MatrixInput):
+            return Annotations()
+        matrix = source.matrix
         if bins.bin_size and bins.bin_size != matrix.bins.bin_size:
             # A file of several resolutions may have weights for this one too.
             (matrix,) = open_matrices(self._uris[0], self._choice, bins.bin_size, self._helper)
         is_doubled = matrix.is_square and not self.rules.mirrored
-        return Header(bins, self.tally.total, annotations_on(bins, matrix, is_doubled=is_doubled))
+        return annotations_on(bins, matrix, is_doubled=is_doubled)
 
     def _read(self, advance: Advance | None) -> Iterator[tuple[Array, Array]]:
-        for source in self.inputs:
+        for source, origin in zip(self.inputs, self._origins, strict=True):
             tally = Tally()
             try:
-                for chunk in read_chunks(source, self.genome, self.rules, advance):
+                for chunk in read_chunks(source, origin, self.genome, self.rules, advance):
                     tally.add(chunk.tally)
                     yield chunk.coords, chunk.counts
             except LineError as error:
@@ -171,6 +255,7 @@ class Job:
     def _account(self, source: Input, tally: Tally) -> None:
         """Add a finished input to the totals, and warn of what looks like a mistake."""
         self.tally.add(tally)
+        self.by_input.append(tally)
         for message in advice.about_input(source, tally, self.rules):
             self._warn(f"{source.name}: {message}")
         if not tally.kept and tally.dropped["unlisted_chromosome"] and len(self.inputs) > 1:
@@ -179,7 +264,9 @@ class Job:
 
     def _check_something_is_left(self) -> None:
         dropped = self.tally.dropped
-        if not self.tally.kept and (dropped["unlisted_chromosome"] or dropped["unmapped"]):
+        if not self.tally.kept and dropped.keys() & FILTER_REASONS:
+            self._warn("the filters have left no row")
+        elif not self.tally.kept and (dropped["unlisted_chromosome"] or dropped["unmapped"]):
             raise ValueError(
                 f"{list_names([source.name for source in self.inputs])}: no row is left; "
                 f"{advice.both_sets_of_names(self.tally, self.genome)}. "

@@ -1,6 +1,8 @@
 """Draws a contact map from pixels as they stream past."""
 
 import os
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -32,12 +34,19 @@ class ContactMap:
 
     def add(self, coords: Array, counts: Array) -> None:
         """Add upper-triangle pixels."""
-        row, column = coords.T.astype(np.int64) // self._step
+        row, column = coords.T[-2:].astype(np.int64) // self._step
         self._cells += np.bincount(row * self._side + column, counts, len(self._cells))
 
-    def save(self, path: str, format: str) -> None:
-        """Write a picture on a log scale; or with negative values, on one that centres on zero."""
-        figure = require("matplotlib.figure", "plot").Figure((7.6, 6.4), 120, layout="constrained")
+    def save(self, path: str, format: str, by_distance: Sequence[Mapping[str, float]]) -> None:
+        """Draw the map, and beside it the ranges of distance that the report lists."""
+        figure = require("matplotlib.figure", "plot").Figure((11.6, 6.4), 120, layout="constrained")
+        axes = figure.subplot_mosaic("m.;mc;m.", width_ratios=(2, 1), height_ratios=(1, 4, 1))
+        self._draw(axes["m"])
+        _draw_decay(axes["c"], by_distance)
+        figure.savefig(path, format=format)
+
+    def _draw(self, axes: Any) -> None:
+        """Use a log scale; or with negative values, one that centres on zero."""
         upper = self._cells.reshape(self._side, self._side)
         cells = upper + np.triu(upper, 1).T
         scales, edge = require("matplotlib.colors", "plot"), self._side * self._step
@@ -47,7 +56,6 @@ class ContactMap:
             positive = cells[cells > 0] if cells.any() else np.ones(1)
             low = positive.min()
             colours, scale = "YlOrRd", scales.LogNorm(low, max(positive.max(), 10 * low))
-        axes = figure.subplots()
         image = axes.imshow(
             np.ma.masked_equal(cells, 0),
             colours,
@@ -67,5 +75,14 @@ class ContactMap:
             axes.axvline(border, color="0.5", linewidth=0.4)
         axes.set(xlim=(0, len(bins)), ylim=(len(bins), 0))
         cell = f"{self._step * bins.bin_size:,} bp" if bins.bin_size else f"{self._step} bins"
-        figure.colorbar(image, label=f"contacts per cell of {cell}", shrink=0.8)
-        figure.savefig(path, format=format)
+        axes.figure.colorbar(image, label=f"contacts per cell of {cell}", shrink=0.8)
+
+
+def _draw_decay(axes: Any, ranges: Sequence[Mapping[str, float]]) -> None:
+    shown = [one for one in ranges if one["from"] > 0 and one["contacts"] > 0]
+    middles = [(one["from"] * one["to"]) ** 0.5 for one in shown]
+    densities = [one["contacts"] / (one["to"] - one["from"]) for one in shown]
+    if shown:
+        axes.loglog(middles, densities, "o-", color="#bd0026", markersize=3)
+    axes.set(xlabel="distance within a chromosome, bp", ylabel="contacts per bp of distance")
+    axes.spines[["top", "right"]].set_visible(False)
