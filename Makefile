@@ -4,8 +4,9 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
 OLDEST := .venv-oldest
+PEERS := .venv-peers
 
-.PHONY: demo test test-oldest lint bench scatter check-install
+.PHONY: demo test test-oldest lint bench scatter peers check-install
 
 demo: .venv/demo
 	mkdir -p demo
@@ -34,6 +35,8 @@ bench: .venv/dev
 scatter: .venv/torch
 	$(PIP) --no-build-isolation torch-scatter
 
+peers: $(PEERS)/ready
+
 check-install: .venv/dev
 	bash .ci/check-install
 
@@ -57,4 +60,10 @@ $(OLDEST)/ready: constraints-oldest.txt pyproject.toml
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(OLDEST) --override-channels \
 		--channel conda-forge python=3.12 pytorch-cpu=2.6 numpy=1.26.2 pip
 	$(OLDEST)/bin/pip install --quiet --constraint constraints-oldest.txt --editable '.[test]'
+	touch $@
+
+# These two compile for a minute, and need an older pandas, so they have an environment of their own.
+$(PEERS)/ready:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet pairtools cooltools 'pandas<3'
 	touch $@
