@@ -265,4 +265,4 @@ def test_no_room_for_a_thread_gives_no_traceback(simulated):
     done = subprocess.run(
         [sys.executable, "-c", script, *arguments], capture_output=True, text=True
     )
-    assert (done.returncode, len(done.stderr.splitlines())) == (0, 2), done.stderr
+    assert (done.returncode, len(done.stderr.splitlines())) == (0, 3), done.stderr

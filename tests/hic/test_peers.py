@@ -30,8 +30,8 @@ def chain(pairs, lengths, condition, size, folder):
     (folder / "sizes").write_text("".join(f"{name}\t{end}\n" for name, end in lengths.items()))
     script = f"""set -eo pipefail; PATH={PEERS}/bin:$PATH
         pairtools select "{condition}" {pairs} | pairtools flip -c sizes |
-        pairtools sort --nproc 1 | pairtools dedup --max-mismatch 0 --output-stats stats -o kept.pairs
-        cooler cload pairs -c1 2 -p1 3 -c2 4 -p2 5 sizes:{size} kept.pairs theirs.cool"""
+        pairtools sort --nproc 1 | pairtools dedup --max-mismatch 0 --output-stats stats -o kept
+        cooler cload pairs -c1 2 -p1 3 -c2 4 -p2 5 sizes:{size} kept theirs.cool"""
     subprocess.run(["bash", "-c", script], cwd=folder, check=True)
     stats = dict(line.split("\t") for line in (folder / "stats").read_text().splitlines())
     return str(folder / "theirs.cool"), stats
