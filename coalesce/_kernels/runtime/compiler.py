@@ -5,7 +5,7 @@ import secrets
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,13 @@ from numba.core import caching, registry, serialize
 from coalesce._common.forking import delaying_forks
 from coalesce._kernels.runtime import llvm
 
-_SOURCES = sorted(Path(__file__).parents[1].rglob("*.py"))
-_ENGINE = sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest(), numba.__version__
+
+@cache
+def _digest(folder: Path, pattern: str) -> str:
+    return sha256(b"".join(map(Path.read_bytes, sorted(folder.glob(pattern))))).hexdigest()
+
+
+_ENGINE = _digest(Path(__file__).parents[1], "**/*.py"), numba.__version__, numba.config.BOUNDSCHECK
 
 # Without allocation there is no need for reference counting, which also halves compile time.
 # `parallel=True` is out of the question: its OpenMP layer kills forked DataLoader workers.
@@ -57,7 +62,8 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
     """
 
     def _path(self, signature: Any, codegen: Any) -> Path:
-        key = (_ENGINE, self._cache_file._source_stamp, signature, codegen.magic_tuple())
+        neighbours = _digest(Path(self._py_func.__code__.co_filename).parent, "*.py")
+        key = (_ENGINE, neighbours, signature, codegen.magic_tuple())
         digest = sha256(repr(key).encode()).hexdigest()[:24]
         return Path(self.cache_path, f"{self._impl.filename_base}.{digest}.nbc")
 
