@@ -6,11 +6,12 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.core import cgutils
-from numba.cpython.unsafe.numbers import leading_zeros  # noqa: F401
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros  # noqa: F401
 from numba.cpython.unsafe.tuple import tuple_setitem  # noqa: F401
 from numba.extending import intrinsic
 
 from coalesce._kernels.runtime.llvm_lanes import cast_lanes, load_lanes, select, store_lanes  # noqa: F401
+from coalesce._kernels.runtime.llvm_text import load_word, white_space_bits  # noqa: F401
 
 _READ_AHEAD_ROWS = 256
 # A copy of a constant size takes a move or two, where calling `memcpy` takes several times as long.
