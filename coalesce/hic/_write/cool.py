@@ -1,7 +1,6 @@
 """Writes matrices in the `.cool` schema, version 3, as their pixels stream past."""
 
 import os
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -9,6 +8,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from isal import isal_zlib
 
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
@@ -78,7 +78,7 @@ class _Column:
 
     def _write(self, values: Array, size: int) -> None:
         chunks = values.view(np.uint8).reshape(-1, self._rows, values.itemsize)
-        packed = threads.run(lambda chunk: zlib.compress(chunk.T.tobytes(), 1), list(chunks))
+        packed = threads.run(lambda chunk: isal_zlib.compress(chunk.T.tobytes(), 1), list(chunks))
         self.dataset.resize((self._written + size,))
         for number, data in enumerate(packed):
             self.dataset.id.write_direct_chunk((self._written + number * self._rows,), data)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from typing import Any
 
-import pyarrow
+from isal import igzip, isal_zlib
 
 MAX_LINE_BYTES = 1_000_000
 BLOCK_BYTES = 4 << 20
@@ -57,7 +57,7 @@ def read_blocks(
         codec = codec_of(path)
         if codec == "gzip" and raw.seekable():
             _check_bgzip_is_whole(raw, path)
-        stream = pyarrow.CompressedInputStream(raw, codec) if codec else raw
+        stream = _decompressed(raw, codec) if codec else raw
         left = sys.maxsize
         if span:
             start, stop = (_line_start(raw, position) for position in span)
@@ -79,6 +79,15 @@ def read_blocks(
                 break
         if rest:
             yield _normalized(rest)
+
+
+def _decompressed(file: Any, codec: str) -> Any:
+    if codec == "gzip":
+        return igzip.IGzipFile(fileobj=file)
+    # Imported here, as most jobs need not wait for it.
+    import pyarrow
+
+    return pyarrow.CompressedInputStream(file, codec)
 
 
 def _check_bgzip_is_whole(file: Any, path: str) -> None:
@@ -104,7 +113,7 @@ def _line_start(file: Any, position: int) -> int:
 def _read(stream: Any, size: int, path: str) -> bytes:
     try:
         data: bytes = stream.read(size)
-    except OSError as error:
+    except (OSError, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
         raise OSError(
             f"{label(path)}: cannot be read to its end ({error}); "
             "it is truncated, damaged or not what its name says, so fetch or write it again"
