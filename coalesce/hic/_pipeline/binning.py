@@ -14,7 +14,7 @@ from coalesce.hic._pipeline.read_keys import read_keys, strand_codes
 from coalesce.hic._pipeline.rules import Rules
 from coalesce.hic._pipeline.tally import Chunk, Tally
 from coalesce.hic._read.text.formats import STRANDS
-from coalesce.hic._read.text.table import Names
+from coalesce.hic._read.text.spans import Names
 from coalesce.hic._records import are_valid_counts, exact_sum
 
 _UNMAPPED_NAMES = ("!", ".", "*")
@@ -219,7 +219,7 @@ def bin_positions(columns: dict[str, Any], format: str, target: Target, rules: R
 def _apply_filters(rows: RowFilter, columns: dict[str, Any], is_cis: Array, side: Array) -> None:
     rules = rows.rules
     if rules.pair_types is not None:
-        codes, distinct = columns.get("pair_type") or Names(np.zeros(len(side), int), [""])
+        codes, distinct = columns["pair_type"]
         is_other = np.array([name not in rules.pair_types for name in distinct], bool)
         rows.drop(is_other.take(codes), "other_pair_type")
     if rules.min_mapq is not None:

@@ -157,8 +157,7 @@ def _bin_piece(
             ids, counts = [numbering.translate(column) for column in shown], parsed.columns["count"]
             chunk = bin_pixels(ids, counts, numbering.bins, target, rules, shown)
     except RowError as error:
-        line = error.row if parsed.line_of_row is None else int(parsed.line_of_row[error.row])
-        faults.append((line, error.message))
+        faults.append((int(parsed.line_of_row[error.row]), error.message))
     if faults:
         line, message = min(faults)
         raise LineError(message, piece.skipped + line)

@@ -7,7 +7,7 @@ A place counts along the chromosomes laid end to end, which the limit on a genom
 import numpy as np
 
 from coalesce._common.types import Array
-from coalesce.hic._read.text.table import Names
+from coalesce.hic._read.text.spans import Names
 
 STRAND_BITS = 2
 _FORWARD, _REVERSE, _UNKNOWN = range(3)

@@ -10,7 +10,7 @@ import numpy as np
 
 from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
-from coalesce.hic._read.text.table import whole_if_possible
+from coalesce.hic._read.text.spans import whole_if_possible
 from coalesce.hic._records import Annotations
 
 StoredPixels = tuple[list[Array], Array]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import parquet
 
 from coalesce.hic._bins import Bins
 from coalesce.hic._read.matrices import StoredPixels, explaining, stored_pixels
@@ -41,9 +42,6 @@ class Parquet:
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
-        # Imported here, as other inputs need not wait for it.
-        from pyarrow import parquet
-
         with (
             explaining(self.name, ".parquet", pa.ArrowInvalid),
             parquet.ParquetFile(self.path, thrift_string_size_limit=_MAX_TEXT_BYTES) as file,

@@ -9,7 +9,7 @@ from math import gcd
 from typing import NamedTuple
 
 from coalesce.hic._read.text.lines import LineError
-from coalesce.hic._read.text.table import NUMBER, SEPARATORS, Column, Kind
+from coalesce.hic._read.text.table import SEPARATORS, Column, Kind
 
 FORMATS = ("pairs", "hicpro", "juicer", "bedpe", "bg2", "coo", "hicpro-matrix")
 BY_BIN_ID = ("coo", "hicpro-matrix")
@@ -35,7 +35,8 @@ _COUNTS_IGNORED = (
     "read as BEDPE because of its name, so each row counts once; if column 7 holds the counts of "
     "these bins, pass --format bg2, and otherwise --format bedpe"
 )
-_IS_NUMBER = re.compile(NUMBER).fullmatch
+_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+_IS_NUMBER = re.compile(_NUMBER).fullmatch
 
 
 class Layout(NamedTuple):
@@ -84,7 +85,7 @@ _JUICER_EXTRA_SHORT = {
     5: _layout("juicer", (*_POINTS, "count"), (1, 2, 3, 4, 5)),
 }
 _TOKENS = str.maketrans(
-    {" ": "\t", "T": "[^\t]*", "N": f"(?:{NUMBER})", "S": "[-+.]", "J": "(?:0|1|16)"}
+    {" ": "\t", "T": "[^\t]*", "N": f"(?:{_NUMBER})", "S": "[-+.]", "J": "(?:0|1|16)"}
 )
 _PATTERNS = [re.compile(pattern.translate(_TOKENS)) for _, pattern in _SHAPES]
 

@@ -63,8 +63,7 @@ def _table(text: bytes, columns: Mapping[str, Column]) -> table.Table:
 
 
 def _refuse(path: str, parsed: table.Table, row: Any, message: str) -> ValueError:
-    line = row if parsed.line_of_row is None else parsed.line_of_row[row]
-    return lines.LineError(message, int(line)).within(path, 0)
+    return lines.LineError(message, int(parsed.line_of_row[row])).within(path, 0)
 
 
 def read_chromsizes(path: str) -> dict[str, int]:
