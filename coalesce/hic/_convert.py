@@ -28,9 +28,14 @@ from coalesce.hic._read.text.lines import STDIN
 from coalesce.hic._records import Pixels, in_slices
 from coalesce.hic._write.cool import add_weights, write_cells
 from coalesce.hic._write.drafts import Draft, drafts
-from coalesce.hic._write.output import ANNOTATED, check_bins, check_output, write_file
+from coalesce.hic._write.output import (
+    ANNOTATED,
+    check_bins,
+    check_output,
+    write_file,
+    write_standard_output,
+)
 from coalesce.hic._write.plot import ContactMap, picture_format
-from coalesce.hic._write.tables import write_text
 
 Progress = Callable[[str, str, int | None], AbstractContextManager[Advance]]
 """Follows a stage of the work, given its name, its unit and its total."""
@@ -124,7 +129,7 @@ def _write_pass(
         seen = _Observer(ContactMap(base) if draws else None)
         chunks = in_slices(merged, headers[0].dtype)
         if draft is None:
-            write_text(sys.stdout.buffer, seen.watch(chunks))
+            write_standard_output(seen.watch(chunks))
             return seen
         balancers = [
             stack.enter_context(closing(job.balancer(bins, len(wanted))))

@@ -10,7 +10,6 @@ import h5py
 from coalesce.hic._read import cool
 from coalesce.hic._read.hic import Hic, HicHelper, read_contents
 from coalesce.hic._read.matrices import Matrix, Resolutions
-from coalesce.hic._read.parquet import Parquet
 from coalesce.hic._read.text import lines
 from coalesce.hic._read.text.formats import Choice
 from coalesce.hic._read.text.lines import LineError
@@ -107,6 +106,9 @@ def open_matrices(
         case "hic":
             return [Hic(cool.split_uri(uri)[0], bin_size, helper)]
         case "parquet":
+            # Imported here, as other inputs need not wait for Arrow.
+            from coalesce.hic._read.parquet import Parquet
+
             return [Parquet(uri)]
     return []
 

@@ -1,10 +1,12 @@
 """Chooses an output's format by its name."""
 
+import sys
 from collections.abc import Iterable, Sequence
+from types import ModuleType
 
 from coalesce.hic._bins import Bins
 from coalesce.hic._records import Header, Pixels
-from coalesce.hic._write import cool, tables
+from coalesce.hic._write import cool
 
 SUFFIXES = (".cool", ".mcool", ".scool", ".tsv", ".tsv.gz", ".parquet")
 ANNOTATED = (".cool", ".mcool", ".scool")
@@ -42,11 +44,23 @@ def write_file(
     if suffix == ".scool":
         raise ValueError("an .scool holds cells, which `coalesce contacts` writes; save a .cool")
     if suffix == ".parquet":
-        tables.write_parquet(path, headers[0], chunks)
+        _tables().write_parquet(path, headers[0], chunks)
     elif suffix in (".tsv", ".tsv.gz"):
         with open(path, "wb") as file:
-            tables.write_text(file, chunks, compress=suffix.endswith(".gz"))
+            _tables().write_text(file, chunks, compress=suffix.endswith(".gz"))
     else:
         cool.write_cool(
             path, headers, chunks, [*filter(None, resolutions)] if suffix == ".mcool" else ()
         )
+
+
+def write_standard_output(chunks: Iterable[Pixels]) -> None:
+    """Write the pixels as in a `.tsv`."""
+    _tables().write_text(sys.stdout.buffer, chunks)
+
+
+def _tables() -> ModuleType:
+    """Imported late, as a job that writes a `.cool` need not wait for Arrow."""
+    from coalesce.hic._write import tables
+
+    return tables

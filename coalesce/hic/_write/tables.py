@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv
+from pyarrow import csv, parquet
 
 from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
@@ -53,9 +53,6 @@ def write_text(file: Any, chunks: Iterable[Pixels], *, compress: bool = False) -
 
 def write_parquet(path: str, header: Header, chunks: Iterable[Pixels]) -> None:
     """Write the pixels, with the bins in the schema's metadata."""
-    # Imported here, as other outputs need not wait for it.
-    from pyarrow import parquet
-
     schema = _table(np.empty((0, 2)), np.empty(0, header.dtype)).schema
     # Arrow's copy of the schema would hold the bins a second time.
     with (
