@@ -42,13 +42,18 @@ def signature(function):
     return str(inspect.Signature([shown(one) for one in parameters if one.name != "self"]))
 
 
+def is_ours(definition):
+    return definition.__module__.startswith(("coalesce", "collate"))
+
+
 def definitions():
     """Yield the module, full name and value of each public name, and of its methods."""
     for module in map(import_module, MODULES):
         for name in sorted(module.__all__):
             value, full = getattr(module, name), f"{module.__name__}.{name}"
             yield module, full, value
-            for member in sorted(vars(value)) if inspect.isclass(value) else ():
+            bases = [one for one in getattr(value, "__mro__", ()) if is_ours(one)]
+            for member in sorted({member for base in bases for member in vars(base)}):
                 found = getattr(value, member, None)
                 if not member.startswith("_") and (
                     inspect.isroutine(found) or isinstance(found, property)

@@ -7,6 +7,7 @@ DEFAULT_MEMORY = "2GB"
 """The budget of a Hi-C job."""
 
 _SIZE = re.compile(r"\s*(\d{1,30}(?:\.\d{1,30})?(?:e\+?\d{1,2})?)\s*([a-z]*)\s*")
+_NO_BASES = re.compile(r"\s*0+(\.0+)?\s*[kmg]?(bp?)?\s*")
 _PREFIXES = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _BASES = {p + tail: 1000**n for p, n in _PREFIXES.items() for tail in ("", "b", "bp")}
 _BYTES = {p + tail: 1000**n for p, n in _PREFIXES.items() for tail in ("", "b")}
@@ -32,7 +33,7 @@ def parse_bases(size: int | str) -> int:
 def parse_distance(size: int | str, name: str) -> int:
     """Return a distance in base pairs, which unlike a bin size may be 0."""
     try:
-        return 0 if str(size) == "0" else parse_bases(size)
+        return 0 if _NO_BASES.fullmatch(str(size).lower()) else parse_bases(size)
     except ValueError:
         raise ValueError(
             f"{name} must be a whole number of bases, such as 1kb; got {size!r}"

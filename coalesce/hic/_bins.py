@@ -136,6 +136,17 @@ class Bins(Versioned):
         ids = np.searchsorted(self._starts, along, side="right") - 1
         return np.where((ids >= 0) & (along < self._ends[ids]), ids, GAP)
 
+    def _touched(self, chrom: int, start: int, end: int) -> range:
+        """Return the bins that overlap an interval within a chromosome."""
+        if self.bin_size is not None:
+            first = int(self.offsets[chrom])
+            return range(first + start // self.bin_size, first - (-end // self.bin_size))
+        origin = self._origins[chrom]
+        return range(
+            self._ends.searchsorted(origin + start, "right"),
+            self._starts.searchsorted(origin + end),
+        )
+
     def _is_prefix_of(self, other: "Bins") -> bool:
         """Return whether these bins are the first ones of `other`, so that ids carry over."""
         return (

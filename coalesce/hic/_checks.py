@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from coalesce._common.checks import check_row_count
 from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
 from coalesce.hic._records import MAX_TOTAL, exact_sum
@@ -16,6 +17,10 @@ def as_array(given: Any, name: str, kinds: str) -> Array:
     """Return numbers of these dtype kinds as a plain array of int64 or float64."""
     if np.ma.is_masked(given):
         raise ValueError(f"{name} has masked entries; drop or fill them first")
+    if hasattr(given, "detach"):
+        # A tensor, which may have a gradient, a device or a dtype that NumPy lacks.
+        given = given.detach().cpu()
+        given = given.double() if given.is_floating_point() else given
     array = np.asarray(given)
     if array.size and array.dtype.kind not in kinds:
         wanted = "real numbers" if "f" in kinds else "integers"
@@ -26,21 +31,44 @@ def as_array(given: Any, name: str, kinds: str) -> Array:
     return array.astype(np.float64 if is_float else np.int64, copy=False)
 
 
-def check_shapes(coords: Array, counts: Array) -> None:
+def check_shapes(coords: Array, counts: Array, name: str = "counts") -> None:
     """Require two bin ids and a count for each pixel."""
     if coords.ndim != 2 or coords.shape[1] != 2:
         raise ValueError(f"coords must have shape (N, 2); got {coords.shape}")
     if counts.shape != coords.shape[:1]:
         raise ValueError(
-            f"counts has shape {counts.shape}; it must be ({len(coords)},), one per row of coords"
+            f"{name} has shape {counts.shape}; it must be ({len(coords)},), one per row of coords"
         )
+
+
+def _check_bins(bins: Bins) -> None:
+    if not isinstance(bins, Bins):
+        raise TypeError(f"bins must be Bins; got {type(bins).__name__}")
+    bins._check()
+
+
+def checked_loose_pixels(coords: Any, values: Any, bins: Bins) -> tuple[Array, Array]:
+    """Return pixels that may be in any order, with floats for values if any is negative."""
+    _check_bins(bins)
+    coords, values = as_array(coords, "coords", "iu"), as_array(values, "values", "biuf")
+    coords = coords.reshape(0, 2) if coords.shape == (0,) else coords
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    check_shapes(coords, values, "values")
+    check_row_count(len(coords), "coords")
+    if len(coords) and not 0 <= coords.min() <= coords.max() < len(bins):
+        place = int(((coords < 0) | (coords >= len(bins))).any(axis=1).argmax())
+        raise ValueError(
+            f"coords[{place}] is {coords[place].tolist()}; "
+            f"coords must be ids from 0 to {len(bins) - 1}"
+        )
+    values = values.astype(float, copy=False) if values.min(initial=0) < 0 else values
+    _check_counts(values, "values")
+    return coords, values
 
 
 def check_pixels(coords: Array, counts: Array, bins: Bins) -> None:
     """Require distinct, ascending pixels of the upper triangle, with counts that can be stored."""
-    if not isinstance(bins, Bins):
-        raise TypeError(f"bins must be Bins; got {type(bins).__name__}")
-    bins._check()
+    _check_bins(bins)
     check_shapes(coords, counts)
     for start in range(0, len(coords), _SLICE_ROWS):
         # Slices overlap by a row, so that every two neighbours are compared.
@@ -49,7 +77,11 @@ def check_pixels(coords: Array, counts: Array, bins: Bins) -> None:
         for breaks, first, rule in (
             (row > column, start, "lie in the upper triangle"),
             ((row < 0) | (column >= len(bins)), start, f"be ids from 0 to {len(bins) - 1}"),
-            (~ascends, start + 1, "be distinct and ascending, as `coalesce.coalesce` gives them"),
+            (
+                ~ascends,
+                start + 1,
+                "be distinct and ascending, as `Contacts.from_pixels` makes them",
+            ),
         ):
             if breaks.any():
                 place = first + int(breaks.argmax())
@@ -57,12 +89,12 @@ def check_pixels(coords: Array, counts: Array, bins: Bins) -> None:
     _check_counts(counts)
 
 
-def _check_counts(counts: Array) -> None:
+def _check_counts(counts: Array, name: str = "counts") -> None:
     is_float = counts.dtype.kind == "f"
     if (invalid := ~np.isfinite(counts) if is_float else counts < 0).any():
         place = int(invalid.argmax())
         rule = "be finite" if is_float else "not be negative, unless they are floats"
-        raise ValueError(f"counts[{place}] is {counts[place]}; counts must {rule}")
+        raise ValueError(f"{name}[{place}] is {counts[place]}; {name} must {rule}")
     with np.errstate(over="ignore"):
         if np.abs(counts).sum() == np.inf if is_float else exact_sum(counts) > MAX_TOTAL:
             raise ValueError("the counts add up to more than 64 bits can hold; scale them down")

@@ -6,17 +6,31 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from coalesce import _kernels
+from coalesce._common.checks import check_leaf
 from coalesce._common.pickling import Versioned, public
+from coalesce._common.reductions import ReductionName, find_reduction
 from coalesce._common.types import Array, Path
+from coalesce._common.values import Leaf
 from coalesce.hic._bins import Bins
 from coalesce.hic._block import check_block, cut_block
-from coalesce.hic._checks import as_array, check_pixels, check_shapes, checked_weights
+from coalesce.hic._checks import (
+    as_array,
+    check_pixels,
+    check_shapes,
+    checked_loose_pixels,
+    checked_weights,
+)
 from coalesce.hic._pipeline.balancing import Balancer, Settings
+from coalesce.hic._pipeline.binning import as_pixels
 from coalesce.hic._pipeline.coarsening import coarse_ids, sum_pixels
+from coalesce.hic._pipeline.tally import Tally
+from coalesce.hic._read.matrices import as_counts
 from coalesce.hic._records import (
     Annotations,
     Header,
@@ -26,13 +40,15 @@ from coalesce.hic._records import (
     is_divisive,
     multipliers_of,
 )
+from coalesce.hic._regions import ContactMatrix
+from coalesce.hic._thinning import draw_contacts
 from coalesce.hic._write.drafts import drafts
 from coalesce.hic._write.output import check_output, write_file
 
 
 @public("coalesce.hic")
 @dataclass(frozen=True, eq=False)
-class Contacts(Versioned):
+class Contacts(ContactMatrix, Versioned):
     """The upper triangle of a contact matrix, as `read_contacts` returns it.
 
     Attributes:
@@ -69,6 +85,40 @@ class Contacts(Versioned):
         vars(self).update(coords=coords, counts=as_array(self.counts, "counts", "biuf"))
         check_pixels(self.coords, self.counts, self.bins)
         vars(self)["weights"] = checked_weights(self.weights, self.bins)
+
+    @classmethod
+    def from_pixels(
+        cls, coords: Any, values: Any, bins: Bins, *, reduce: ReductionName = "sum"
+    ) -> "Contacts":
+        """Fold pixels into the upper triangle, and merge those that then coincide.
+
+        Args:
+            coords: `(N, 2)` bin ids, in any order and either triangle: an array, tensor or list.
+            values: `(N,)` or `(N, 1)` finite numbers.
+            bins: What the ids refer to.
+            reduce: As for `coalesce`. Where both triangles are given, `"sum"` counts a pixel
+                twice, and `"mean"` once.
+
+        Returns:
+            New contacts, with no weights.
+
+        Raises:
+            TypeError: An argument is of the wrong type or dtype.
+            ValueError: The shapes differ, an id is not a bin's, or a value is not finite.
+
+        Example:
+            >>> contacts = Contacts.from_pixels([[1, 0], [0, 1]], [2, 5], Bins({"a": 20}, 10))
+            >>> contacts.coords.tolist(), contacts.counts.tolist()
+            ([[0, 1]], [7])
+        """
+        reduction = find_reduction(reduce)
+        coords, values = checked_loose_pixels(coords, values, bins)
+        check_leaf(Leaf("values", values, reduction), len(coords), "pixel")
+        folded = as_pixels(coords[:, 0], coords[:, 1], bins)
+        pixels, (counts,), _ = _kernels.merge(folded, [(values, reduction)])
+        counts = as_counts(counts) if counts.dtype.kind == "f" else counts
+        report = Tally(kept=len(values), total=exact_sum(counts)).report(len(pixels))
+        return cls(pixels, counts, bins, report)
 
     @classmethod
     def _from_header(
@@ -144,6 +194,39 @@ class Contacts(Versioned):
         )
         vars(coarse)["_annotations"] = self._annotations
         return coarse
+
+    def downsample(self, total: int, *, seed: int = 0) -> "Contacts":
+        """Draw contacts without replacement, as a shallower run of the same library would.
+
+        Args:
+            total: Exactly how many contacts to keep.
+            seed: Decides which.
+
+        Returns:
+            New contacts without the pixels that are left empty. Weights do not carry over.
+
+        Raises:
+            ValueError: The map has fewer contacts, or values that are not counts.
+
+        Example:
+            >>> contacts = Contacts.from_pixels([[0, 1], [1, 1]], [20, 50], Bins({"a": 20}, 10))
+            >>> int(contacts.downsample(7).counts.sum())
+            7
+        """
+        deep = self._checked()
+        counts = as_counts(deep.counts)
+        if counts.dtype.kind == "f":
+            raise ValueError("downsample needs counts, but this map has fractions or negatives")
+        if not (isinstance(total, Real) and 0 <= float(total) <= counts.sum() and total % 1 == 0):
+            raise ValueError(
+                f"total must be a whole number of contacts, from 0 to the map's {counts.sum():,}; "
+                f"got {total!r}"
+            )
+        kept = draw_contacts(counts, int(total), np.random.default_rng(seed % 2**64))
+        coords, kept = deep.coords.compress(kept, axis=0), kept[kept > 0]
+        report = {**self.report, "pixels": len(kept), "contacts": int(total)}
+        header = Header(self.bins, int(total), self._annotations._replace(weights={}))
+        return Contacts._from_header(coords, kept, header, report)
 
     def balance(
         self,

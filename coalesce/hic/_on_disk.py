@@ -7,14 +7,13 @@ from coalesce._common.types import Array
 from coalesce.hic._block import check_block, cut_block
 from coalesce.hic._read.cool import Cool
 from coalesce.hic._read.cool_rows import RowReader
-from coalesce.hic._records import (
-    multipliers_of,
-)
+from coalesce.hic._records import multipliers_of
+from coalesce.hic._regions import ContactMatrix
 
 
 @public("coalesce.hic")
-class ContactFile(Versioned):
-    """A `.cool` matrix left on disk, with the `bins`, `multipliers` and `block` of `Contacts`.
+class ContactFile(ContactMatrix, Versioned):
+    """A `.cool` matrix left on disk, with `bins`, `fetch`, `multipliers` and `block` as in memory.
 
     Get one from `open_contacts`. Each process opens the file for itself.
 

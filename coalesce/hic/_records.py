@@ -101,8 +101,8 @@ def multipliers_of(weights: Mapping[str, Array], name: str) -> Array:
     """Return each bin's factor under the weights `name`, or NaN where it is masked."""
     if name not in weights:
         raise ValueError(
-            f"there are no weights named {name!r}, only {list(weights)}; balancing adds "
-            "some, and merging or changing the bin size drops them"
+            f"there are no weights named {name!r}, only {list(weights)}; --balance and "
+            "Contacts.balance add some, and merging or changing the bin size drops them"
         )
     with np.errstate(divide="ignore"):
         factors = 1 / weights[name] if is_divisive(name) else weights[name]

@@ -45,13 +45,17 @@ class Matrix(Protocol):
         """Yield the pixels of `parts`."""
 
 
+def as_counts(values: Array) -> Array:
+    """Return whole floats as integers, unless some are negative."""
+    if values.dtype.kind == "f":
+        return values.astype(float) if (values < 0).any() else whole_if_possible(values)
+    return values if values.dtype.kind == "i" else values.astype(np.int64)
+
+
 def stored_pixels(one: Array, other: Array, counts: Array) -> StoredPixels:
-    """Return a file's columns in 64 bits. Whole floats become integers, unless negative."""
-    if counts.dtype.kind == "f":
-        counts = counts.astype(float) if (counts < 0).any() else whole_if_possible(counts)
-    elif counts.dtype.kind != "i":
-        counts = counts.astype(np.int64)
-    return [one.astype(np.int64, copy=False), other.astype(np.int64, copy=False)], counts
+    """Return a file's columns, with the ids in 64 bits."""
+    ids = [one.astype(np.int64, copy=False), other.astype(np.int64, copy=False)]
+    return ids, as_counts(counts)
 
 
 def choose_resolution(name: str, stored: Sequence[int], wanted: int | None) -> int:
