@@ -1,47 +1,62 @@
-"""Windows of a Hi-C matrix, as items for `sparse_collate_fn`."""
+"""Windows of Hi-C maps, as a data set."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from numbers import Integral
 from operator import index as as_index
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
-from coalesce.hic import ContactFile, Contacts, open_contacts
+from coalesce.hic import Contacts
 from collate._pickling import Versioned, public
+from collate.hic import _items
 from collate.hic._epoch import new_slot
+from collate.hic._grid import Array, Window, find_windows
+from collate.hic._samples import Samples, is_one_sample, open_samples
+from collate.hic._scaling import Pixels, ScaledMap, scale_map
+from collate.hic._stitching import Dealer, average, cast_votes
 
 
 @public("collate.hic")
 class ContactWindows(Versioned, Dataset[dict[str, Any]]):
-    r"""Square windows of a contact matrix, each within one chromosome.
+    r"""Square windows of contact maps, each within one chromosome, sample after sample.
 
-    An item has window-local `coords` in both triangles, float32 `features` `(N, 1)` and `target`
-    `(N,)`, and `info`: `chrom`, the rows' `start` and `end`, and the columns' `start2` and `end2`,
-    in base pairs. Windows at a chromosome's end are cut short.
+    A sparse item has window-local `coords` in both triangles, and float32 `features` `(N, 1)` and
+    `target` `(N,)`, for `sparse_collate_fn`. A dense item has float32 `input` and `target` and a
+    bool `mask`, each `(1, window, window)`, for torch's default collation. The mask is false, and
+    the tiles are 0, beyond a chromosome's end and on masked bins.
+
+    Each item has `info`: `chrom`, the rows' `start` and `end`, and the columns' `start2` and
+    `end2`, in base pairs. With a list, `inputs` or `dense`, it also has the `sample`'s number, and
+    the window's first bin ids as `bin1` and `bin2`.
 
     Args:
-        contacts_or_path: `Contacts`, or a file. A `.cool` is read a window at a time.
+        contacts_or_path: `Contacts` or a file; or a list of them on the same bins, or the result of
+            `open_cells`. A `.cool` is read a window at a time.
         window: The side, in bins.
         stride: Bins from one window to the next; by default, `window`.
         max_distance: How many bins a window's columns may start beyond its rows. By default,
             windows lie on the diagonal.
         chroms: The chromosomes to use; by default, all.
-        downsample: The share of contacts that `features` keep, such as `1 / 16`. They are not
+        downsample: The share of contacts that the input keeps, such as `1 / 16`. They are not
             rescaled. Each epoch and item draws anew.
-        balance: The name of stored weights to apply, or `True` for `"weight"`. Pixels of masked
-            bins are left out.
+        balance: The name of stored weights to apply, or `True` for `"weight"`. With `inputs`, each
+            map uses its own, and a bin that either masks is masked.
         seed: Seeds the downsampling.
         bin_size: For a file with several resolutions, or none.
-        coords: With `"target"`, an item has every pixel of the target, which shows a model where
-            the target is non-zero. With `"input"`, it has only those that downsampling left.
+        coords: The pixels of a sparse item: `"all"` that are unmasked; those of the `"target"`,
+            which shows a model where that is non-zero; or only those of the `"input"`.
+        inputs: A shallow map for each sample, in place of `downsample`.
+        dense: Whether items are tiles.
+        normalize: `"oe"` divides each map by its own mean over the unmasked pixels at that distance
+            on that chromosome.
+        min_nonzero: Windows are left out if a smaller share of their unmasked pixels is non-zero in
+            the target.
 
     Raises:
-        TypeError: `contacts_or_path` is neither contacts nor one path.
-        ValueError: An option is out of range, or names a chromosome or weights that are not there.
+        TypeError: A sample is neither contacts nor a path.
+        ValueError: An option is out of range or names what is not there, or samples differ in bins.
 
     Example:
         >>> from pathlib import Path
@@ -52,7 +67,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
 
     def __init__(
         self,
-        contacts_or_path: Contacts | ContactFile | str | os.PathLike[str],
+        contacts_or_path: Samples,
         window: int,
         *,
         stride: int | None = None,
@@ -62,72 +77,61 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         balance: str | bool | None = None,
         seed: int = 0,
         bin_size: int | str | None = None,
-        coords: str = "target",
+        coords: Literal["target", "input", "all"] = "target",
+        inputs: Samples | None = None,
+        dense: bool = False,
+        normalize: Literal["oe"] | None = None,
+        min_nonzero: float = 0,
     ) -> None:
-        stride = window if stride is None else stride
-        reach = max_distance or 0
-        for name, value, least in (
-            ("window", window, 1),
-            ("stride", stride, 1),
-            ("max_distance", reach, 0),
-        ):
-            if not isinstance(value, (int, np.integer)) or value < least:
-                raise ValueError(
-                    f"{name} must be a number of bins, at least {least}; got {value!r}"
-                )
-        if downsample is not None and not 0 < downsample <= 1:
-            raise ValueError(
-                f"downsample must be a share in (0, 1], such as 1 / 16; got {downsample}"
-            )
-        if coords not in ("target", "input"):
-            raise ValueError(f"coords must be 'target' or 'input'; got {coords!r}")
-        if isinstance(contacts_or_path, (str, os.PathLike)):
-            contacts_or_path = open_contacts(contacts_or_path, bin_size=bin_size)
-        elif not isinstance(contacts_or_path, (Contacts, ContactFile)):
-            raise TypeError(
-                "contacts_or_path must be Contacts or one path; read_contacts merges several"
-            )
-        elif bin_size is not None:
-            raise ValueError(
-                "bin_size applies to a file; use Contacts.coarsen for contacts in memory"
-            )
-
-        self._matrix, self._window = contacts_or_path, window
-        self._names = list(self._matrix.bins.chromsizes)
-        self._corners = self._find_corners(chroms, stride, reach)
-        self._factors = None
-        if balance:
-            self._factors = self._matrix.multipliers("weight" if balance is True else balance)
-        self._downsample, self._seed, self._only_input = downsample, seed % 2**64, coords == "input"
-        if downsample is not None and isinstance(self._matrix, Contacts):
-            _check_not_negative(self._matrix.counts)
+        stride, reach = window if stride is None else stride, max_distance or 0
+        _check_bin_count("window", window, 1)
+        _check_bin_count("stride", stride, 1)
+        _check_bin_count("max_distance", reach, 0)
+        _check_options(downsample, inputs, coords, dense, normalize, min_nonzero)
+        named = open_samples(contacts_or_path, inputs, bin_size)
+        bins = next(iter(named.values())).bins
+        self._window, self._names = int(window), list(bins.chromsizes)
+        self._corners = find_windows(bins, window, stride, reach, chroms)
+        maps = [
+            scale_map(name, matrix, balance, normalize == "oe", self._corners)
+            for name, matrix in named.items()
+        ]
+        count = len(maps) if inputs is None else len(maps) // 2
+        self._targets, self._inputs = maps[:count], maps[count:]
+        self._form = "dense" if dense else coords
+        self._has_ids = dense or inputs is not None or not is_one_sample(contacts_or_path)
+        self._downsample, self._seed = downsample, seed % 2**64
+        for matrix in named.values():
+            if downsample is not None and isinstance(matrix, Contacts):
+                _check_not_negative(matrix.counts)
+        # Each item's number among all windows of all samples.
+        self._chosen: range | Array = range(count * len(self._corners))
+        if min_nonzero:
+            shares = map(self._share_nonzero, range(len(self)))
+            self._chosen = np.flatnonzero(np.fromiter(shares, float, len(self)) >= min_nonzero)
         self._epochs, self._slot = new_slot(0)
 
-    def _find_corners(self, chroms: Any, stride: int, reach: int) -> NDArray[np.int64]:
-        """Return, per window: its chromosome, then its rows and columns in bins and in bases."""
-        bins, numbers = self._matrix.bins, {name: number for number, name in enumerate(self._names)}
-        chosen = self._names if chroms is None else [chroms] if isinstance(chroms, str) else chroms
-        corners = [np.empty((0, 9), np.int64)]
-        for name in chosen:
-            if name not in numbers:
-                raise ValueError(f"chroms names {name!r}; the matrix has {self._names[:30]}")
-            first, end = bins.offsets[numbers[name] : numbers[name] + 2]
-            starts = np.arange(first, min(max(end - self._window, first) + stride, end), stride)
-            stops = np.minimum(starts + self._window, end)
-            chrom, start_bases, _ = bins.intervals(starts)
-            sides = np.stack([starts, stops, start_bases, bins.intervals(stops - 1)[2]], axis=1)
-            steps = np.arange(min(reach // stride + 1, len(starts)))
-            row, step = np.nonzero(np.arange(len(starts))[:, None] + steps < len(starts))
-            corners.append(np.column_stack([chrom[row], sides[row], sides[row + step]]))
-        return np.concatenate(corners)
+    def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        maps = {key: list(map(tuple, attributes[key])) for key in ("_targets", "_inputs")}
+        return attributes | maps
 
     def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
+        if "_matrix" in state:
+            state |= {
+                "_targets": [(state.pop("_matrix"), state.pop("_factors"))],
+                "_inputs": [],
+                "_form": "input" if state.pop("_only_input") else "target",
+                "_has_ids": False,
+                "_chosen": range(len(state["_corners"])),
+            }
         if "_epoch" in state:
             state["_epochs"], state["_slot"] = new_slot(int(state.pop("_epoch")))
         elif not state["_epochs"].is_shared():
             # A copy, and not the data set itself on its way to a worker.
             state["_epochs"], state["_slot"] = new_slot(int(state["_epochs"][state["_slot"]]))
-        return state
+        return state | {
+            key: [ScaledMap(*plain) for plain in state[key]] for key in ("_targets", "_inputs")
+        }
 
     def set_epoch(self, epoch: int) -> None:
         r"""Choose the downsampling noise, in persistent workers too.
@@ -147,44 +151,120 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
             raise ValueError(f"epoch must not be negative; got {epoch}")
         self._epochs.numpy()[self._slot] = epoch
 
+    def stitch(self, predictions: Iterable[Any], *, crop: int = 0) -> Contacts:
+        """Join a prediction for each window into one map, averaging overlaps and mirror images.
+
+        Zeros count in the mean. Masked pixels do not, nor those that a sparse item lacks. Beyond
+        the result it holds a small buffer, and spills the rest to the temporary folder.
+
+        Args:
+            predictions: Tensors or arrays in the order of the items, alone or in batches: tiles of
+                `(window, window)` or `(1, window, window)`, or a row for each of an item's
+                `coords`. A generator will do.
+            crop: How many pixels to trim from each side that is not a chromosome's end.
+
+        Returns:
+            The pixels whose mean is not 0, in the predictions' units, with no weights.
+
+        Raises:
+            TypeError: A prediction does not hold real numbers.
+            ValueError: There are several samples, `crop` leaves nothing, or the predictions are of
+                the wrong number or shape, or not finite.
+
+        Example:
+            >>> from coalesce.hic import Bins, Contacts
+            >>> contacts = Contacts.from_pixels([[0, 1], [1, 2]], [2, 5], Bins({"a": 30}, 10))
+            >>> windows = ContactWindows(contacts, 2, stride=1, dense=True)
+            >>> windows.stitch(item["target"] / 2 for item in windows).counts
+            array([1. , 2.5])
+        """
+        if len(self._targets) > 1:
+            raise ValueError(
+                f"stitch makes one map, but there are {len(self._targets)} samples; "
+                "make a ContactWindows for each"
+            )
+        _check_bin_count("crop", crop, 0)
+        if 2 * crop >= self._window:
+            raise ValueError(
+                f"a crop of {crop} from each side leaves nothing of {self._window} bins"
+            )
+        bins = self._targets[0].matrix.bins
+        dealer = Dealer(
+            len(self),
+            self._window,
+            lambda index: _items.mask_of(self._usable(*self._find(index)), self._window),
+            None if self._form == "dense" else lambda index: self[index]["coords"].numpy(),
+        )
+        votes = (
+            cast_votes(index, self._find(index)[1], pixels, bins, crop)
+            for index, pixels in dealer.deal(predictions)
+        )
+        return average(votes, bins)
+
     def __len__(self) -> int:
-        return len(self._corners)
+        return len(self._chosen)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        chrom, top, bottom, start, end, left, right, start2, end2 = self._corners[
-            as_index(index)
-        ].tolist()
-        coords, sources, counts = self._matrix.block(range(top, bottom), range(left, right))
-        target = counts.astype(np.float32).take(sources)
-        if self._downsample is None:
-            features = target.copy()
+        sample, window = self._find(as_index(index))
+        shallow, deep = self._read(index, sample, window)
+        if self._form in ("dense", "all"):
+            lay_out = _items.dense_item if self._form == "dense" else _items.item_of_all_pixels
+            item = lay_out(
+                shallow, deep, _items.mask_of(self._usable(sample, window), self._window)
+            )
         else:
-            # A pixel is thinned once for both triangles, so the input stays symmetric.
-            features = self._thin(counts, self._downsample, index).astype(np.float32).take(sources)
-        if self._only_input or self._factors is not None:
-            keep = features != 0 if self._only_input else np.ones(len(target), bool)
-            if self._factors is not None:
-                scale = self._factors[top:].take(coords[:, 0]) * self._factors[left:].take(
-                    coords[:, 1]
-                )
-                features *= scale
-                target *= scale
-                keep &= ~np.isnan(scale)
-            coords, features, target = coords.compress(keep, axis=0), features[keep], target[keep]
-        return {
-            "coords": torch.from_numpy(coords),
-            "features": torch.from_numpy(features[:, None]),
-            "target": torch.from_numpy(target),
-            "info": {
-                "chrom": self._names[chrom],
-                "start": start,
-                "end": end,
-                "start2": start2,
-                "end2": end2,
-            },
+            usable = None if self._targets[0].by_bin is None else self._usable(sample, window)
+            item = _items.item_of_stored_pixels(
+                shallow, deep, usable, max(window.shape), only_input=self._form == "input"
+            )
+        item["info"] = {
+            "chrom": self._names[window.chrom],
+            "start": window.start,
+            "end": window.end,
+            "start2": window.start2,
+            "end2": window.end2,
         }
+        if self._has_ids:
+            item["info"].update(sample=sample, bin1=window.top, bin2=window.left)
+        return item
 
-    def _thin(self, counts: NDArray[Any], share: float, index: int) -> NDArray[Any]:
+    def _find(self, index: int) -> tuple[int, Window]:
+        """Return an item's sample and its window."""
+        sample, number = divmod(int(self._chosen[index]), len(self._corners))
+        return sample, Window(*self._corners[number].tolist())
+
+    def _usable(self, sample: int, window: Window) -> _items.Usable:
+        rows, columns = (np.ones(size, bool) for size in window.shape)
+        for _, by_bin, _ in (self._targets[sample], *self._inputs[sample : sample + 1]):
+            if by_bin is not None:
+                rows &= ~np.isnan(by_bin[window.top : window.bottom])
+                columns &= ~np.isnan(by_bin[window.left : window.right])
+        return rows, columns
+
+    def _share_nonzero(self, index: int) -> float:
+        sample, window = self._find(index)
+        coords, sources, counts = self._targets[sample].block(window)
+        usable = self._usable(sample, window)
+        filled = np.count_nonzero(counts[sources[_items.are_usable(coords, usable)]])
+        return int(filled) / max(int(usable[0].sum()) * int(usable[1].sum()), 1)
+
+    def _read(self, index: int, sample: int, window: Window) -> tuple[Pixels, Pixels]:
+        """Return the input and the target."""
+        target = self._targets[sample]
+        coords, sources, counts = target.block(window)
+        deep = target.scaled(window, coords, counts.take(sources))
+        if self._inputs:
+            return self._inputs[sample].read(window), deep
+        if self._downsample is None:
+            return Pixels(coords, deep.values.copy()), deep
+        # A pixel is thinned once for both triangles, so the input stays symmetric.
+        thinned = self._thin(counts, self._downsample, index).take(sources)
+        if target.by_distance is not None:
+            # The thinned map's own means are this share of the target's.
+            thinned = thinned / self._downsample
+        return target.scaled(window, coords, thinned), deep
+
+    def _thin(self, counts: Array, share: float, index: int) -> Array:
         _check_not_negative(counts)
         if counts.dtype.kind == "f" and (counts % 1).any():
             raise ValueError("downsample needs whole counts, but this matrix has fractions")
@@ -194,6 +274,33 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         return rng.binomial(counts.astype(np.int64, copy=False), share)
 
 
-def _check_not_negative(counts: NDArray[Any]) -> None:
+def _check_not_negative(counts: Array) -> None:
     if counts.dtype.kind == "f" and (counts < 0).any():
         raise ValueError("downsample needs counts, but this matrix has negative values")
+
+
+def _check_bin_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a number of bins, at least {least}; got {value!r}")
+
+
+def _check_options(
+    downsample: float | None,
+    inputs: Samples | None,
+    coords: str,
+    dense: bool,
+    normalize: str | None,
+    min_nonzero: float,
+) -> None:
+    if downsample is not None and not 0 < downsample <= 1:
+        raise ValueError(f"downsample must be a share in (0, 1], such as 1 / 16; got {downsample}")
+    if downsample is not None and inputs is not None:
+        raise ValueError("downsample and inputs both make the input; give only one")
+    if coords not in ("target", "input", "all"):
+        raise ValueError(f"coords must be 'target', 'input' or 'all'; got {coords!r}")
+    if dense and coords == "input":
+        raise ValueError("a dense item has every pixel, so coords='input' cannot apply")
+    if normalize not in (None, "oe"):
+        raise ValueError(f"normalize must be None or 'oe'; got {normalize!r}")
+    if not 0 <= min_nonzero <= 1:
+        raise ValueError(f"min_nonzero must be a share from 0 to 1, such as 0.1; got {min_nonzero}")

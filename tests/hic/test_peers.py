@@ -13,6 +13,7 @@ from simulate_pairs import DEMO_GENOME, simulate
 from support import ROOT, data_file
 
 from coalesce.hic import read_contacts
+from collate.hic import ContactWindows
 
 PEERS = ROOT / ".venv-peers"
 pytestmark = [
@@ -113,3 +114,20 @@ def test_real_pairs(here, name, condition, options):
     (here / "in.pairs").write_text(header + "".join(rows))
     theirs, _ = chain("in.pairs", ours.bins.chromsizes, condition, 100_000, here)
     assert pixels_of(ours) == pixels_of(theirs)
+
+
+@pytest.mark.parametrize(("balance", "column"), [(True, "balanced.avg"), (False, "count.avg")])
+def test_observed_over_expected(balance, column):
+    uri, weights = str(data_file("hic/yeast.10kb.cool")), "weight" if balance else None
+    options = f"smooth=False, aggregate_smoothed=False, ignore_diags=0, clr_weight_name={weights!r}"
+    means = ask_cooltools(uri, f"cooltools.expected_cis(matrix, {options})[{column!r}]")
+    plain, divided = (
+        ContactWindows(uri, 32, max_distance=64, balance=balance, dense=True, normalize=normalize)
+        for normalize in (None, "oe")
+    )
+    for one, other in zip(plain, divided, strict=True):
+        info, (rows, columns) = one["info"], one["target"][0].numpy().nonzero()
+        distances = abs(info["bin2"] + columns - info["bin1"] - rows)
+        expected = means[cooler.Cooler(uri).offset(info["chrom"]) + distances]
+        ratios = (one["target"] / other["target"])[0, rows, columns]
+        np.testing.assert_allclose(ratios, expected, rtol=1e-6)

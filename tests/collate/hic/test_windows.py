@@ -176,7 +176,8 @@ from collate.hic import ContactWindows
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
 sets = [ContactWindows(shutil.copy("in.cool", f"{n}.cool"), 2) for n in range(200)]
-print({tuple(windows[0]["target"].tolist()) for windows in sets * 2})
+sets.append(ContactWindows([f"{n}.cool" for n in range(200)], 2, chroms="a"))
+print({tuple(item["target"].tolist()) for item in [*(one[0] for one in sets * 2), *sets[-1]]})
 """
     assert subprocess.check_output([sys.executable, "-c", script]) == b"{(5.0, 5.0)}\n"
 

@@ -1,0 +1,163 @@
+"""Dense tiles, several and paired samples, and observed over expected."""
+
+import pickle
+
+import cooler
+import numpy as np
+import pytest
+import torch
+from hic_files import write_cool
+from support import assert_equal, data_file
+from torch.utils.data import DataLoader
+
+from coalesce.hic import Bins, Contacts, open_cells, read_contacts
+from collate.hic import ContactWindows
+
+SIDE = 40
+TILING = {"stride": 30, "max_distance": 60, "chroms": ["chrMito", "chrI", "chrXII"]}
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    """A real map and a shallow one, which masks other bins."""
+    deep, shallow = (
+        str(data_file("hic/yeast.10kb.cool")),
+        tmp_path_factory.mktemp("pair") / "a.cool",
+    )
+    contacts = read_contacts(deep)
+    contacts.downsample(contacts.counts.sum() // 16).balance(mad_max=2).save(shallow)
+    return deep, str(shallow)
+
+
+def coolers_tile(uri, info, balance, normalize):
+    """Return a window with NaN on masked bins and padding."""
+    source = cooler.Cooler(uri)
+    whole = source.matrix(balance=balance).fetch(info["chrom"]).astype(float)
+    for distance in range(len(whole)) if normalize else ():
+        rows = np.arange(len(whole) - distance)
+        values = whole[rows, rows + distance]
+        if np.nansum(values):
+            whole[rows, rows + distance] = whole[rows + distance, rows] = values / np.nanmean(
+                values
+            )
+    top, left = (info[key] - source.offset(info["chrom"]) for key in ("bin1", "bin2"))
+    return np.pad(whole, (0, SIDE), constant_values=np.nan)[top : top + SIDE, left : left + SIDE]
+
+
+@pytest.mark.parametrize("normalize", [None, "oe"])
+@pytest.mark.parametrize("balance", [False, True])
+@pytest.mark.parametrize("source", [str, read_contacts])
+def test_paired_tiles_equal_coolers(pair, source, balance, normalize):
+    deep, shallow = map(source, pair)
+    options = {"balance": balance, "normalize": normalize, **TILING}
+    for item in ContactWindows(deep, SIDE, inputs=shallow, dense=True, **options):
+        tiles = [coolers_tile(uri, item["info"], balance, normalize) for uri in pair]
+        mask = ~np.isnan(sum(tiles))
+        assert_equal(item["mask"], torch.from_numpy(mask)[None])
+        for key, tile in zip(("target", "input"), tiles, strict=True):
+            expected = torch.from_numpy(np.where(mask, tile, 0)).float()[None]
+            torch.testing.assert_close(item[key], expected)
+
+
+@pytest.mark.parametrize("coords", ["all", "target", "input"])
+@pytest.mark.parametrize("is_paired", [False, True])
+def test_sparse_items_are_parts_of_the_tiles(pair, coords, is_paired):
+    options = {"inputs": pair[1]} if is_paired else {"downsample": 1 / 16}
+    options |= {"balance": True, "normalize": "oe", **TILING}
+    tiles = ContactWindows(pair[0], SIDE, dense=True, **options)
+    for item, tile in zip(
+        ContactWindows(pair[0], SIDE, coords=coords, **options), tiles, strict=True
+    ):
+        chosen = tile["mask" if coords == "all" else coords] != 0
+        assert_equal(item["coords"], chosen[0].nonzero())
+        assert_equal(item["features"], tile["input"][chosen][:, None])
+        assert_equal(item["target"], tile["target"][chosen])
+        assert len(item["info"]) == (8 if is_paired else 5)
+
+
+def test_a_thinned_input_is_over_its_own_expected(pair):
+    (item,) = ContactWindows(
+        pair[0], 200, chroms="chrIV", downsample=0.25, normalize="oe", dense=True
+    )
+    assert item["input"][item["mask"]].mean() == pytest.approx(1, abs=0.05)
+
+
+def test_samples_follow_one_another(pair):
+    windows = ContactWindows([pair[0], read_contacts(pair[1])], SIDE, **TILING)
+    alone = [item for path in pair for item in ContactWindows(path, SIDE, **TILING)]
+    for items in (windows, pickle.loads(pickle.dumps(windows))):
+        assert_equal([item["target"] for item in items], [item["target"] for item in alone])
+    assert [windows[index]["info"]["sample"] for index in (0, len(alone) // 2, -1)] == [0, 1, 1]
+
+
+def test_cells_are_samples():
+    cells = open_cells(data_file("hic/cells.scool"))
+    chrom = next(iter(next(iter(cells.values())).bins.chromsizes))
+    windows = ContactWindows(cells, 10**6, chroms=chrom)
+    assert [item["target"].tolist() for item in windows] == [
+        cell.fetch(chrom)[1].tolist() for cell in cells.values()
+    ]
+
+
+def test_one_seed_gives_the_same_noise_in_any_number_of_workers(pair):
+    windows = ContactWindows(
+        [pair[0]] * 2, SIDE, downsample=0.5, dense=True, balance=True, **TILING
+    )
+    workers, epochs = DataLoader(windows, 4, num_workers=2, persistent_workers=True), []
+    for epoch in range(2):
+        windows.set_epoch(epoch)
+        epochs.append(torch.cat([batch["input"] for batch in workers]))
+        assert_equal(epochs[-1], torch.stack([item["input"] for item in windows]))
+    assert epochs[0].isfinite().all()
+    assert not torch.equal(*epochs)
+    assert not torch.equal(*epochs[0].chunk(2))
+
+
+@pytest.mark.parametrize("share", [1e-9, 0.5, 1])
+def test_sparse_windows_are_left_out(pair, share):
+    options = {"dense": True, "balance": True, "max_distance": 100, "chroms": "chrXII"}
+    every = list(ContactWindows(list(pair), 8, **options))
+    expected = [
+        item["info"]
+        for item in every
+        if item["target"].count_nonzero() >= share * max(item["mask"].sum(), 1)
+    ]
+    kept = ContactWindows(list(pair), 8, min_nonzero=share, **options)
+    assert [item["info"] for item in kept] == expected
+    assert 0 < len(kept) < len(every)
+
+
+@pytest.mark.parametrize(
+    ("genome", "size", "message"),
+    [
+        ({"a": 20, "b": 25}, 5, "a bin size of 5 where .*a.cool.* a bin size of 10"),
+        ({"b": 25, "a": 20}, 10, "'b' of 25 bp where .* 'a' of 20 bp"),
+        ({"a": 20}, 10, "no more chromosomes where .* 'b'"),
+    ],
+)
+def test_samples_on_other_bins_are_named(here, genome, size, message):
+    path, other = (
+        write_cool("a.cool", [(0, 1, 1)]),
+        Contacts.from_pixels([], [], Bins(genome, size)),
+    )
+    with pytest.raises(ValueError, match=rf"contacts_or_path\[1\] has .*{message}"):
+        ContactWindows([path, other], 2)
+    with pytest.raises(ValueError, match=f"inputs has .*{message}"):
+        ContactWindows(path, 2, inputs=other)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"inputs": ["a.cool"] * 2}, "inputs has 2 maps"),
+        ({"inputs": "a.cool", "downsample": 0.5}, "only one"),
+        ({"inputs": [5]}, r"inputs\[0\] must be Contacts or a path"),
+        ({"normalize": "log"}, "None or 'oe'"),
+        ({"min_nonzero": 5}, "a share"),
+        ({"dense": True, "coords": "input"}, "cannot apply"),
+        ({"balance": True}, r"\(a.cool\): there are no weights.*--balance"),
+    ],
+)
+def test_errors_name_the_cause(here, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        ContactWindows(write_cool("a.cool", [(0, 1, 1)]), 2, **options)
