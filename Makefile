@@ -11,10 +11,12 @@ PEERS := .venv-peers
 demo: .venv/demo
 	mkdir -p demo
 	$(BIN)/python examples/simulate_pairs.py demo/simulated.pairs.gz
-	$(BIN)/coalesce contacts demo/simulated.pairs.gz --bin-size 100kb -o demo/simulated.cool \
-		--plot demo/contacts.png --force
-	$(BIN)/python examples/enhance_hic.py demo/simulated.cool --picture demo/enhanced.png
-	@echo "Pictures of the simulated sample: demo/contacts.png, demo/enhanced.png"
+	$(BIN)/coalesce contacts demo/simulated.pairs.gz --dedup --min-mapq 30 --min-distance 1kb \
+		--bin-size 50kb,250kb,1Mb --balance -o demo/simulated.mcool \
+		--report demo/qc.json --plot demo/qc.png --force
+	$(BIN)/python examples/enhance_hic.py demo/simulated.mcool --bin-size 50kb \
+		--picture demo/enhanced.png
+	@echo "Pictures of the simulated sample: demo/qc.png, demo/enhanced.png"
 
 test: .venv/dev
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup $(ARGS)

@@ -1,113 +1,149 @@
-"""Trains a small model to restore deep Hi-C windows from shallow ones, and draws the result.
+"""Trains a small model to restore a deep Hi-C map from a shallow one, and saves its prediction.
 
-Takes any .cool, .hic or pairs file. Every fourth chromosome is held out.
+Takes any .cool, .mcool, .hic or pairs file. The second longest chromosome is held out.
 """
 
 import argparse
+from pathlib import Path
 
 import torch
 from matplotlib.figure import Figure
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, RandomSampler
 
-import collate
-from coalesce.hic import open_contacts
+from coalesce.hic import read_contacts
 from collate.hic import ContactWindows
 
-DEPTH = 1 / 16
-
-
-def images(batch, window):
-    """Return log counts of the rescaled input and of the target, each `(B, 1, window, window)`."""
-    dense = torch.zeros(len(batch["infos"]), window, window, 2)
-    dense[tuple(batch["coords"].T)] = torch.stack(
-        [batch["features"][:, 0] / DEPTH, batch["target"]], 1
-    )
-    return dense.log1p().permute(0, 3, 1, 2).split(1, dim=1)
+THINNING = 16
+BATCH = 16
+SHOWN_BINS = 160
 
 
 class Enhancer(nn.Module):
-    """Sees dense windows, so nothing tells it where the target is non-zero."""
+    """Corrects the log counts of the rescaled input, from their neighbours and their distance."""
 
     def __init__(self, width=16):
         super().__init__()
         self.layers = nn.Sequential(
-            nn.Conv2d(1, width, 5, padding=2),
+            nn.Conv2d(3, width, 5, padding=2),
             nn.ReLU(),
-            nn.Conv2d(width, width, 3, padding=1),
+            nn.Conv2d(width, width, 3, padding=2, dilation=2),
             nn.ReLU(),
             nn.Conv2d(width, 1, 3, padding=1),
         )
 
-    def forward(self, shallow):
-        out = shallow + self.layers(shallow)
-        return (out + out.mT) / 2
+    def forward(self, batch):
+        along = torch.arange(batch["input"].shape[-1])
+        corner = (batch["info"]["bin2"] - batch["info"]["bin1"]).view(-1, 1, 1, 1)
+        distance = (corner + along - along[:, None]).abs()
+        channels = torch.cat([smoothed(batch, 1), smoothed(batch, 5), distance], 1).log1p()
+        return channels[:, 1:2] + self.layers(channels / 2 - 1)
 
 
-def draw(path, panels, info):
+def smoothed(batch, size):
+    """Rescale the input, and average each pixel with the unmasked ones in a square around it."""
+    total, count = (
+        nn.functional.avg_pool2d(batch[key].float(), size, 1, size // 2)
+        for key in ("input", "mask")
+    )
+    return THINNING * total / count.clamp(min=1 / size**2)
+
+
+def train(windows, steps):
+    model = Enhancer()
+    optimizer = torch.optim.Adam(model.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=steps)
+    sampler = RandomSampler(windows, num_samples=steps * BATCH)
+    for step, batch in enumerate(DataLoader(windows, BATCH, sampler=sampler)):
+        windows.set_epoch(step)
+        optimizer.zero_grad()
+        (model(batch) - batch["target"].log1p())[batch["mask"]].square().mean().backward()
+        optimizer.step()
+        schedule.step()
+    return model.requires_grad_(False)
+
+
+def error(predict, windows):
+    """Return the mean squared error of log(1 + count), over unmasked pixels."""
+    misses = [
+        (predict(batch).log1p() - batch["target"].log1p())[batch["mask"]]
+        for batch in DataLoader(windows, 64)
+    ]
+    return torch.cat(misses).square().mean().item()
+
+
+def draw(path, maps, chrom):
+    bins = maps["truth"].bins
+    number = list(bins.chromsizes).index(chrom)
+    first, end = bins.offsets[number : number + 2]
+    side = min(end - first, SHOWN_BINS)
+    region = f"{chrom}:0-{bins.intervals([first + side - 1])[2][0]:,}"
+    images = {}
+    for title, contacts in maps.items():
+        coords, values = map(torch.as_tensor, contacts.fetch(region))
+        images[title] = torch.zeros(side, side).index_put(tuple(coords.T), values.float()).log1p()
     figure = Figure((10, 3.6), layout="constrained")
-    top = max(panels["target"].max().item(), 1)
-    for axes, (title, image) in zip(figure.subplots(1, 3), panels.items(), strict=True):
-        shown = axes.imshow(image[0], "YlOrRd", vmin=0, vmax=top)
+    for axes, (title, image) in zip(figure.subplots(1, 3), images.items(), strict=True):
+        shown = axes.imshow(image.numpy(), "YlOrRd", vmin=0, vmax=max(images["truth"].max(), 1))
         axes.set(title=title, xticks=[], yticks=[])
     figure.colorbar(shown, label="log(1 + count)")
-    figure.suptitle(f"{info['chrom']}:{info['start']:,}-{info['end']:,}", parse_math=False)
+    figure.suptitle(f"{region}, held out", parse_math=False)
     figure.savefig(path)
 
 
-def main(path, picture="enhanced.png", bin_size=None, window=32, steps=200):
-    """Return the held-out mean squared errors of rescaling and of the model."""
+def main(path, picture="enhanced.png", bin_size=None, window=40, steps=300, output=None):
+    """Return the errors of rescaling, smoothing and the model on the held-out chromosome."""
     torch.manual_seed(0)
-    contacts = open_contacts(path, bin_size=bin_size)
-    bins = contacts.bins
-    sizes = dict(zip(bins.chromsizes, bins.offsets[1:] - bins.offsets[:-1], strict=True))
-    names = [name for name, size in sizes.items() if size >= min(window, max(sizes.values()))]
-    # A file with one chromosome has none to spare.
-    held_out = names[1::4] or names
-    trained_on = [name for name in names if name not in held_out] or names
-    train = ContactWindows(
-        contacts, window, stride=max(window // 4, 1), chroms=trained_on, downsample=DEPTH
+    output = Path(output or Path(picture).with_suffix(".cool"))
+    if output.resolve() == Path(str(path).partition("::")[0]).resolve():
+        raise ValueError(f"{output} is the input, and would be lost; choose another --output")
+    deep = read_contacts(path, bin_size=bin_size)
+    names = sorted(deep.bins.chromsizes, key=deep.bins.chromsizes.get, reverse=True)
+    held_out = names.pop(1) if len(names) > 1 else names[0]
+    if held_out in names:
+        print("The map has only one chromosome, so the model is tested where it was trained.")
+    crop = window // 8
+    tiling = {"stride": window - 2 * crop, "max_distance": 4 * window, "dense": True}
+    seen = ContactWindows(
+        deep, window, chroms=names, downsample=1 / THINNING, min_nonzero=1 / window**2, **tiling
     )
-    test = ContactWindows(contacts, window, chroms=held_out, downsample=DEPTH, seed=1)
-    loader = DataLoader(
-        train,
-        16,
-        shuffle=True,
-        collate_fn=collate.sparse_collate_fn,
-        num_workers=2,
-        persistent_workers=True,
+    if not len(seen):
+        raise ValueError(f"{path} has no contacts to train on outside {held_out}")
+    model = train(seen, steps)
+
+    shallow = deep.downsample(deep.counts.sum() // THINNING)
+    unseen = ContactWindows(deep, window, chroms=held_out, inputs=shallow, **tiling)
+    size = min((3, 5, 7, 9), key=lambda size: error(lambda batch: smoothed(batch, size), unseen))
+    methods = {
+        "rescaled input": lambda batch: smoothed(batch, 1),
+        f"smoothing, at its best ({size} by {size})": lambda batch: smoothed(batch, size),
+        "model": lambda batch: model(batch).expm1().clamp(min=0),
+    }
+    errors = {name: error(predict, unseen) for name, predict in methods.items()}
+    print(f"Mean squared error of log(1 + count) on {held_out}, from 1/{THINNING} of the contacts:")
+    for name, value in errors.items():
+        print(f"  {value:.3f}  {name}")
+
+    rescaled, enhanced = (
+        unseen.stitch(map(methods[name], DataLoader(unseen, 64)), crop=crop)
+        for name in ("rescaled input", "model")
     )
-
-    model = Enhancer()
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
-    for epoch in range(-(-steps // len(loader))):
-        train.set_epoch(epoch)
-        for _, batch in zip(range(steps), loader, strict=False):
-            shallow, deep = images(batch, window)
-            optimizer.zero_grad()
-            nn.functional.mse_loss(model(shallow), deep).backward()
-            optimizer.step()
-
-    batch = collate.sparse_collate_fn([test[i] for i in range(0, len(test), len(test) // 500 + 1)])
-    shallow, deep = images(batch, window)
-    with torch.no_grad():
-        predicted = model(shallow)
-    errors = [nn.functional.mse_loss(guess, deep).item() for guess in (shallow, predicted)]
-    print(f"error on {', '.join(held_out)}: rescaling {errors[0]:.3f}, model {errors[1]:.3f}")
-    best = int(deep.sum((1, 2, 3)).argmax())
-    panels = {"input, rescaled": shallow[best], "prediction": predicted[best], "target": deep[best]}
-    draw(picture, panels, batch["infos"][best])
-    return errors
+    enhanced.save(output, force=True)
+    draw(picture, {"input, rescaled": rescaled, "prediction": enhanced, "truth": deep}, held_out)
+    return list(errors.values())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path")
     parser.add_argument("--picture", default="enhanced.png")
+    parser.add_argument(
+        "--output", help="for the predicted map; by default, a .cool beside the picture"
+    )
     parser.add_argument("--bin-size", help="for pairs, or a file with several resolutions")
-    parser.add_argument("--window", type=int, default=32)
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--window", type=int, default=40)
+    parser.add_argument("--steps", type=int, default=300)
     try:
         main(**vars(parser.parse_args()))
-    except (ValueError, OSError) as error:
-        raise SystemExit(error) from None
+    except (ValueError, OSError) as fault:
+        raise SystemExit(fault) from None

@@ -1,10 +1,10 @@
 import compiled_gnn
+import cooler
 import enhance_hic
 import join_branches
 import predict_links
 import pytest
 import segment_points
-import simulate_pairs
 import torch
 from support import data_file
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -65,15 +65,15 @@ def test_padding_changes_no_output_or_gradient(graphs):
     torch.testing.assert_close(run(compiled, padded, mask), run(model, batch, mask[:20]))
 
 
-def test_enhancing_beats_rescaling_on_yeast(tmp_path):
-    rescaling, model = enhance_hic.main(data_file("hic/yeast.10kb.cool"), tmp_path / "out.png")
-    assert model < 0.8 * rescaling
-    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_enhancing_takes_pairs(tmp_path):
-    simulate_pairs.simulate(tmp_path / "in.pairs", 200_000)
-    rescaling, model = enhance_hic.main(
-        tmp_path / "in.pairs", tmp_path / "out.png", "250kb", steps=60
+def test_enhancing_beats_rescaling_and_smoothing_on_yeast(tmp_path):
+    rescaling, smoothing, model = enhance_hic.main(
+        data_file("hic/yeast.10kb.cool"), tmp_path / "out.png", steps=150
     )
+    assert model < smoothing < rescaling
+    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+    assert cooler.Cooler(str(tmp_path / "out.cool")).info["nnz"] > 1000
+
+
+def test_enhancing_takes_pairs_and_chromosomes_shorter_than_a_window(simulated, tmp_path):
+    rescaling, _, model = enhance_hic.main(simulated, tmp_path / "out.png", "1Mb", steps=40)
     assert model < rescaling
