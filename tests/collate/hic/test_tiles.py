@@ -113,7 +113,7 @@ def test_one_seed_gives_the_same_noise_in_any_number_of_workers(pair):
     assert not torch.equal(*epochs[0].chunk(2))
 
 
-@pytest.mark.parametrize("share", [1e-9, 0.5, 1])
+@pytest.mark.parametrize("share", [0.9, 1])
 def test_sparse_windows_are_left_out(pair, share):
     options = {"dense": True, "balance": True, "max_distance": 100, "chroms": "chrXII"}
     every = list(ContactWindows(list(pair), 8, **options))
@@ -125,6 +125,13 @@ def test_sparse_windows_are_left_out(pair, share):
     kept = ContactWindows(list(pair), 8, min_nonzero=share, **options)
     assert [item["info"] for item in kept] == expected
     assert 0 < len(kept) < len(every)
+
+
+def test_empty_windows_are_left_out():
+    contacts = read_contacts(data_file("hic/test_4dn.pairs.gz"), bin_size="1Mb")
+    filled = [item["info"] for item in ContactWindows(contacts, 32) if len(item["coords"])]
+    assert [item["info"] for item in ContactWindows(contacts, 32, min_nonzero=1e-9)] == filled
+    assert 0 < len(filled) < len(ContactWindows(contacts, 32))
 
 
 @pytest.mark.parametrize(
