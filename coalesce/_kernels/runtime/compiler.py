@@ -69,7 +69,7 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Return the kernel compiled for `signature`, or `None`."""
-        context.refresh()
+        # Numba would first load all that it needs to compile, SciPy too, which takes half a second.
         with suppress(OSError, zlib.error):
             # Compressed for the checksum's sake: LLVM aborts the process on damaged code.
             stored = zlib.decompress(self._path(signature, context.codegen()).read_bytes())
