@@ -1,5 +1,7 @@
 """The `coalesce` command."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -15,6 +17,7 @@ __all__ = ["main"]
 
 # What terminals and job schedulers end a process with.
 _FATAL_SIGNALS = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGUSR1", "SIGUSR2")
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 @click.group()
@@ -85,6 +88,9 @@ def _contacts(**options: Any) -> None:
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _terminate)
     warnings.showwarning = _show_warning
+    # Numba's many objects are no garbage, and searching them slows both its import and the exit.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         # Imported here, so that --help is instant.
         from coalesce.cli._progress import progress_bar
