@@ -116,7 +116,8 @@ class RowFilter:
 
     def kept(self, column: Array) -> Array:
         """Return the entries of the rows that are left."""
-        return column[self.keep] if self.tally.dropped else column
+        # Quicker than indexing by the flags, whose branches cannot be predicted.
+        return column.compress(self.keep) if self.tally.dropped else column
 
     def finish(
         self, ids: list[Array], side: Array, counts: Array | None, *, signed: bool = False
