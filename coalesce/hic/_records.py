@@ -90,11 +90,9 @@ def is_divisive(name: str) -> bool:
 
 def are_valid_counts(counts: Array, *, signed: bool) -> Array:
     """Flag finite counts. Only `signed` floats, such as log ratios, may be negative."""
-    return (
-        np.isfinite(counts)
-        if signed and counts.dtype.kind == "f"
-        else (counts >= 0) & (counts < np.inf)
-    )
+    if counts.dtype.kind != "f":
+        return counts >= 0
+    return np.isfinite(counts) if signed else (counts >= 0) & (counts < np.inf)
 
 
 def multipliers_of(weights: Mapping[str, Array], name: str) -> Array:

@@ -65,17 +65,13 @@ class Cool:
         """Yield the pixels of each part."""
         with _opened(self.path, self.group, self.name) as root:
             columns = pixel_columns(root)
-            yield from (read_pixels(columns, rows) for rows in parts)
+            for rows in parts:
+                yield stored_pixels(*(column[rows] for column in columns))
 
 
 def pixel_columns(root: Any) -> list[Any]:
     """Open the datasets of a pixel table."""
     return [root[f"pixels/{name}"] for name in PIXEL_COLUMNS]
-
-
-def read_pixels(columns: Sequence[Any], rows: slice) -> StoredPixels:
-    """Return some rows of a pixel table."""
-    return stored_pixels(*(column[rows] for column in columns))
 
 
 def _attributes(item: Any) -> dict[str, Any]:
