@@ -5,18 +5,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from collate.hic._grid import Array
+from collate.hic._grid import Array, Window
 from collate.hic._scaling import Pixels
 
 Usable = tuple[Array, Array]
 """Whether each row of a window is unmasked, and each column."""
 
 
-def mask_of(usable: Usable, side: int) -> Array:
+def mask_of(window: Window, usable: Usable | None, side: int) -> Array:
     """Return a square that is false on masked bins, and beyond a chromosome's end."""
-    rows, columns = usable
     mask = np.zeros((side, side), bool)
-    np.logical_and(rows[:, None], columns, mask[: len(rows), : len(columns)])
+    height, width = window.shape
+    mask[:height, :width] = True if usable is None else usable[1]
+    if usable is not None:
+        mask[:height][~usable[0]] = False
     return mask
 
 
@@ -26,22 +28,35 @@ def are_usable(coords: Array, usable: Usable) -> Array:
     return flags
 
 
+def unmasked(shallow: Pixels, deep: Pixels, usable: Usable) -> tuple[Pixels, Pixels]:
+    """Leave out the pixels of masked bins. Coordinates that were shared still are."""
+    keep = are_usable(deep.coords, usable)
+    target = Pixels(deep.coords.compress(keep, axis=0), deep.values.compress(keep))
+    if shallow.coords is deep.coords:
+        return Pixels(target.coords, shallow.values.compress(keep)), target
+    keep = are_usable(shallow.coords, usable)
+    return Pixels(shallow.coords.compress(keep, axis=0), shallow.values.compress(keep)), target
+
+
 def _keys(coords: Array, side: int) -> Array:
     keys: Array = coords[:, 0] * side + coords[:, 1]
     return keys
 
 
-def _tile(pixels: Pixels, mask: Array) -> Array:
-    tile = np.zeros(mask.shape, np.float32)
-    tile.reshape(-1)[_keys(pixels.coords, len(mask))] = pixels.values
-    tile[~mask] = 0
-    return tile
+def _tiles(shallow: Pixels, deep: Pixels, side: int) -> list[Array]:
+    """Return the input and the target, each with one channel."""
+    tiles, keys = [], _keys(deep.coords, side)
+    for coords, values in (shallow, deep):
+        tile = np.zeros((1, side, side), np.float32)
+        tile.ravel()[keys if coords is deep.coords else _keys(coords, side)] = values
+        tiles.append(tile)
+    return tiles
 
 
 def dense_item(shallow: Pixels, deep: Pixels, mask: Array) -> dict[str, Any]:
-    """Return tiles with one channel, which are 0 where `mask` is false."""
-    tiles = {"input": _tile(shallow, mask), "target": _tile(deep, mask), "mask": mask}
-    return {key: torch.from_numpy(tile[None]) for key, tile in tiles.items()}
+    """Return tiles with one channel, given pixels that are all unmasked."""
+    tiles = map(torch.from_numpy, (*_tiles(shallow, deep, len(mask)), mask[None]))
+    return dict(zip(("input", "target", "mask"), tiles, strict=True))
 
 
 def _sparse_item(coords: Array, features: Array, target: Array) -> dict[str, Any]:
@@ -55,7 +70,7 @@ def _sparse_item(coords: Array, features: Array, target: Array) -> dict[str, Any
 def item_of_all_pixels(shallow: Pixels, deep: Pixels, mask: Array) -> dict[str, Any]:
     """Return a row for each unmasked pixel."""
     coords = np.column_stack(mask.nonzero())
-    return _sparse_item(coords, _tile(shallow, mask)[mask], _tile(deep, mask)[mask])
+    return _sparse_item(coords, *(tile[0][mask] for tile in _tiles(shallow, deep, len(mask))))
 
 
 def _values_at(pixels: Pixels, coords: Array, side: int) -> Array:
@@ -70,14 +85,12 @@ def _values_at(pixels: Pixels, coords: Array, side: int) -> Array:
 
 
 def item_of_stored_pixels(
-    shallow: Pixels, deep: Pixels, usable: Usable | None, side: int, *, only_input: bool
+    shallow: Pixels, deep: Pixels, side: int, *, only_input: bool
 ) -> dict[str, Any]:
-    """Return a row for each unmasked pixel that the target has, or that the input has."""
+    """Return a row for each pixel that the target has, or that the input has."""
     coords = shallow.coords if only_input else deep.coords
     features, target = _values_at(shallow, coords, side), _values_at(deep, coords, side)
-    if only_input or usable:
-        keep = features != 0 if only_input else np.ones(len(coords), bool)
-        if usable:
-            keep &= are_usable(coords, usable)
+    if only_input:
+        keep = features != 0
         coords, features, target = coords.compress(keep, axis=0), features[keep], target[keep]
     return _sparse_item(coords, features, target)

@@ -1,8 +1,10 @@
 """Windows of Hi-C maps, as a data set."""
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from numbers import Integral
 from operator import index as as_index
+from operator import or_
 from typing import Any, Literal
 
 import numpy as np
@@ -192,7 +194,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         dealer = Dealer(
             len(self),
             self._window,
-            lambda index: _items.mask_of(self._usable(*self._find(index)), self._window),
+            self._mask,
             None if self._form == "dense" else lambda index: self[index]["coords"].numpy(),
         )
         votes = (
@@ -206,17 +208,15 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         sample, window = self._find(as_index(index))
-        shallow, deep = self._read(index, sample, window)
+        pixels, usable = self._read(index, sample, window), self._usable(sample, window)
+        if usable:
+            pixels = _items.unmasked(*pixels, usable)
         if self._form in ("dense", "all"):
             lay_out = _items.dense_item if self._form == "dense" else _items.item_of_all_pixels
-            item = lay_out(
-                shallow, deep, _items.mask_of(self._usable(sample, window), self._window)
-            )
+            item = lay_out(*pixels, _items.mask_of(window, usable, self._window))
         else:
-            usable = None if self._targets[0].by_bin is None else self._usable(sample, window)
-            item = _items.item_of_stored_pixels(
-                shallow, deep, usable, max(window.shape), only_input=self._form == "input"
-            )
+            only_input = self._form == "input"
+            item = _items.item_of_stored_pixels(*pixels, max(window.shape), only_input=only_input)
         item["info"] = {
             "chrom": self._names[window.chrom],
             "start": window.start,
@@ -233,20 +233,30 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         sample, number = divmod(int(self._chosen[index]), len(self._corners))
         return sample, Window(*self._corners[number].tolist())
 
-    def _usable(self, sample: int, window: Window) -> _items.Usable:
-        rows, columns = (np.ones(size, bool) for size in window.shape)
-        for _, by_bin, _ in (self._targets[sample], *self._inputs[sample : sample + 1]):
-            if by_bin is not None:
-                rows &= ~np.isnan(by_bin[window.top : window.bottom])
-                columns &= ~np.isnan(by_bin[window.left : window.right])
-        return rows, columns
+    def _usable(self, sample: int, window: Window) -> _items.Usable | None:
+        """Return `None` if no bin of the window is masked."""
+        if self._targets[sample].by_bin is None:
+            return None
+        maps = (self._targets[sample], *self._inputs[sample : sample + 1])
+        factors = [one.by_bin for one in maps if one.by_bin is not None]
+        rows, columns = (
+            ~reduce(or_, (np.isnan(by_bin[start:stop]) for by_bin in factors))
+            for start, stop in ((window.top, window.bottom), (window.left, window.right))
+        )
+        return None if rows.all() and columns.all() else (rows, columns)
+
+    def _mask(self, index: int) -> Array:
+        sample, window = self._find(index)
+        return _items.mask_of(window, self._usable(sample, window), self._window)
 
     def _share_nonzero(self, index: int) -> float:
         sample, window = self._find(index)
         coords, sources, counts = self._targets[sample].block(window)
-        usable = self._usable(sample, window)
-        filled = np.count_nonzero(counts[sources[_items.are_usable(coords, usable)]])
-        return int(filled) / max(int(usable[0].sum()) * int(usable[1].sum()), 1)
+        height, width = window.shape
+        if usable := self._usable(sample, window):
+            sources = sources[_items.are_usable(coords, usable)]
+            height, width = (int(flags.sum()) for flags in usable)
+        return int(np.count_nonzero(counts[sources])) / max(height * width, 1)
 
     def _read(self, index: int, sample: int, window: Window) -> tuple[Pixels, Pixels]:
         """Return the input and the target."""
