@@ -7,13 +7,10 @@ import time
 
 import torch
 
-ROUNDS = 5
-# Quick calls are repeated within a round until it lasts about this long.
-ROUND_SECONDS = 0.05
-# A peer this many times slower than the best one cannot matter, and is timed only once.
-HOPELESS = 3
-# A warm-up this long is not dominated by start-up, and counts as the first timing.
-WARM_SECONDS = 1
+# Quick calls are repeated within a round, until all contenders together take about this long.
+ROUND_SECONDS = 0.2
+ROUNDS, SLOW_ROUNDS = 5, 3
+SLOW_SECONDS = 2
 
 
 def _wait_for_device():
@@ -33,25 +30,21 @@ def seconds(function):
 def race(ours, peers, check, extras=None):
     """Return the best seconds of `ours`, each of `peers` and each of `extras`.
 
-    Every contender is warmed up, and `check(ours(), peer())` must pass for each peer.
+    After a warm-up, in which `check(ours(), peer())` must pass for each peer, all contenders take
+    turns and run equally often.
     """
-    expected, best = ours(), {}
-    for name, peer in peers.items():
-        start = time.perf_counter()
-        result = peer()
-        _wait_for_device()
-        best[name] = time.perf_counter() - start
-        check(expected, result)
-    del expected, result
+    expected = ours()
+    for peer in peers.values():
+        check(expected, peer())
+    del expected
+    for extra in (extras or {}).values():
+        extra()
     contenders = {"ours": ours, **peers, **(extras or {})}
-    for name, function in contenders.items():
-        if best.get(name, 0) < WARM_SECONDS:
-            best[name] = seconds(function)
-    for _ in range(ROUNDS):
+    best = {name: seconds(function) for name, function in contenders.items()}
+    together = sum(best.values())
+    repeats = max(1, int(ROUND_SECONDS / together))
+    for _ in range((SLOW_ROUNDS if together > SLOW_SECONDS else ROUNDS) - 1):
         for name, function in contenders.items():
-            if name in peers and best[name] > max(HOPELESS * min(map(best.get, peers)), 0.1):
-                continue
-            repeats = max(1, int(ROUND_SECONDS / best[name]))
             best[name] = min(best[name], *(seconds(function) for _ in range(repeats)))
     return best
 
