@@ -1,142 +1,123 @@
-"""Hi-C jobs as whole processes, beside cooler and hictkpy. Writes about 6 GB of temporary files."""
+"""Hi-C jobs as whole processes, beside cooler and pairtools. They need about 8 GB of disk."""
 
 import subprocess
 import sys
-import tempfile
+from contextlib import chdir, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import cooler
 import h5py
-import hictkpy
 import numpy as np
-import torch
-from harness import process, race, row, table, times, versus, versus_table
+from harness import process, row, table, times
 
-from coalesce.hic import read_contacts
-from collate.hic import ContactWindows
-
-sys.path.append(str(Path(__file__).parent.parent / "examples"))
-from simulate_pairs import simulate
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.append(str(ROOT / "examples"))
+from simulate_pairs import simulate  # noqa: E402
 
 # About the size and shape of the human genome.
 GENOME = {f"chr{n + 1}": (240 - 10 * n) * 10**6 for n in range(23)}
-OURS = [sys.executable, "-m", "coalesce", "contacts", "--force"]
-COOLER = Path(sys.executable).with_name("cooler")
+PEERS = ROOT / ".venv-peers"
+PATH = f"{Path(sys.executable).parent}:{PEERS}/bin"
 RUNS = 3
-WINDOWS = 200
+CLOAD = "cooler cload pairs -c1 2 -p1 3 -c2 4 -p2 5"
+RESOLUTIONS = (50_000, 250_000, 1_000_000)
+WHOLE_JOB = (
+    "raw.pairs.gz --dedup --min-mapq 30 --min-distance 1kb --bin-size 50kb,250kb,1Mb --balance"
+)
+# Through pipes, so that nothing is compressed or written on the way, and with both cores.
+CHAIN = f"""
+    pairtools select 'int(mapq1) >= 30 and int(mapq2) >= 30 and \
+(chrom1 != chrom2 or abs(pos1 - pos2) >= 1000)' raw.pairs.gz |
+    pairtools flip -c sizes | pairtools sort --nproc 2 | pairtools dedup --max-mismatch 0 |
+    {CLOAD} sizes:50000 - base.cool
+    cooler zoomify -r {",".join(map(str, RESOLUTIONS))} --balance -n 2 -o theirs.mcool base.cool
+"""
 
 
-def _check_equal(*paths):
-    with h5py.File(paths[0]) as one, h5py.File(paths[1]) as other:
-        for name in ("bin1_id", "bin2_id", "count"):
-            assert np.array_equal(one["pixels"][name], other["pixels"][name])
+@contextmanager
+def _workplace():
+    with TemporaryDirectory() as folder, chdir(folder):
+        Path("sizes").write_text("".join(f"{name}\t{end}\n" for name, end in GENOME.items()))
+        yield
 
 
-def _versus_cooler(case, ours, theirs, outputs):
-    """Ours runs before and after cooler; the best time and the highest peak count."""
-    mine = [process(*OURS, *ours)]
-    their_seconds, their_peak = process(COOLER, *theirs)
-    mine += [process(*OURS, *ours) for _ in range(RUNS - 1)]
+def _shell(script):
+    return process("bash", "-c", f"set -eo pipefail; PATH={PATH}:$PATH; {script}")
+
+
+def _ours(arguments):
+    return _shell(f"coalesce contacts --force {arguments}")
+
+
+def _check_equal(one, other):
+    with h5py.File(one) as ours, h5py.File(other) as theirs:
+        for group in [f"resolutions/{size}" for size in ours.get("resolutions", ())] or ["."]:
+            for name in ("bin1_id", "bin2_id", "count"):
+                assert np.array_equal(*(file[group]["pixels"][name] for file in (ours, theirs)))
+            if "weight" in ours[group]["bins"]:
+                weights = (file[group]["bins/weight"][:] for file in (ours, theirs))
+                np.testing.assert_allclose(*weights, rtol=1e-6)
+
+
+def _versus(case, arguments, script, suffix=".cool"):
+    """Race a job of ours with a script that writes `theirs` with the same suffix."""
+    outputs, runs = [Path(name + suffix) for name in ("ours", "theirs")], []
+    for _ in range(RUNS):
+        outputs[1].unlink(missing_ok=True)
+        runs.append((_ours(f"{arguments} -o {outputs[0]}"), _shell(script)))
     _check_equal(*outputs)
-    seconds, peak = min(run[0] for run in mine), max(run[1] for run in mine)
+    best = [min(side) for side in zip(*runs, strict=True)]
     cells = (
-        f"{s:.1f} s, {b / 1e6:.0f} MB" for s, b in ((seconds, peak), (their_seconds, their_peak))
+        f"{seconds:.1f} s; {peak / 1e6:,.0f} MB; {output.stat().st_size / 1e6:.1f} MB"
+        for (seconds, peak), output in zip(best, outputs, strict=True)
     )
-    row(case, *cells, times(their_seconds / seconds), f"{peak / their_peak:.0%}")
+    row(case, *cells, times(best[1][0] / best[0][0]))
 
 
-def windows(_device):
-    """Windows in shuffled order, as training asks for them, of a file that cooler wrote."""
-    versus_table(f"{WINDOWS} random 64-bin windows at 10 kb")
-    with tempfile.TemporaryDirectory() as name:
-        pairs, ours, theirs = (
-            f"{name}/{file}" for file in ("in.pairs", "ours.cool", "theirs.cool")
-        )
-        simulate(pairs, 10**7, GENOME)
-        read_contacts(pairs, bin_size="10kb").save(ours)
-        source = cooler.Cooler(ours)
-        cooler.create_cooler(theirs, source.bins()[:], source.pixels()[:], ordered=True)
-        _race_windows(theirs)
-
-
-def _race_windows(path):
-    in_memory, on_disk = ContactWindows(read_contacts(path), 64), ContactWindows(path, 64)
-    chosen = np.random.default_rng(0).permutation(len(in_memory))[:WINDOWS].tolist()
-    regions = ["{chrom}:{start}-{end}".format(**in_memory[index]["info"]) for index in chosen]
-    file = hictkpy.File(path)
-
-    def check(items, matrices):
-        for item, matrix in zip(items, matrices, strict=True):
-            dense = torch.zeros(matrix.shape).index_put_(tuple(item["coords"].T), item["target"])
-            assert np.array_equal(dense, matrix)
-
-    peers = {"hictkpy": lambda: [file.fetch(region).to_numpy() for region in regions]}
-    versus("from memory", race(lambda: [in_memory[i] for i in chosen], peers, check), peers)
-    versus("from the file", race(lambda: [on_disk[i] for i in chosen], peers, check), peers)
+def _table(title):
+    table(title, "Job", "Ours: time; peak; file", "Theirs: time; peak; file", "Speed-up")
 
 
 def against_cooler(_device):
-    table("Hi-C, whole processes", "Job", "Ours", "cooler", "Speed-up", "Memory")
-    with tempfile.TemporaryDirectory() as name:
-        pairs, sizes, ours, theirs, second = (
-            Path(name, file) for file in ("a.pairs", "sizes", "ours.cool", "theirs.cool", "b.cool")
-        )
-        sizes.write_text("".join(f"{chrom}\t{length}\n" for chrom, length in GENOME.items()))
-        simulate(pairs, 10**7, GENOME, seed=1)
-        process(*OURS, pairs, "--bin-size", "10kb", "-o", second)
-        simulate(pairs, 10**7, GENOME)
-        subprocess.run(["gzip", "--keep", "--fast", pairs], check=True)
-        cload = ["cload", "pairs", "-c1", 2, "-p1", 3, "-c2", 4, "-p2", 5, f"{sizes}:10000"]
-        for case, source in (
-            ("10 M pairs to a 10 kb `.cool`", pairs),
-            ("the same from gzip", f"{pairs}.gz"),
+    _table("Hi-C, against cooler")
+    with _workplace():
+        simulate("in.pairs", 10**7, GENOME, seed=1)
+        _ours("in.pairs --bin-size 10kb -o second.cool")
+        simulate("in.pairs", 10**7, GENOME)
+        subprocess.run(["gzip", "--keep", "--fast", "in.pairs"], check=True)
+        lean = "--chunksize 1000000 --storage-options compression=gzip,compression_opts=1"
+        for case, source, options in (
+            ("10 M pairs to a 10 kb `.cool`", "in.pairs", ""),
+            ("the same from gzip", "in.pairs.gz", ""),
+            ("from text, with cooler at level 1 and in small chunks", "in.pairs", lean),
         ):
-            _versus_cooler(
-                case,
-                [source, "--bin-size", "10kb", "-o", ours],
-                [*cload, source, theirs],
-                (ours, theirs),
-            )
-        merged = Path(name, "ours-merged.cool"), Path(name, "theirs-merged.cool")
-        _versus_cooler(
-            "merge two of those",
-            [ours, second, "-o", merged[0]],
-            ["merge", merged[1], ours, second],
-            merged,
-        )
+            theirs = f"{CLOAD} {options} sizes:10000 {source} theirs.cool"
+            _versus(case, f"{source} --bin-size 10kb", theirs)
+        Path("ours.cool").rename("first.cool")
+        both = "first.cool second.cool"
+        _versus("merging two of those", both, f"cooler merge theirs.cool {both}")
+
+
+def against_the_chain(_device):
+    if not (PEERS / "ready").exists():
+        sys.exit("the section `raw` needs pairtools; run `make peers`")
+    _table("Hi-C, against pairtools and cooler")
+    with _workplace():
+        simulate("raw.pairs.gz", 10**7, GENOME, raw=True)
+        _versus("10 M raw pairs to a balanced `.mcool`", WHOLE_JOB, CHAIN, ".mcool")
 
 
 def beyond_memory(_device):
-    table(
-        "Pairs to a 1 kb `.cool`",
-        "Rows",
-        "`--memory`",
-        "Seconds",
-        "Peak, MB",
-        "Time against the first",
-    )
-    with tempfile.TemporaryDirectory() as name:
-        pairs, first = Path(name, "in.pairs"), None
-        for rows, budgets in ((10**7, ["500MB"]), (10**8, ["500MB", "1TB"])):
-            simulate(pairs, rows, GENOME)
+    columns = "Rows", "`--memory`", "Seconds", "Peak, MB", "Time against the first"
+    table("Raw pairs, deduplicated, to a 1 kb `.cool`", *columns)
+    with _workplace():
+        first = None
+        for rows, budgets in ((10**7, ["1GB"]), (10**8, ["1GB", "1TB"])):
+            simulate("raw.pairs", rows, GENOME, raw=True)
             for memory in budgets:
-                command = [
-                    *OURS,
-                    pairs,
-                    "--bin-size",
-                    "1kb",
-                    "--memory",
-                    memory,
-                    "-o",
-                    Path(name, f"{memory}.cool"),
-                ]
-                seconds, peak = min(process(*command) for _ in range(1 if first else RUNS))
+                job = f"raw.pairs --dedup --bin-size 1kb --memory {memory} -o {memory}.cool"
+                seconds, peak = min(_ours(job) for _ in range(RUNS))
                 first = first or seconds
-                row(
-                    f"{rows // 10**6} M",
-                    memory,
-                    f"{seconds:.1f}",
-                    f"{peak / 1e6:.0f}",
-                    times(seconds / first),
-                )
-        _check_equal(Path(name, "500MB.cool"), Path(name, "1TB.cool"))
+                cells = f"{seconds:.1f}", f"{peak / 1e6:,.0f}", times(seconds / first)
+                row(f"{rows // 10**6} M", memory, *cells)
+        _check_equal("1GB.cool", "1TB.cool")

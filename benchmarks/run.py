@@ -29,7 +29,8 @@ CPU_ONLY = {
     "loaders": "loaders.epochs",
     "stores": "loaders.stores",
     "hic": "hic_jobs.against_cooler",
-    "windows": "hic_jobs.windows",
+    "raw": "hic_jobs.against_the_chain",
+    "windows": "hic_windows.main",
     "spill": "hic_jobs.beyond_memory",
     "dask": "cluster.main",
 }
