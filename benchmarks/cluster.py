@@ -1,16 +1,15 @@
-"""`coalesce_frame` against Dask's own group-by and sort, on one local cluster."""
+"""`coalesce_frame` against Dask's own sort and group-by, on one local cluster."""
 
 import hashlib
 import logging
 import tempfile
-import time
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import workloads
 from distributed import Client, LocalCluster, wait
-from harness import versus, versus_table
+from harness import race, versus, versus_table
 
 from coalesce.dask import coalesce_frame
 
@@ -22,16 +21,20 @@ def _ours(frame):
     return coalesce_frame(frame, BY)
 
 
+def _sum_groups(partition, **_):
+    return partition.groupby(BY, as_index=False).sum()
+
+
 def _theirs(frame):
-    return frame.groupby(BY).sum(split_out=True).reset_index().sort_values(BY)
+    """One shuffle by key range, after which pandas adds up and sorts each partition."""
+    return frame.sort_values(BY, sort_function=_sum_groups)
 
 
-def _time(merge, folder):
-    """Return the seconds until the result is in the workers' memory, and the result."""
-    start = time.perf_counter()
+def _persisted(merge, folder):
+    """Return once the result is in the workers' memory."""
     result = merge(dd.read_parquet(folder)).persist()
     wait(result)
-    return time.perf_counter() - start, result
+    return result
 
 
 def _digest(result):
@@ -39,6 +42,10 @@ def _digest(result):
     for partition in result.to_delayed():
         digest.update(np.ascontiguousarray(partition.compute(), np.float64))
     return digest.hexdigest()
+
+
+def _check_equal(ours, theirs):
+    assert _digest(ours) == _digest(theirs)
 
 
 def main(_device):
@@ -56,12 +63,6 @@ def main(_device):
         for number in range(PARTITIONS):
             edges = pd.DataFrame(workloads.contacts(ROWS, 300_000, seed=number), columns=BY)
             edges.assign(weight=1.0).to_parquet(f"{folder}/{number:02}.parquet")
-        best, digests = {}, set()
-        # The peer is slow, so it runs once, between our two runs.
-        for name, merge in (("ours", _ours), ("`groupby().sum()`, sort", _theirs), ("ours", _ours)):
-            seconds, result = _time(merge, folder)
-            best[name] = min(seconds, best.get(name, seconds))
-            digests.add(_digest(result))
-            del result
-        assert len(digests) == 1
-    versus(f"{PARTITIONS * ROWS // 10**6} M edges from Parquet", best, list(best)[1:])
+        peers = {"Dask's sort, then `groupby`": lambda: _persisted(_theirs, folder)}
+        best = race(lambda: _persisted(_ours, folder), peers, _check_equal)
+    versus(f"{PARTITIONS * ROWS // 10**6} M edges from Parquet", best, peers)
