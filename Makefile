@@ -6,7 +6,7 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 OLDEST := .venv-oldest
 PEERS := .venv-peers
 
-.PHONY: demo test test-oldest lint bench scatter peers check-install
+.PHONY: demo test test-oldest lint docs bench scatter peers check-install
 
 demo: .venv/demo
 	mkdir -p demo
@@ -29,6 +29,10 @@ lint: .venv/dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/dev
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
+	@echo "The manual: build/site/README.html"
 
 bench: .venv/dev
 	$(BIN)/python benchmarks/run.py --device $(DEVICE) $(ARGS)
