@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
 from numbers import Real
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -222,7 +223,7 @@ class Contacts(ContactMatrix, Versioned):
                 f"total must be a whole number of contacts, from 0 to the map's {counts.sum():,}; "
                 f"got {total!r}"
             )
-        kept = draw_contacts(counts, int(total), np.random.default_rng(seed % 2**64))
+        kept = draw_contacts(counts, int(total), np.random.default_rng(index(seed) % 2**64))
         coords, kept = deep.coords.compress(kept, axis=0), kept[kept > 0]
         report = {**self.report, "pixels": len(kept), "contacts": int(total)}
         header = Header(self.bins, int(total), self._annotations._replace(weights={}))

@@ -102,7 +102,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         self._targets, self._inputs = maps[:count], maps[count:]
         self._form = "dense" if dense else coords
         self._has_ids = dense or inputs is not None or not is_one_sample(contacts_or_path)
-        self._downsample, self._seed = downsample, seed % 2**64
+        self._downsample, self._seed = downsample, as_index(seed) % 2**64
         for matrix in named.values():
             if downsample is not None and isinstance(matrix, Contacts):
                 _check_not_negative(matrix.counts)
@@ -207,7 +207,8 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         return len(self._chosen)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        sample, window = self._find(as_index(index))
+        index = as_index(index)
+        sample, window = self._find(index)
         pixels, usable = self._read(index, sample, window), self._usable(sample, window)
         if usable:
             pixels = _items.unmasked(*pixels, usable)

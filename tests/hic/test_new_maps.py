@@ -91,3 +91,8 @@ def test_downsampling_has_the_spread_of_drawing_without_replacement(scale):
 def test_what_cannot_be_downsampled(count, total, message):
     with pytest.raises(ValueError, match=message):
         Contacts.from_pixels([[0, 1]], [count], BINS).downsample(total)
+
+
+def test_a_numpy_seed_draws_as_the_same_int_does():
+    deep = Contacts.from_pixels([[0, 0], [0, 1]], [300, 500], BINS)
+    assert same_contacts(deep.downsample(400, seed=np.int64(3)), deep.downsample(400, seed=3))

@@ -197,3 +197,10 @@ def test_negative_values_are_windows_but_cannot_be_downsampled(here):
     for source in (path, read_contacts(path)):
         with pytest.raises(ValueError, match="negative values"):
             ContactWindows(source, 2, downsample=0.5)[0]
+
+
+@pytest.mark.parametrize("integer", [np.int64, np.uint8, torch.tensor])
+def test_any_kind_of_integer_draws_the_same_noise(cool, integer):
+    expected = ContactWindows(cool, 12, downsample=0.5, seed=3)[1]
+    item = ContactWindows(cool, 12, downsample=0.5, seed=integer(3))[integer(1)]
+    assert torch.equal(item["features"], expected["features"])
