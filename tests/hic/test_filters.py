@@ -175,3 +175,16 @@ def test_a_filter_of_zero_changes_nothing(here):
     path = save("in.pairs", random_rows(2, 500))
     filtered = read_contacts(path, bin_size=10, min_mapq=0, min_distance=0)
     assert same_contacts(filtered, read_contacts(path, bin_size=10))
+
+
+@pytest.mark.parametrize("options", [{"dedup": True}, {"bin_size": 10}])
+def test_a_later_header_cannot_move_rows_that_were_binned(tmp_path, options):
+    bed, joined = tmp_path / "bins.bed", tmp_path / "joined.pairs"
+    bed.write_text("a 0 10\nb 0 10\nb 10 20\nb 20 30\n")
+    section = "#chromsize: b 30\nr b 15 b 25 + +\n"
+    joined.write_text(section + "#chromsize: a 20\n" + section)
+    with pytest.raises(ValueError, match=r"line 4: this header lengthens.*--chromsizes"):
+        read_contacts(joined, bins=bed, **options)
+    contacts = read_contacts(joined, bins=bed, chromsizes={"a": 20, "b": 30}, **options)
+    assert contacts.fetch("b")[0].tolist() == [[1, 2], [2, 1]]
+    assert read_contacts(joined, bins=bed).counts.tolist() == [2]

@@ -93,16 +93,34 @@ def _settled_pieces(
     for piece in source.pieces(task.span if task else None, advance):
         if isinstance(piece, Piece) and piece.section is not section:
             section = piece.section
+            last_header_line, before = max(piece.skipped - 1, 0), genome.target.bins
             if task and not _is_known_to_all_workers(section, source, genome, rules, task):
                 piece = LineError(
                     "this header differs from the file's first, which other workers "
                     "cannot know; pass the joined files separately",
-                    max(piece.skipped - 1, 0),
+                    last_header_line,
                 )
             else:
                 genome.learn(section.chromsizes, source.name)
                 numbering = _numbering(section.layout.format, genome, rules)
+                if _moves_earlier_rows(before, genome.target.bins, rules):
+                    piece = LineError(
+                        "this header lengthens a chromosome of --bins after rows were binned; "
+                        "pass --chromsizes, or the joined files separately",
+                        last_header_line,
+                    )
         yield piece, genome.target, numbering
+
+
+def _moves_earlier_rows(before: Bins, after: Bins, rules: Rules) -> bool:
+    """A chromosome ends with its BED's last bin until a header says more, which shifts the next."""
+    if after is before:
+        return False
+    known = slice(len(before.chromsizes))
+    if not np.array_equal(before.offsets[known], after.offsets[known]):
+        return True
+    # The keys of reads count bases along the genome, and not bins.
+    return rules.dedup and not np.array_equal(before._origins, after._origins[known])
 
 
 def _is_known_to_all_workers(
