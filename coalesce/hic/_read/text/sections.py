@@ -9,6 +9,7 @@ from typing import NamedTuple
 from coalesce.hic._read.text import formats
 from coalesce.hic._read.text.formats import Choice, Layout
 from coalesce.hic._read.text.lines import LineError, check_block
+from coalesce.hic._read.text.recognition import recognise
 from coalesce.hic._read.text.table import Column, Table, parse
 
 _SAMPLE_ROWS = 100
@@ -87,7 +88,7 @@ def split_sections(
             return section
         lines = (line.decode(errors="replace") for line in io.BytesIO(rows) if line.strip())
         sample = [line.rstrip("\n") for line in islice(lines, _SAMPLE_ROWS)]
-        layout = formats.recognise(path, choice, header.names, header.is_4dn, sample)
+        layout = recognise(path, choice, header.names, header.is_4dn, sample)
         return Section(layout, header.chromsizes, header.names_line, header.assembly)
 
     try:
