@@ -19,7 +19,8 @@ from coalesce.hic._pipeline.balancing import Balancer
 from coalesce.hic._pipeline.cells import by_cell
 from coalesce.hic._pipeline.coarsening import at_resolutions
 from coalesce.hic._pipeline.distances import STEPS, summarize
-from coalesce.hic._pipeline.job import Job, Options
+from coalesce.hic._pipeline.job import Job
+from coalesce.hic._pipeline.options import Options
 from coalesce.hic._pipeline.passes import plan_passes
 from coalesce.hic._read.cool import split_uri
 from coalesce.hic._read.hic import HicHelper

@@ -15,7 +15,8 @@ from coalesce._common.units import DEFAULT_MEMORY, parse_bases
 from coalesce.hic._bins import Bins
 from coalesce.hic._in_memory import Contacts
 from coalesce.hic._on_disk import ContactFile
-from coalesce.hic._pipeline.job import Job, Options
+from coalesce.hic._pipeline.job import Job
+from coalesce.hic._pipeline.options import Options
 from coalesce.hic._read import cool
 from coalesce.hic._read.hic import HicHelper
 from coalesce.hic._read.inputs import binary_format

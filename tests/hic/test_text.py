@@ -10,7 +10,7 @@ from hic_files import GENOME, HEADER, pixels_of, write
 
 from coalesce.hic import read_contacts
 from coalesce.hic._open import collect
-from coalesce.hic._pipeline.job import Options
+from coalesce.hic._pipeline.options import Options
 from coalesce.hic._read.text import lines
 
 pytestmark = pytest.mark.usefixtures("here")

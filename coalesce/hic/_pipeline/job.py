@@ -1,16 +1,15 @@
 """The one path from any inputs to sorted, merged pixels."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
 from coalesce._common.types import Array, Path
-from coalesce._common.units import DEFAULT_MEMORY, parse_bases, parse_bytes, parse_distance
+from coalesce._common.units import parse_bases, parse_bytes
 from coalesce._kernels.runtime.threads import thread_limit
 from coalesce.hic._bins import Bins
 from coalesce.hic._pipeline import advice
@@ -21,7 +20,7 @@ from coalesce.hic._pipeline.cells import cell_key, name_inputs
 from coalesce.hic._pipeline.chunks import Origin, read_chunks
 from coalesce.hic._pipeline.copies import bin_distinct_reads
 from coalesce.hic._pipeline.genome import Genome, as_table, list_names
-from coalesce.hic._pipeline.rules import Rules, checked_number, parse_pair_types
+from coalesce.hic._pipeline.options import Options, checked_chromsizes, with_even_bins_as_sizes
 from coalesce.hic._pipeline.tally import Tally
 from coalesce.hic._read.hic import HicHelper
 from coalesce.hic._read.inputs import (
@@ -33,49 +32,12 @@ from coalesce.hic._read.inputs import (
     open_matrices,
 )
 from coalesce.hic._read.text import formats
-from coalesce.hic._read.text.genome import read_bed, read_chromsizes
-from coalesce.hic._read.text.lines import BLOCK_BYTES, STDIN, LineError
+from coalesce.hic._read.text.genome import read_bed
+from coalesce.hic._read.text.lines import STDIN, LineError
 from coalesce.hic._records import Annotations, Header
 from coalesce.stream import coalesce_chunks
 
 _MIN_PLAUSIBLE_BYTES = 10**7
-
-
-class Options(NamedTuple):
-    """The keywords of `read_contacts`, then what only the command or a test sets."""
-
-    bin_size: int | str | None = None
-    chromsizes: Path | Mapping[str, int] | None = None
-    bins: Path | Bins | None = None
-    format: str | None = None
-    columns: str | Sequence[int] | None = None
-    zero_based: bool = False
-    mirrored: bool = False
-    keep_pcr_duplicates: bool = False
-    skip_invalid: bool = False
-    threads: int | None = None
-    memory: int | str = DEFAULT_MEMORY
-    tmpdir: Path | None = None
-    scheduler: str | None = None
-    dedup: bool = False
-    min_mapq: int | None = None
-    min_distance: int | str | None = None
-    pair_types: str | Iterable[str] | None = None
-    assembly: str | None = None
-    cell_column: int | None = None
-    has_cells: bool = False
-    measures_distances: bool = False
-    block_bytes: int = BLOCK_BYTES
-
-    def rules(self) -> Rules:
-        """Check and return the options for reading rows."""
-        distance = self.min_distance
-        return Rules(*(getattr(self, name) for name in Rules._fields))._replace(
-            min_mapq=checked_number(self.min_mapq, "--min-mapq", 0),
-            min_distance=None if distance is None else parse_distance(distance, "--min-distance"),
-            pair_types=parse_pair_types(self.pair_types),
-            cell_column=checked_number(self.cell_column, "--cell-column", 1),
-        )
 
 
 class Job:
@@ -89,7 +51,7 @@ class Job:
         warn: Callable[[str], object],
     ) -> None:
         """Check the options, read the inputs' headers, and settle the genome."""
-        options = _with_even_bins_as_sizes(options)
+        options = with_even_bins_as_sizes(options)
         bin_size = None if options.bin_size is None else parse_bases(options.bin_size)
         self._uris = [os.fspath(path) for path in paths]
         self._options, self._helper, self._warn = options, helper, warn
@@ -99,7 +61,7 @@ class Job:
             raise ValueError(
                 f"--format must be one of {', '.join(formats.FORMATS)}; got {options.format!r}"
             )
-        chromsizes, bed = _chromsizes(options.chromsizes), None
+        chromsizes, bed = checked_chromsizes(options.chromsizes), None
         if isinstance(options.bins, Bins):
             chromsizes, bed = chromsizes or options.bins.chromsizes, as_table(options.bins)
         elif options.bins is not None:
@@ -272,25 +234,3 @@ class Job:
                 f"{advice.both_sets_of_names(self.tally, self.genome)}. "
                 "Pass --chromsizes with the rows' names"
             )
-
-
-def _with_even_bins_as_sizes(options: Options) -> Options:
-    """Bins of one size may be far too many for a table."""
-    bins = options.bins
-    if not isinstance(bins, Bins):
-        return options
-    bins._check()
-    if bins.bin_size is None or options.bin_size is not None or options.chromsizes is not None:
-        return options
-    return options._replace(bins=None, bin_size=bins.bin_size, chromsizes=bins.chromsizes)
-
-
-def _chromsizes(given: Path | Mapping[str, int] | None) -> dict[str, int] | None:
-    if given is None:
-        return None
-    if isinstance(given, (str, os.PathLike)):
-        return read_chromsizes(os.fspath(given))
-    for name, length in given.items():
-        if not isinstance(length, (int, np.integer)) or length < 1:
-            raise ValueError(f"chromsizes[{name!r}] must be a positive integer; got {length!r}")
-    return {str(name): int(length) for name, length in given.items()}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import gcd
 
-from coalesce.hic._pipeline.job import Options
+from coalesce.hic._pipeline.options import Options
 from coalesce.hic._read.hic import HicHelper
 from coalesce.hic._read.inputs import list_resolutions
 from coalesce.hic._read.text.formats import Choice

@@ -1,7 +1,5 @@
-"""The user's options for reading rows, and the columns that they need."""
+"""The rules for reading rows, and the columns that they need."""
 
-from collections.abc import Iterable
-from numbers import Integral
 from typing import NamedTuple
 
 from coalesce._common.reductions import ReductionName
@@ -64,20 +62,3 @@ class Rules(NamedTuple):
 
 def _is_bedpe(layout: Layout | None) -> bool:
     return layout is not None and layout.format == "bedpe"
-
-
-def checked_number(value: object, flag: str, least: int) -> int | None:
-    """Require `None`, or a whole number of at least `least`."""
-    if value is not None and not (isinstance(value, Integral) and least <= int(value) < 2**31):
-        raise ValueError(f"{flag} must be a whole number from {least}; got {value!r}")
-    return None if value is None else int(value)
-
-
-def parse_pair_types(given: str | Iterable[str] | None) -> frozenset[str] | None:
-    """Return the types of a list, or of text such as `UU,UR,RU`."""
-    if given is None:
-        return None
-    types = [str(one).strip() for one in (given.split(",") if isinstance(given, str) else given)]
-    if not types or not all(len(one.split()) == 1 for one in types):
-        raise ValueError(f"--pair-types must list types such as UU,UR,RU; got {given!r}")
-    return frozenset(types)

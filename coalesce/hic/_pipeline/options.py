@@ -1,0 +1,92 @@
+"""A job's options as users give them, and their checks."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from coalesce._common.types import Path
+from coalesce._common.units import DEFAULT_MEMORY, parse_distance
+from coalesce.hic._bins import Bins
+from coalesce.hic._pipeline.rules import Rules
+from coalesce.hic._read.text.genome import read_chromsizes
+from coalesce.hic._read.text.lines import BLOCK_BYTES
+
+
+class Options(NamedTuple):
+    """The keywords of `read_contacts`, then what only the command or a test sets."""
+
+    bin_size: int | str | None = None
+    chromsizes: Path | Mapping[str, int] | None = None
+    bins: Path | Bins | None = None
+    format: str | None = None
+    columns: str | Sequence[int] | None = None
+    zero_based: bool = False
+    mirrored: bool = False
+    keep_pcr_duplicates: bool = False
+    skip_invalid: bool = False
+    threads: int | None = None
+    memory: int | str = DEFAULT_MEMORY
+    tmpdir: Path | None = None
+    scheduler: str | None = None
+    dedup: bool = False
+    min_mapq: int | None = None
+    min_distance: int | str | None = None
+    pair_types: str | Iterable[str] | None = None
+    assembly: str | None = None
+    cell_column: int | None = None
+    has_cells: bool = False
+    measures_distances: bool = False
+    block_bytes: int = BLOCK_BYTES
+
+    def rules(self) -> Rules:
+        """Check and return the options for reading rows."""
+        distance = self.min_distance
+        return Rules(*(getattr(self, name) for name in Rules._fields))._replace(
+            min_mapq=_checked_number(self.min_mapq, "--min-mapq", 0),
+            min_distance=None if distance is None else parse_distance(distance, "--min-distance"),
+            pair_types=_parse_pair_types(self.pair_types),
+            cell_column=_checked_number(self.cell_column, "--cell-column", 1),
+        )
+
+
+def with_even_bins_as_sizes(options: Options) -> Options:
+    """Bins of one size may be far too many for a table."""
+    bins = options.bins
+    if not isinstance(bins, Bins):
+        return options
+    bins._check()
+    if bins.bin_size is None or options.bin_size is not None or options.chromsizes is not None:
+        return options
+    return options._replace(bins=None, bin_size=bins.bin_size, chromsizes=bins.chromsizes)
+
+
+def checked_chromsizes(given: Path | Mapping[str, int] | None) -> dict[str, int] | None:
+    """Return the lengths that a file or a mapping lists."""
+    if given is None:
+        return None
+    if isinstance(given, (str, os.PathLike)):
+        return read_chromsizes(os.fspath(given))
+    for name, length in given.items():
+        if not isinstance(length, (int, np.integer)) or length < 1:
+            raise ValueError(f"chromsizes[{name!r}] must be a positive integer; got {length!r}")
+    return {str(name): int(length) for name, length in given.items()}
+
+
+def _checked_number(value: object, flag: str, least: int) -> int | None:
+    """Require `None`, or a whole number of at least `least`."""
+    if value is not None and not (isinstance(value, Integral) and least <= int(value) < 2**31):
+        raise ValueError(f"{flag} must be a whole number from {least}; got {value!r}")
+    return None if value is None else int(value)
+
+
+def _parse_pair_types(given: str | Iterable[str] | None) -> frozenset[str] | None:
+    """Return the types of a list, or of text such as `UU,UR,RU`."""
+    if given is None:
+        return None
+    types = [str(one).strip() for one in (given.split(",") if isinstance(given, str) else given)]
+    if not types or not all(len(one.split()) == 1 for one in types):
+        raise ValueError(f"--pair-types must list types such as UU,UR,RU; got {given!r}")
+    return frozenset(types)
