@@ -9,6 +9,7 @@ import numpy as np
 from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
 
+ASSEMBLY = "genome-assembly"
 MAX_TOTAL = 2**63 - 1
 PIXEL_COLUMNS = ("bin1_id", "bin2_id", "count")
 _SLICE_ROWS = 1 << 20
@@ -81,6 +82,11 @@ def exact_sum(counts: Array) -> float:
         return float(counts.sum())
     fits = int(counts.max(initial=0)) * len(counts) <= MAX_TOTAL
     return int(counts.sum(dtype=np.int64 if fits else object))
+
+
+def names_assembly(text: str) -> bool:
+    """Tell an assembly's name from what files put in the place of one."""
+    return text not in ("", "unknown")
 
 
 def is_divisive(name: str) -> bool:

@@ -1,13 +1,11 @@
 """Carries an input's attributes and balancing weights over to the result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from coalesce.hic._bins import Bins
 from coalesce.hic._read.inputs import Input, MatrixInput
 from coalesce.hic._read.matrices import Matrix
-from coalesce.hic._records import Annotations
-
-ASSEMBLY = "genome-assembly"
+from coalesce.hic._records import ASSEMBLY, Annotations, names_assembly
 
 
 def annotations_on(bins: Bins, matrix: Matrix, *, is_doubled: bool) -> Annotations:
@@ -29,7 +27,23 @@ def annotations_on(bins: Bins, matrix: Matrix, *, is_doubled: bool) -> Annotatio
     return found._replace(weights=weights)
 
 
-def stated_assemblies(inputs: Sequence[Input]) -> dict[str, str]:
+def settle_assembly(
+    inputs: Sequence[Input], chosen: str | None, warn: Callable[[str], object]
+) -> str | None:
+    """Return the user's assembly, or else the one that no input contradicts."""
+    stated = _stated_assemblies(inputs)
+    if chosen:
+        stated.pop(chosen, None)
+        stated = {chosen: "--assembly", **stated}
+    if len(stated) <= 1:
+        return next(iter(stated), None)
+    listed = ", ".join(f"{by} says {name}" for name, by in stated.items())
+    outcome = f"{chosen} is stored" if chosen else "none is stored; pass --assembly if they are one"
+    warn(f"the assemblies differ ({listed}), and {outcome}")
+    return chosen or None
+
+
+def _stated_assemblies(inputs: Sequence[Input]) -> dict[str, str]:
     """Return each assembly that the inputs name, and the first input that does."""
     found: dict[str, str] = {}
     # The cells of a file, of which there may be thousands, share theirs.
@@ -39,6 +53,6 @@ def stated_assemblies(inputs: Sequence[Input]) -> dict[str, str]:
         else:
             name = source.section.assembly
         name = name.decode(errors="replace") if isinstance(name, bytes) else name
-        if isinstance(name, str) and name not in ("", "unknown"):
+        if isinstance(name, str) and names_assembly(name):
             found.setdefault(name, source.name)
     return found

@@ -13,7 +13,7 @@ from coalesce._common.units import parse_bases, parse_bytes
 from coalesce._kernels.runtime.threads import thread_limit
 from coalesce.hic._bins import Bins
 from coalesce.hic._pipeline import advice
-from coalesce.hic._pipeline.annotations import ASSEMBLY, annotations_on, stated_assemblies
+from coalesce.hic._pipeline.annotations import annotations_on, settle_assembly
 from coalesce.hic._pipeline.balancing import Balancer, Settings
 from coalesce.hic._pipeline.binning import FILTER_REASONS
 from coalesce.hic._pipeline.cells import cell_key, name_inputs
@@ -34,7 +34,7 @@ from coalesce.hic._read.inputs import (
 from coalesce.hic._read.text import formats
 from coalesce.hic._read.text.genome import read_bed
 from coalesce.hic._read.text.lines import STDIN, LineError
-from coalesce.hic._records import Annotations, Header
+from coalesce.hic._records import ASSEMBLY, Annotations, Header
 from coalesce.stream import coalesce_chunks
 
 _MIN_PLAUSIBLE_BYTES = 10**7
@@ -175,21 +175,8 @@ class Job:
 
     @cached_property
     def _assembly(self) -> str | None:
-        """The user's, or else the one that no input contradicts."""
-        stated, chosen = stated_assemblies(self.inputs), self._options.assembly
-        if chosen:
-            stated = {chosen: "--assembly"} | {
-                name: by for name, by in stated.items() if name != chosen
-            }
-        if len(stated) > 1:
-            listed = ", ".join(f"{by} says {name}" for name, by in stated.items())
-            outcome = (
-                f"{chosen} is stored"
-                if chosen
-                else "none is stored; pass --assembly if they are one"
-            )
-            self._warn(f"the assemblies differ ({listed}), and {outcome}")
-        return chosen or (next(iter(stated)) if len(stated) == 1 else None)
+        """Settled once, so that several resolutions draw one warning."""
+        return settle_assembly(self.inputs, self._options.assembly, self._warn)
 
     def _annotations(self, bins: Bins) -> Annotations:
         """Attributes and weights describe only a lone matrix."""

@@ -13,7 +13,7 @@ import numpy as np
 from coalesce._common.extras import check_installed
 from coalesce.hic._bins import Bins
 from coalesce.hic._read.matrices import StoredPixels, choose_resolution, explaining, stored_pixels
-from coalesce.hic._records import Annotations, Weight
+from coalesce.hic._records import ASSEMBLY, Annotations, Weight, names_assembly
 
 _BAND_BINS = 2048
 _SCRIPT = os.path.join(os.path.dirname(__file__), "hictk_script.py")
@@ -86,8 +86,8 @@ class Hic:
             name: Weight(Weight(np.asarray(column), {"divisive_weights": True}).as_named(name), {})
             for name, column in (self._ask("divisors") if with_weights else ())
         }
-        is_known = self._assembly not in ("", "unknown")
-        return Annotations(weights, {"genome-assembly": self._assembly} if is_known else {})
+        attributes = {ASSEMBLY: self._assembly} if names_assembly(self._assembly) else {}
+        return Annotations(weights, attributes)
 
     def parts(self) -> list[Any]:
         """Return bands of rows, as `(chromosome number, start, end)`."""
