@@ -8,7 +8,7 @@ import numpy as np
 from coalesce._common.checks import check_row_count
 from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
-from coalesce.hic._records import MAX_TOTAL, exact_sum
+from coalesce.hic._records import MAX_TOTAL, check_total, exact_sum
 
 _SLICE_ROWS = 1 << 16
 
@@ -31,6 +31,12 @@ def as_array(given: Any, name: str, kinds: str) -> Array:
     return array.astype(np.float64 if is_float else np.int64, copy=False)
 
 
+def as_coords(given: Any) -> Array:
+    """Return bin ids as int64. An empty list counts as no pixels."""
+    coords = as_array(given, "coords", "iu")
+    return coords.reshape(0, 2) if coords.shape == (0,) else coords
+
+
 def check_shapes(coords: Array, counts: Array, name: str = "counts") -> None:
     """Require two bin ids and a count for each pixel."""
     if coords.ndim != 2 or coords.shape[1] != 2:
@@ -50,8 +56,7 @@ def _check_bins(bins: Bins) -> None:
 def checked_loose_pixels(coords: Any, values: Any, bins: Bins) -> tuple[Array, Array]:
     """Return pixels that may be in any order, with floats for values if any is negative."""
     _check_bins(bins)
-    coords, values = as_array(coords, "coords", "iu"), as_array(values, "values", "biuf")
-    coords = coords.reshape(0, 2) if coords.shape == (0,) else coords
+    coords, values = as_coords(coords), as_array(values, "values", "biuf")
     values = values[:, 0] if values.shape[1:] == (1,) else values
     check_shapes(coords, values, "values")
     check_row_count(len(coords), "coords")
@@ -96,8 +101,7 @@ def _check_counts(counts: Array, name: str = "counts") -> None:
         rule = "be finite" if is_float else "not be negative, unless they are floats"
         raise ValueError(f"{name}[{place}] is {counts[place]}; {name} must {rule}")
     with np.errstate(over="ignore"):
-        if np.abs(counts).sum() == np.inf if is_float else exact_sum(counts) > MAX_TOTAL:
-            raise ValueError("the counts add up to more than 64 bits can hold; scale them down")
+        check_total(exact_sum(np.abs(counts) if is_float else counts))
 
 
 def checked_weights(weights: Mapping[str, Any], bins: Bins) -> dict[str, Array]:

@@ -22,6 +22,7 @@ from coalesce.hic._bins import Bins
 from coalesce.hic._block import check_block, cut_block
 from coalesce.hic._checks import (
     as_array,
+    as_coords,
     check_pixels,
     check_shapes,
     checked_loose_pixels,
@@ -81,9 +82,8 @@ class Contacts(ContactMatrix, Versioned):
     _annotations = Annotations()
 
     def __post_init__(self) -> None:
-        coords = as_array(self.coords, "coords", "iu")
-        coords = coords.reshape(0, 2) if coords.shape == (0,) else coords
-        vars(self).update(coords=coords, counts=as_array(self.counts, "counts", "biuf"))
+        coords, counts = as_coords(self.coords), as_array(self.counts, "counts", "biuf")
+        vars(self).update(coords=coords, counts=counts)
         check_pixels(self.coords, self.counts, self.bins)
         vars(self)["weights"] = checked_weights(self.weights, self.bins)
 

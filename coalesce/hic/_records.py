@@ -84,6 +84,12 @@ def exact_sum(counts: Array) -> float:
     return int(counts.sum(dtype=np.int64 if fits else object))
 
 
+def check_total(total: float) -> None:
+    """Refuse a sum of counts that no file could state."""
+    if total > MAX_TOTAL if isinstance(total, int) else not np.isfinite(total):
+        raise ValueError("the counts add up to more than 64 bits can hold; scale them down")
+
+
 def names_assembly(text: str) -> bool:
     """Tell an assembly's name from what files put in the place of one."""
     return text not in ("", "unknown")

@@ -4,10 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from coalesce._common.types import Array
-from coalesce.hic._records import MAX_TOTAL
+from coalesce.hic._records import check_total
 
 _NAMES_KEPT = 50
 
@@ -56,8 +54,7 @@ class Tally:
                 )
         if len(self.unlisted) < _NAMES_KEPT:
             self.unlisted |= other.unlisted
-        if self.total > MAX_TOTAL if isinstance(self.total, int) else not np.isfinite(self.total):
-            raise ValueError("the counts add up to more than 64 bits can hold; scale them down")
+        check_total(self.total)
 
     def drop_copies(self, count: int) -> None:
         """Take back rows that were kept, as they have turned out to be copies of others."""
