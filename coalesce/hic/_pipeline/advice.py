@@ -6,7 +6,7 @@ from math import isclose
 from coalesce.hic._pipeline.genome import Genome, list_names
 from coalesce.hic._pipeline.rules import Rules
 from coalesce.hic._pipeline.tally import Tally
-from coalesce.hic._read.inputs import Input, MatrixInput, TextInput
+from coalesce.hic._read.inputs import Input, MatrixInput, layout_of
 from coalesce.hic._read.text.formats import Choice
 
 # Fewer reads could all lie on bin boundaries by chance.
@@ -15,7 +15,7 @@ _MIN_READS_ON_GRID = 8
 
 def about_input(source: Input, tally: Tally, rules: Rules) -> Iterator[str]:
     """Yield advice on an input that has been read."""
-    layout = None if isinstance(source, MatrixInput) else source.section.layout
+    layout = layout_of(source)
     has_counts = layout is None or "count" in layout.columns
     if advice := _about_triangles(tally, rules, has_counts):
         yield advice
@@ -78,9 +78,8 @@ def about_options(
     inputs: Sequence[Input], tally: Tally, rules: Rules, choice: Choice
 ) -> Iterator[str]:
     """Yield advice on each option that applies to none of the inputs."""
-    layouts = [source.section.layout for source in inputs if isinstance(source, TextInput)]
-    tags = [(one.columns["pair_type"], one.width) for one in layouts if "pair_type" in one.columns]
-    has_tags = any(not width or tag.position < width for tag, width in tags)
+    layouts = [layout for source in inputs if (layout := layout_of(source))]
+    has_tags = any(one.offers("pair_type") for one in layouts)
     has_origin = any("pos1" in one.columns or one.format == "hicpro-matrix" for one in layouts)
     is_square = any(source.matrix.is_square for source in inputs if isinstance(source, MatrixInput))
     for flag, is_given, applies, needs in (

@@ -27,6 +27,7 @@ from coalesce.hic._read.inputs import (
     Advance,
     Input,
     MatrixInput,
+    layout_of,
     list_resolutions,
     open_inputs,
     open_matrices,
@@ -82,9 +83,7 @@ class Job:
         self._settle_genome(None if is_factor else bin_size)
         for source in self.inputs:
             try:
-                self.rules.extras(
-                    None if isinstance(source, MatrixInput) else source.section.layout
-                )
+                self.rules.extras(layout_of(source))
             except ValueError as error:
                 raise ValueError(f"{source.name}: {error}") from None
         is_cell = options.has_cells and options.cell_column is None

@@ -11,7 +11,7 @@ from coalesce.hic._read import cool
 from coalesce.hic._read.hic import Hic, HicHelper, read_contents
 from coalesce.hic._read.matrices import Matrix, Resolutions
 from coalesce.hic._read.text import lines
-from coalesce.hic._read.text.formats import Choice
+from coalesce.hic._read.text.formats import Choice, Layout
 from coalesce.hic._read.text.lines import LineError
 from coalesce.hic._read.text.sections import Piece, split_sections
 
@@ -68,6 +68,11 @@ class MatrixInput(NamedTuple):
 
 
 Input = TextInput | MatrixInput
+
+
+def layout_of(source: Input) -> Layout | None:
+    """Return the layout of a text file's first rows; a binned matrix has none."""
+    return None if isinstance(source, MatrixInput) else source.section.layout
 
 
 def binary_format(uri: str, choice: Choice) -> str | None:
