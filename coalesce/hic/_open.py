@@ -141,10 +141,26 @@ def read_contacts(
         >>> contacts.coords.tolist(), contacts.counts.tolist()
         ([[0, 1]], [2])
     """
-    layout = bin_size, chromsizes, bins, format, columns
-    rules = zero_based, mirrored, keep_pcr_duplicates, skip_invalid
-    filters = dedup, min_mapq, min_distance, pair_types
-    return collect(paths, Options(*layout, *rules, threads, memory, tmpdir, scheduler, *filters))
+    options = Options(
+        bin_size=bin_size,
+        chromsizes=chromsizes,
+        bins=bins,
+        format=format,
+        columns=columns,
+        zero_based=zero_based,
+        mirrored=mirrored,
+        keep_pcr_duplicates=keep_pcr_duplicates,
+        skip_invalid=skip_invalid,
+        threads=threads,
+        memory=memory,
+        tmpdir=tmpdir,
+        scheduler=scheduler,
+        dedup=dedup,
+        min_mapq=min_mapq,
+        min_distance=min_distance,
+        pair_types=pair_types,
+    )
+    return collect(paths, options)
 
 
 class Cells(Mapping[str, Contacts | ContactFile]):

@@ -128,7 +128,7 @@ def _is_known_to_all_workers(
 ) -> bool:
     ours, first = section.layout, source.section.layout
     used = first.extras.keys() & rules.extras(first)
-    is_alike = ours[:2] == first[:2] and all(
+    is_alike = (ours.format, ours.columns) == (first.format, first.columns) and all(
         ours.extras.get(key) == first.extras[key] for key in used
     )
     same_columns = task.span is None or is_alike

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -113,8 +113,17 @@ def describe(path: str, group: str, bins: Bins | None = None) -> Cool:
         return Cool(os.path.abspath(path), group, name, size, is_square, bins or _read_bins(root))
 
 
-def _contents(path: str, group: str) -> tuple[list[str], list[int], list[str], list[str]]:
-    """Return a group's members, resolutions and cells, and all the matrices of its file."""
+class _Contents(NamedTuple):
+    """What an HDF5 group holds."""
+
+    is_matrix: bool
+    sizes: list[int]
+    cells: list[str]
+    known: list[str]
+    """The groups of the whole file that a user might mean."""
+
+
+def _contents(path: str, group: str) -> _Contents:
     with explaining(path, ".cool"), h5py.File(path, "r") as file:
         members = list(file[group]) if group in file else []
         resolutions, cells = (
@@ -123,7 +132,8 @@ def _contents(path: str, group: str) -> tuple[list[str], list[int], list[str], l
         )
         known = [f"/{top}/{name}" for top in ("resolutions", "cells") for name in file.get(top, [])]
         known = known or [f"/{name}" for name in file]
-    return members, sorted(int(name) for name in resolutions if name.isdecimal()), cells, known
+    sizes = sorted(int(name) for name in resolutions if name.isdecimal())
+    return _Contents("pixels" in members, sizes, cells, known)
 
 
 def _are_factors(path: str, parent: str, resolutions: list[int]) -> bool:
@@ -135,23 +145,23 @@ def _are_factors(path: str, parent: str, resolutions: list[int]) -> bool:
 def list_resolutions(uri: str) -> Resolutions | None:
     """Return the resolutions of an `.mcool`."""
     path, group = split_uri(uri)
-    members, sizes, _, _ = _contents(path, group)
-    if "pixels" in members or not sizes:
+    is_matrix, sizes, _, _ = _contents(path, group)
+    if is_matrix or not sizes:
         return None
     return Resolutions(sizes, _are_factors(path, group.rstrip("/"), sizes))
 
 
 def list_cells(path: str, group: str) -> list[str]:
     """Return the names of the cells of an `.scool`."""
-    return _contents(path, group)[2]
+    return _contents(path, group).cells
 
 
 def open_cool(uri: str, bin_size: int | None) -> list[Cool]:
     """Return the matrix that `uri` names, its best resolution, or all its cells."""
     path, group = split_uri(uri)
-    members, sizes, cells, known = _contents(path, group)
+    is_matrix, sizes, cells, known = _contents(path, group)
     parent = group.rstrip("/")
-    if "pixels" in members:
+    if is_matrix:
         return [describe(path, group)]
     if sizes:
         if bin_size and _are_factors(path, parent, sizes):
