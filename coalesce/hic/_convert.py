@@ -104,10 +104,10 @@ def _check_inputs_survive(inputs: Sequence[str | None], outputs: Sequence[str]) 
     for uri in filter(None, inputs if existing else ()):
         with suppress(OSError):
             status = os.fstat(sys.stdin.fileno()) if uri == STDIN else os.stat(split_uri(uri)[0])
-            for path in (
-                path for path, other in existing.items() if os.path.samestat(status, other)
-            ):
-                raise ValueError(f"{path} is also an input, and would be lost; choose another name")
+            if lost := [path for path, one in existing.items() if os.path.samestat(status, one)]:
+                raise ValueError(
+                    f"{lost[0]} is also an input, and would be lost; choose another name"
+                )
 
 
 def _write_pass(
