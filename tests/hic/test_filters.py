@@ -188,3 +188,13 @@ def test_a_later_header_cannot_move_rows_that_were_binned(tmp_path, options):
     contacts = read_contacts(joined, bins=bed, chromsizes={"a": 20, "b": 30}, **options)
     assert contacts.fetch("b")[0].tolist() == [[1, 2], [2, 1]]
     assert read_contacts(joined, bins=bed).counts.tolist() == [2]
+
+
+@pytest.mark.parametrize("strand", ["F", "n/a", "0.0"])
+def test_an_unknown_strand_is_not_taken_for_the_reverse(here, strand):
+    path = save("in.pairs", [("r", "a", 1, "a", 9, one, "+", "UU", 9, 9) for one in ("-", strand)])
+    with pytest.raises(ValueError, match=f"line 6: the strand '{strand}' is not"):
+        read_contacts(path, bin_size=10, dedup=True)
+    contacts = read_contacts(path, bin_size=10, dedup=True, skip_invalid=True)
+    assert contacts.report["rows_dropped"] == {"invalid": 1}
+    assert read_contacts(path, bin_size=10).report["rows_kept"] == 2

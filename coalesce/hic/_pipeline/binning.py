@@ -10,7 +10,7 @@ from coalesce._kernels.sorting.sampling import GOLDEN
 from coalesce.hic._bins import GAP, Bins
 from coalesce.hic._pipeline.cells import cell_key, is_cell_name
 from coalesce.hic._pipeline.distances import by_distance
-from coalesce.hic._pipeline.read_keys import read_keys, strand_codes
+from coalesce.hic._pipeline.read_keys import NO_STRAND, read_keys, strand_codes
 from coalesce.hic._pipeline.rules import Rules
 from coalesce.hic._pipeline.tally import Chunk, Tally
 from coalesce.hic._read.text.formats import STRANDS
@@ -201,6 +201,7 @@ def bin_positions(columns: dict[str, Any], format: str, target: Target, rules: R
     is_cis = chroms[0] == chroms[1]
     side = np.where(is_cis, positions[0] - positions[1], chroms[0] - chroms[1])
     cells = None if rules.cell_column is None else _cell_keys(rows, columns["cell"])
+    strands = [_strands(rows, columns[name]) for name in STRANDS if rules.dedup]
     _apply_filters(rows, columns, is_cis, side)
     coords, counts, tally = rows.finish(ids, side, columns.get("count"))
     if rules.dedup:
@@ -208,8 +209,7 @@ def bin_positions(columns: dict[str, Any], format: str, target: Target, rules: R
         along = [
             rows.kept(origins.take(chrom) + at) for chrom, at in zip(chroms, positions, strict=True)
         ]
-        strands = [rows.kept(strand_codes(columns[name])) for name in STRANDS]
-        coords = read_keys(along, strands)
+        coords = read_keys(along, list(map(rows.kept, strands)))
     elif rules.measures_distances:
         tally.distances = by_distance(rows.kept(is_cis), rows.kept(side), counts)
     if cells is not None:
@@ -227,6 +227,15 @@ def _apply_filters(rows: RowFilter, columns: dict[str, Any], is_cis: Array, side
         rows.drop(np.minimum(columns["mapq1"], columns["mapq2"]) < rules.min_mapq, "low_mapq")
     if rules.min_distance is not None:
         rows.drop(is_cis & (np.abs(side) < rules.min_distance), "too_close")
+
+
+def _strands(rows: RowFilter, names: Names) -> Array:
+    def explain(row: int) -> str:
+        return f"the strand {names.distinct[names.codes[row]]!r} is not +, -, . or a whole number"
+
+    codes = strand_codes(names)
+    rows.refuse(codes == NO_STRAND, explain)
+    return codes
 
 
 def _cell_keys(rows: RowFilter, names: Names) -> Array:

@@ -10,15 +10,20 @@ from coalesce._common.types import Array
 from coalesce.hic._read.text.spans import Names
 
 STRAND_BITS = 2
-_FORWARD, _REVERSE, _UNKNOWN = range(3)
-# Juicer writes 0 for the forward strand, and any other number for the reverse.
-_STRANDS = {"+": _FORWARD, "0": _FORWARD, ".": _UNKNOWN}
+NO_STRAND, _FORWARD, _REVERSE, _UNKNOWN = range(-1, 3)
+_SIGNS = {"+": _FORWARD, "-": _REVERSE, ".": _UNKNOWN}
+
+
+def _strand_code(name: str) -> int:
+    if name.removeprefix("-").isdecimal():
+        # Juicer writes 0 for the forward strand, and any other number for the reverse.
+        return _REVERSE if float(name) else _FORWARD
+    return _SIGNS.get(name, NO_STRAND)
 
 
 def strand_codes(strands: Names) -> Array:
     """Return a number for each row's strand."""
-    known = [_STRANDS.get(name, _REVERSE) for name in strands.distinct]
-    return np.array(known, np.int8).take(strands.codes)
+    return np.array(list(map(_strand_code, strands.distinct)), np.int8).take(strands.codes)
 
 
 def read_keys(places: list[Array], strands: list[Array]) -> Array:
