@@ -1,5 +1,6 @@
 """A contact matrix that is left on disk."""
 
+from functools import cached_property
 from typing import Any
 
 from coalesce._common.pickling import Versioned, public
@@ -35,12 +36,17 @@ class ContactFile(ContactMatrix, Versioned):
 
     def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
         del attributes["_rows"]
+        attributes.pop("_weights", None)
         return {**attributes, "_matrix": dict(vars(self._matrix))}
 
     def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
         state.pop("_opened", None)
         matrix = Cool(**getattr(state["_matrix"], "__dict__", state["_matrix"]))
         return {**state, "_matrix": matrix, "_rows": RowReader(matrix)}
+
+    @cached_property
+    def _weights(self) -> dict[str, Array]:
+        return self._matrix.annotations().weights_as_named()
 
     def multipliers(self, name: str = "weight") -> Array:
         """Return the factors that balance the matrix: a count is multiplied by those of its bins.
@@ -62,7 +68,7 @@ class ContactFile(ContactMatrix, Versioned):
             >>> open_contacts("out.cool").multipliers("KR")
             array([0.5, nan])
         """
-        return multipliers_of(self._matrix.annotations().weights_as_named(), name)
+        return multipliers_of(self._weights, name)
 
     def block(self, rows: range, columns: range) -> tuple[Array, Array, Array]:
         """Read a block of the symmetric matrix, and no other rows of the file.
