@@ -226,6 +226,7 @@ class Contacts(ContactMatrix, Versioned):
         kept = draw_contacts(counts, int(total), np.random.default_rng(index(seed) % 2**64))
         coords, kept = deep.coords.compress(kept, axis=0), kept[kept > 0]
         report = {**self.report, "pixels": len(kept), "contacts": int(total)}
+        report["share_merged"] = 1 - len(kept) / int(total) if total else 0.0
         header = Header(self.bins, int(total), self._annotations._replace(weights={}))
         return Contacts._from_header(coords, kept, header, report)
 

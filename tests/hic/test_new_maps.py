@@ -67,6 +67,7 @@ def test_downsampling_keeps_exactly_so_many(share):
     total = int(share * deep.counts.sum())
     shallow = deep.downsample(total)
     assert shallow.counts.sum() == shallow.report["contacts"] == total
+    assert shallow.report["share_merged"] == (1 - len(shallow.coords) / total if total else 0)
     assert (shallow.weights, shallow.bins, shallow.counts.all()) == ({}, deep.bins, True)
     places = np.searchsorted(*(one.coords @ [len(deep.bins), 1] for one in (deep, shallow)))
     assert (shallow.coords == deep.coords[places]).all()
