@@ -1,9 +1,7 @@
 """`batch`."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from itertools import accumulate, chain, pairwise
-from operator import attrgetter
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,15 +11,14 @@ from torch import Tensor
 
 from coalesce import EdgeSet, Graph, NodeSet, concat
 from collate._graphs.checks import as_list, have_rows, ids_stay_within, refuse
-from collate._graphs.features import cut, is_sparse, join_tensors
+from collate._graphs.matching import CONTEXT, check_sets, graphs_to_join, join_feature, join_indices
+from collate._graphs.node_ids import shift_ids
 from collate._pickling import public
 from collate._torch import register_collation
 
 Items = NodeSet | EdgeSet
 _Features = tuple[dict[str, Any], Mapping[str, str]]
 """A set's `features` and `node_ids`."""
-_CONTEXT = "the context"
-_LEVELS_HINT = ". If they came from from_pyg, say what it belongs to with levels="
 
 
 @public("collate")
@@ -67,7 +64,7 @@ class Gathered(list[Graph]):
 
 def join(graphs: Sequence[Graph], *, shift: bool) -> Graph:
     """Concatenate graphs. Without `shift`, node ids stay relative to their own graph."""
-    _check_sets(graphs)
+    check_sets(graphs)
     joiner = _Joiner(graphs, shift)
     nodes = {name: joiner.node_set(name) for name in graphs[0].nodes}
     edges = {name: joiner.edge_set(name) for name in graphs[0].edges}
@@ -104,11 +101,10 @@ class _Joiner:
     def edge_set(self, name: str) -> EdgeSet:
         sets, where = [graph.edges[name] for graph in self.graphs], f"edges[{name!r}]"
         sizes, totals = self._join_sizes(sets)
-        if [
-            edges.edge_index.shape[1] for edges in sets
-        ] != totals or not self._starts.keys() >= set(sets[0].endpoints):
+        columns, ends = [edges.edge_index.shape[1] for edges in sets], sets[0].endpoints
+        if columns != totals or not self._starts.keys() >= set(ends):
             refuse(self.graphs)
-        index, lengths, ends = _join_indices(sets, where), np.array(totals), sets[0].endpoints
+        index, lengths = join_indices(sets, where), np.array(totals)
         if len(index) != len(ends) or not all(
             ids_stay_within(ids, lengths, self._nodes[end], sentinels=False)
             for ids, end in zip(index, ends, strict=True)
@@ -119,11 +115,11 @@ class _Joiner:
             index += torch.from_numpy(steps.repeat(lengths, axis=1)).to(index.device)
         else:
             index = _shifted_if_they_fit(index.split(totals, 1), steps, where)
-        return EdgeSet(sizes, index, sets[0].endpoints, *self._features_of(sets, totals, where))
+        return EdgeSet(sizes, index, ends, *self._features_of(sets, totals, where))
 
     def context(self) -> dict[str, Any]:
         contexts = [graph.context for graph in self.graphs]
-        return self._features(contexts, [{}] * len(contexts), self.components, _CONTEXT)[0]
+        return self._features(contexts, [{}] * len(contexts), self.components, CONTEXT)[0]
 
     def _features_of(self, sets: Sequence[Items], totals: list[int], where: str) -> _Features:
         features, node_ids = [items.features for items in sets], [items.node_ids for items in sets]
@@ -136,19 +132,15 @@ class _Joiner:
         totals: list[int],
         where: str,
     ) -> _Features:
-        present = _agree(self.graphs, features, totals, where, node_ids)
+        present = graphs_to_join(self.graphs, features, totals, where, node_ids)
         declared, rows, joined = node_ids[present[0]], [totals[i] for i in present], {}
         for name in features[present[0]]:
             parts = [features[number][name] for number in present]
             if not have_rows(parts, rows):
                 refuse(self.graphs)
-            joined[name] = _concat(
-                parts,
-                present,
-                f"context feature {name!r}"
-                if where == _CONTEXT
-                else f"feature {name!r} of {where}",
-            )
+            is_context = where == CONTEXT
+            what = f"context feature {name!r}" if is_context else f"feature {name!r} of {where}"
+            joined[name] = join_feature(parts, present, what)
         for name, target in declared.items():
             ids = joined.get(name)
             if not isinstance(ids, Tensor) or ids.is_floating_point() or target not in self._starts:
@@ -160,144 +152,6 @@ class _Joiner:
             steps = torch.from_numpy(self._starts[target][present].repeat(rows)).to(ids.device)
             joined[name] = shift_ids(ids, steps, name)
         return joined, declared
-
-
-def shift_ids(ids: Tensor, steps: Tensor, name: str) -> Tensor:
-    """Add each row's step to its node ids. Negative sentinels stay as they are."""
-    wide = ids.long()
-    shifted = torch.where(wide < 0, wide, wide + steps.view(-1, *[1] * (ids.dim() - 1)))
-    return narrow_ids(shifted, ids.dtype, name)
-
-
-def narrow_ids(ids: Tensor, dtype: torch.dtype, name: str) -> Tensor:
-    """Return int64 `ids` as `dtype`, which must hold them."""
-    if dtype != torch.int64 and ids.numel() and int(ids.max()) > torch.iinfo(dtype).max:
-        raise ValueError(
-            f"node id {int(ids.max())} overflows {dtype} in {name!r}; use a wider dtype"
-        )
-    return ids.to(dtype)
-
-
-def _have_same_keys(dicts: Sequence[Mapping[str, Any]]) -> bool:
-    """A quick test for the usual case, in which even their order is the same."""
-    return len(set(map(tuple, dicts))) == 1
-
-
-def _check_sets(graphs: Sequence[Graph]) -> None:
-    if not graphs:
-        raise ValueError("graphs is empty; it must hold at least one graph")
-    for number, graph in enumerate(graphs):
-        if not isinstance(graph, Graph):
-            raise TypeError(f"graphs[{number}] must be a Graph; got {type(graph).__name__}")
-    if _have_same_keys([one.nodes for one in graphs]) and _have_same_keys(
-        [one.edges for one in graphs]
-    ):
-        return
-    first = graphs[0]
-    nodes, edges = set(first.nodes), set(first.edges)
-    for number, graph in enumerate(graphs):
-        if graph.nodes.keys() != nodes or graph.edges.keys() != edges:
-            raise ValueError(
-                f"graphs[{number}] has the node sets {list(graph.nodes)} and the edge sets "
-                f"{list(graph.edges)}; graphs[0] has {list(first.nodes)} and {list(first.edges)}"
-                + "".join(
-                    [
-                        _found_elsewhere(one, name)
-                        for one in (graph, first)
-                        for name in graph.edges.keys() ^ edges
-                    ]
-                )
-            )
-
-
-def _agree(
-    graphs: Sequence[Graph],
-    features: Sequence[Mapping[str, Any]],
-    sizes: list[int],
-    where: str,
-    node_ids: Sequence[Mapping[str, str]],
-) -> list[int]:
-    """Return the numbers of the graphs to join a set from: all but empty ones that differ."""
-    numbers = range(len(features))
-    if _have_same_keys(features) and node_ids.count(node_ids[0]) == len(node_ids):
-        return list(numbers)
-    model = next((i for i in numbers if sizes[i]), None)
-    if model is None:
-        model = max(numbers, key=lambda i: len(features[i]))
-    names, declared = features[model].keys(), node_ids[model]
-    odd = {i for i in numbers if features[i].keys() != names or node_ids[i] != declared}
-    for number in sorted(odd):
-        if not sizes[number]:
-            continue
-        if differing := features[number].keys() ^ names:
-            name = min(differing, key=str)
-            has, lacks = (model, number) if name in names else (number, model)
-            raise ValueError(
-                f"graphs[{lacks}] lacks the feature {name!r} of {where}, which graphs[{has}] has"
-                + _found_elsewhere(graphs[lacks], name)
-            )
-        raise ValueError(
-            f"graphs[{number}] declares the node ids {node_ids[number]} in {where}; "
-            f"graphs[{model}] declares {declared}"
-        )
-    return [number for number in numbers if number not in odd]
-
-
-def _found_elsewhere(graph: Graph, name: str) -> str:
-    """`from_pyg` goes by an attribute's length, which can suit different levels in two graphs."""
-    sets = [(f"nodes[{key!r}]", items.features) for key, items in graph.nodes.items()]
-    sets += [(f"edges[{key!r}]", items.features) for key, items in graph.edges.items()]
-    for where, features in [*sets, (_CONTEXT, graph.context)]:
-        if any(
-            [f"__{key}".endswith(f"__{name}") or f"{name}".endswith(f"__{key}") for key in features]
-        ):
-            return f"; it has it in {where}{_LEVELS_HINT}"
-    return ""
-
-
-def _form(feature: Any) -> str:
-    if isinstance(feature, list):
-        return "a list"
-    layout = "sparse " if is_sparse(feature) else ""
-    return (
-        f"{layout}{feature.dtype} with rows of shape {tuple(feature.shape[1:])} on {feature.device}"
-    )
-
-
-def _concat(parts: list[Any], numbers: Sequence[int], what: str) -> Any:
-    # Only if this fails is it worth finding out which part is odd, and whether it is empty.
-    with suppress(AttributeError, ValueError, RuntimeError):
-        if len(set(map(attrgetter("dtype"), parts))) == 1:
-            return join_tensors(parts)
-    if all([isinstance(part, list) for part in parts]):
-        return list(chain.from_iterable(parts))
-    filled = [(number, part) for number, part in zip(numbers, parts, strict=True) if len(part)]
-    if not filled:
-        return cut(parts[0], 0, 0)
-    for number, part in filled:
-        if _form(part) != _form(filled[0][1]):
-            raise ValueError(
-                f"{what} is {_form(part)} in graphs[{number}], "
-                f"but {_form(filled[0][1])} in graphs[{filled[0][0]}]"
-                + (_LEVELS_HINT if what.startswith("context") else "")
-            )
-    kept = [part for _, part in filled]
-    return list(chain.from_iterable(kept)) if isinstance(kept[0], list) else join_tensors(kept)
-
-
-def _join_indices(sets: Sequence[EdgeSet], where: str) -> Tensor:
-    model = next((i for i, edges in enumerate(sets) if edges.total_size), 0)
-    endpoints, dtype = sets[model].endpoints, sets[model].edge_index.dtype
-    indices = [edges.edge_index for edges in sets]
-    for number, edges in enumerate(sets):
-        if edges.endpoints != endpoints or edges.edge_index.dtype != dtype:
-            if edges.endpoints != endpoints or edges.total_size:
-                raise ValueError(
-                    f"edge_index of {where} joins {edges.endpoints} as {edges.edge_index.dtype} "
-                    f"in graphs[{number}], but {endpoints} as {dtype} in graphs[{model}]"
-                )
-            indices[number] = edges.edge_index.to(dtype)
-    return concat(indices, 1)
 
 
 def _shifted_if_they_fit(indices: Sequence[Tensor], steps: NDArray[np.int64], where: str) -> Tensor:

@@ -13,10 +13,11 @@ from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
 from coalesce import EdgeSet, Graph, NodeSet
-from collate._graphs import batching
+from collate._graphs.batching import Gathered, Items
 from collate._graphs.features import as_array, gather, ranges
 from collate._graphs.in_memory import pack_in_memory
 from collate._graphs.measuring import Schema, SizeTable
+from collate._graphs.node_ids import narrow_ids, shift_ids
 from collate._graphs.on_disk import map_store, write_store
 from collate._graphs.packing import TABLES, Outline, Place, unpack
 from collate._pickling import Versioned, public
@@ -148,7 +149,7 @@ class GraphStore(Versioned, Dataset[Graph]):
         return view
 
     def __getitems__(self, indices: Sequence[int]) -> list[Graph]:
-        return batching.Gathered(self.take(indices))
+        return Gathered(self.take(indices))
 
     def __iter__(self) -> Iterator[Graph]:
         return (self[index] for index in range(len(self)))
@@ -184,12 +185,10 @@ class GraphStore(Versioned, Dataset[Graph]):
         def steps(target: str, length: _Indices, like: Tensor) -> Tensor:
             return torch.from_numpy(np.repeat(shifts[target], length)).to(like.device)
 
-        def features(items: batching.Items, picked: Tensor, length: _Indices) -> dict[str, Any]:
+        def features(items: Items, picked: Tensor, length: _Indices) -> dict[str, Any]:
             found = _gather_all(items.features, picked)
             for name, target in items.node_ids.items():
-                found[name] = batching.shift_ids(
-                    found[name], steps(target, length, found[name]), name
-                )
+                found[name] = shift_ids(found[name], steps(target, length, found[name]), name)
             return found
 
         nodes, edges = {}, {}
@@ -202,7 +201,7 @@ class GraphStore(Versioned, Dataset[Graph]):
             index = _add(gather(links.edge_index.T, picked).T, moves)
             edges[name] = EdgeSet(
                 gather(links.sizes, components),
-                batching.narrow_ids(index, links.edge_index.dtype, name),
+                narrow_ids(index, links.edge_index.dtype, name),
                 links.endpoints,
                 features(links, picked, length),
                 links.node_ids,

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from coalesce import Graph
-from collate._graphs.batching import Items, shift_ids
+from collate._graphs.batching import Items
 from collate._graphs.checks import check_whole
 from collate._graphs.features import split
+from collate._graphs.node_ids import shift_ids
 from collate._pickling import public
 
 
