@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from math import prod
 from typing import Any
 
@@ -68,13 +68,20 @@ def coalesce_chunks(
         >>> [(coords.tolist(), sums.tolist()) for coords, sums in coalesce_chunks(chunks)]
         [([[1], [2]], [2, 5])]
     """
-    for name in [reduce] if isinstance(reduce, str) else reduce.values():
-        if isinstance(name, str):
-            steps_of(find_reduction(name))
+    _check_reduce(reduce)
     folder = tempfile.gettempdir() if tmpdir is None else os.fspath(tmpdir)
     if not os.path.isdir(folder):
         raise NotADirectoryError(f"tmpdir {folder} is not a folder; create it or choose another")
     return _coalesce(chunks, _Schema(reduce), parse_bytes(memory), folder)
+
+
+def _check_reduce(reduce: Reduce) -> None:
+    """Fail at the call, and not only once the first chunk is read."""
+    if isinstance(reduce, Mapping):
+        for inner in reduce.values():
+            _check_reduce(inner)
+    else:
+        steps_of(find_reduction(reduce))
 
 
 class _Schema:

@@ -141,3 +141,12 @@ ROW = np.zeros((1, 2), int)
 def test_errors_name_the_chunk(chunk, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         list(coalesce_chunks([(ROW, ROW), chunk], **options))
+
+
+@pytest.mark.parametrize(
+    ("reduce", "message"),
+    [(None, "got None"), (["sum"], "must be one of"), ({"a": {"b": "mode"}}, "cannot merge")],
+)
+def test_a_bad_reduction_is_refused_at_the_call(reduce, message):
+    with pytest.raises(ValueError, match=message):
+        coalesce_chunks([], reduce=reduce)
