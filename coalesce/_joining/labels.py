@@ -10,6 +10,7 @@ from torch import Tensor
 from coalesce._common.pickling import Versioned, public
 from coalesce._joining import shapes
 from coalesce._joining.concat import concat
+from coalesce._torch.arrays import take_rows
 
 Axis = tuple[Any, Sequence[Any] | None]
 
@@ -80,7 +81,7 @@ class Labeled(Versioned):
             raise KeyError(f"axis {axis!r} has no label {label!r}")
         axes[dim] = (name, [label] * len(positions))
         index = torch.tensor(positions, device=self.tensor.device)
-        return Labeled(self.tensor.index_select(dim, index), self.name, axes)
+        return Labeled(take_rows(self.tensor, index, dim), self.name, axes)
 
 
 torch.serialization.add_safe_globals([Labeled])

@@ -134,11 +134,11 @@ def in_32_bits_or_more(floats: Tensor) -> Tensor:
     return floats.float() if floats.element_size() < 4 else floats
 
 
-def take_rows(values: Tensor, rows: Tensor) -> Tensor:
-    """Return `values[rows]`."""
+def take_rows(values: Tensor, rows: Tensor, dim: int = 0) -> Tensor:
+    """Return `values[rows]`, or the like along `dim`."""
     if values.dtype in _WIDE_UNSIGNED:
-        return values.to(torch.int64).index_select(0, rows).to(values.dtype)
-    return values.index_select(0, rows)
+        return values.to(torch.int64).index_select(dim, rows).to(values.dtype)
+    return values.index_select(dim, rows)
 
 
 def take_rows_or_any(values: Tensor, rows: Tensor) -> Tensor:

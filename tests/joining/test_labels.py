@@ -95,3 +95,12 @@ def test_select_keeps_repeats_and_gradients():
 def test_errors_name_the_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64])
+def test_selecting_keeps_wide_unsigned_values(dtype):
+    top = torch.iinfo(dtype).max
+    vector, axis = torch.tensor([1, 2, top], dtype=dtype), ("kind", ["a", "b", "a"])
+    assert Labeled(vector, axes=[axis]).select("kind", "a").tensor.tolist() == [1, top]
+    chosen = Labeled(vector[None], axes=[("row", None), axis]).select("kind", "a").tensor
+    assert (chosen.dtype, chosen.tolist()) == (dtype, [[1, top]])
