@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from coalesce._backends import (
+    INDICES,
     BackendName,
     Finder,
     Grouping,
@@ -44,7 +45,7 @@ from coalesce._torch.arrays import (
 )
 from coalesce._torch.private import edit_counts, is_eager, is_traced, register_record
 
-_FIELDS = ("coords", "inverse", "counts", "first")
+_FIELDS = ("coords", *INDICES)
 Queries = TypeVar("Queries", Tensor, Array)
 
 
@@ -336,8 +337,8 @@ class Groups(Versioned, Generic[ArrayT]):
         for name in _FIELDS:
             check_array(getattr(self, name), f"Groups.{name}")
         device = device_of(self.coords)
-        indices = [to_tensor(getattr(self, name)) for name in _FIELDS[1:]]
-        for name, index in zip(_FIELDS[1:], indices, strict=True):
+        indices = [to_tensor(getattr(self, name)) for name in INDICES]
+        for name, index in zip(INDICES, indices, strict=True):
             if index.dtype != torch.int64 or index.dim() != 1 or index.device != device:
                 raise ValueError(
                     f"Groups.{name} must be one-dimensional int64 on {device}; "
