@@ -164,8 +164,12 @@ def _check_numbering(shape: list[int], dim: int, highest: int, dtype: torch.dtyp
         raise ValueError(
             f"numbered=True joins matrices along dim 0; got {len(shape)} dimensions and dim {dim}"
         )
-    is_inexact = dtype.is_floating_point or dtype.is_complex
-    if highest > 2 / torch.finfo(dtype).eps if is_inexact else not _holds_exactly(dtype, highest):
+    if dtype.is_floating_point or dtype.is_complex:
+        # Beyond this, floats skip whole numbers.
+        fits = highest <= 2 / torch.finfo(dtype).eps
+    else:
+        fits = _holds_exactly(dtype, highest)
+    if not fits:
         raise ValueError(f"the input number {highest} overflows {dtype}")
 
 

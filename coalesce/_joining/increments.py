@@ -33,10 +33,8 @@ def as_steps(
         raise ValueError(
             f"increments has shape {tuple(steps.shape)}; it needs {count} entries, one per input"
         )
-    is_inexact = dtype.is_floating_point or dtype.is_complex
-    if (steps.is_complex() and not dtype.is_complex) or (
-        steps.is_floating_point() and not is_inexact
-    ):
+    is_integer = not (dtype.is_floating_point or dtype.is_complex)
+    if (steps.is_complex() and not dtype.is_complex) or (steps.is_floating_point() and is_integer):
         raise TypeError(f"increments of dtype {steps.dtype} cannot be added to {dtype} tensors")
     each = [1] * (len(shape) + 1 - steps.dim()) + list(steps.shape[1:])
     widest = [1 if axis == dim else size for axis, size in enumerate(shape)]
@@ -46,7 +44,7 @@ def as_steps(
             f"it must broadcast to {tuple(widest)}"
         )
     # The precision in which torch adds a Python number to this dtype.
-    steps = steps.to(torch.promote_types(dtype, torch.float32) if is_inexact else torch.int64)
+    steps = steps.to(torch.int64 if is_integer else torch.promote_types(dtype, torch.float32))
     return steps.reshape(count, *each).transpose(0, dim + 1)[0]
 
 

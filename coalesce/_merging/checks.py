@@ -20,7 +20,8 @@ def check_coords(coords: Any, name: str, *, transposed: bool = False) -> None:
     """Check `(N, D)` coordinates or `(K, E)` edges, and warn of edges passed as rows."""
     check_array(coords, name)
     size, width = checks.check_coords(coords, name, transposed=transposed)
-    if is_traced() or 2 != size <= checks.MAX_ROWS:
+    # Only too many rows, or two rows that may be an edge index, need a closer look.
+    if is_traced() or (size != 2 and size <= checks.MAX_ROWS):
         return
     checks.check_row_count(size, name)
     if width > _SUSPICIOUS_COLUMNS:
@@ -61,9 +62,7 @@ def check_kind(leaf: Leaf, letters: str, need: str) -> None:
 def checked_fill(fill: Any, reduced: Any, name: str) -> Any:
     """Return `fill` as a value that the array `reduced` can hold."""
     if (kind := checks.kind_of(reduced)) not in "biufc":
-        if kind in "SU" and len(np.array(fill, reduced.dtype).item()) < len(
-            np.array(fill, kind).item()
-        ):
+        if kind in "SU" and _is_cut_short(fill, reduced.dtype):
             raise ValueError(f"fill={fill!r} is longer than the {reduced.dtype} of {name}")
         return fill
     fill = fill.item() if isinstance(fill, np.generic) else fill
@@ -79,6 +78,10 @@ def checked_fill(fill: Any, reduced: Any, name: str) -> Any:
     if not fits:
         raise ValueError(f"fill={fill!r} does not fit {reduced.dtype}, which {name} is reduced to")
     return fill * 1.0 if kind in "fc" else int(fill.real)
+
+
+def _is_cut_short(text: Any, dtype: np.dtype[Any]) -> bool:
+    return len(np.array(text, dtype).item()) < len(np.array(text, dtype.kind).item())
 
 
 def are_constants(leaves: list[Leaf]) -> bool:

@@ -50,7 +50,7 @@ def to_pyg(graph: Graph, *, as_batch: bool = False) -> Any:
     writer = _Writer(graph, pyg.Batch(_base_cls=kind) if is_batch else kind(), is_plain, is_batch)
     for name, nodes in graph.nodes.items():
         if is_plain and name in own_ends:
-            writer.put_features(None, nodes, ("source", "target")[name.endswith("1")])
+            writer.put_features(None, nodes, "target" if name.endswith("1") else "source")
         else:
             writer.put_nodes(name, nodes)
     for name, edges in graph.edges.items():
@@ -103,7 +103,7 @@ class _Writer:
                     self._slices.setdefault(name, {})
         if self._is_batch:
             store.batch = nodes.batch
-            store.ptr = _bounds(nodes.sizes).to(nodes.sizes.device)
+            store.ptr = nodes.offsets
 
     def put_edges(self, name: str, edges: EdgeSet) -> None:
         index, rank = edges.edge_index, _rank(edges)
@@ -123,11 +123,11 @@ class _Writer:
     def _home(self, name: str) -> tuple[Any, str]:
         """Return the store that declared ids came from, and their name in it."""
         owner, _, attribute = name.rpartition("__")
-        if self._is_plain or not (owner in self._graph.nodes or owner in self._graph.edges):
-            return None, name
-        return owner if owner in self._graph.nodes else _triple(
-            owner, self._graph.edges[owner]
-        ), attribute
+        if not self._is_plain and owner in self._graph.nodes:
+            return owner, attribute
+        if not self._is_plain and owner in self._graph.edges:
+            return _triple(owner, self._graph.edges[owner]), attribute
+        return None, name
 
     def finish(self) -> Any:
         """Add the context, and what a `Batch` records of its making."""

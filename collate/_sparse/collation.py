@@ -120,12 +120,11 @@ def _checked(
                 "coalesce.voxelize turns points into integer coordinates"
             )
         coords = convert(coords, torch.int64, name)
-    values = [
-        check_rows(as_tensor(item[key], name), rows, name)
-        for key in row_keys
-        for name in [f"item {number}: {key}"]
-    ]
-    return [coords, *values]
+    arrays = [coords]
+    for key in row_keys:
+        name = f"item {number}: {key}"
+        arrays.append(check_rows(as_tensor(item[key], name), rows, name))
+    return arrays
 
 
 @public("collate")

@@ -57,9 +57,9 @@ class PackedGraphs(Graphs):
 
     def _check_cache(self, cache: list[Any] | None) -> None:
         """PyG prefers graphs that it has taken out before, so they must still view the tensors."""
-        graph = (
-            next(filter(_is_kept, map(cache.__getitem__, self._listed)), None) if cache else None
-        )
+        if not cache:
+            return
+        graph = next((cache[number] for number in self._listed if cache[number] is not None), None)
         for store in graph.stores if graph is not None else ():
             packed = self._stores.get(store._key)
             if packed is None or list(store._mapping) != self.names[store._key]:
@@ -103,10 +103,6 @@ class PackedGraphs(Graphs):
         """Return each graph's `num_nodes` attribute."""
         counts = self._stores[key]._num_nodes
         return [counts[number] for number in self._listed]
-
-
-def _is_kept(graph: Any) -> bool:
-    return graph is not None
 
 
 def _share_memory(one: Tensor, other: Tensor) -> bool:
