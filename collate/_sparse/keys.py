@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 
@@ -16,6 +16,8 @@ def check_keys(
     for name, keys in (("row_keys", row_keys), ("item_keys", item_keys)):
         if isinstance(keys, str):
             raise TypeError(f"{name} must be a list of keys; got the text {keys!r}")
+        if isinstance(keys, Iterator):
+            raise TypeError(f"{name} must be a list of keys; an iterator would serve only once")
     needed = ["coords", *row_keys, *item_keys]
     in_result = [*needed, "infos", *[key for key in added if added[key]]]
     if len(set(in_result)) < len(in_result):

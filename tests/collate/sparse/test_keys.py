@@ -88,6 +88,7 @@ def test_other_keys_draw_one_warning():
         ({"pad_to": 9}, ValueError, "'mask' twice"),
         ({"item_keys": ["color"]}, ValueError, "'color' twice"),
         ({"row_keys": "color"}, TypeError, "row_keys must be a list"),
+        ({"item_keys": iter(["label"])}, TypeError, "item_keys must be a list"),
         ({"row_keys": ["target"]}, ValueError, "item 0 has no 'target'.*row_keys"),
         (
             {"row_keys": ["mask"], "item_keys": ["color"]},
