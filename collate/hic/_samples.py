@@ -35,6 +35,13 @@ def open_samples(
     if not named:
         raise ValueError("contacts_or_path is empty; give at least one sample")
     if inputs is not None:
+        if isinstance(given, Mapping) and isinstance(inputs, Mapping):
+            if odd := sorted(given.keys() ^ inputs.keys(), key=str):
+                raise ValueError(
+                    f"samples and inputs are paired by name, but only one has {odd[0]!r}; "
+                    "to pair them in order, pass lists"
+                )
+            inputs = [inputs[name] for name in given]
         shallow = _by_name(inputs, "inputs")
         if len(shallow) != len(named):
             raise ValueError(
