@@ -1,5 +1,6 @@
 """Windows of Hi-C maps, as a data set."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from numbers import Integral
@@ -18,6 +19,9 @@ from collate.hic._grid import Array, Window, find_windows
 from collate.hic._samples import Samples, is_one_sample, open_samples
 from collate.hic._scaling import Pixels, ScaledMap, scale_map
 from collate.hic._stitching import Dealer, average, cast_votes
+
+# A larger tile takes over 4 GB, so its side was probably meant in base pairs.
+_MAX_TILE_SIDE = 1 << 15
 
 
 @public("collate.hic")
@@ -49,7 +53,8 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         bin_size: For a file with several resolutions, or none.
         coords: The pixels of a sparse item: `"all"` that are unmasked; those of the `"target"`,
             which shows a model where that is non-zero; or only those of the `"input"`.
-        inputs: A shallow map for each sample, in place of `downsample`.
+        inputs: A shallow map for each sample, in place of `downsample`. Two mappings are
+            paired by name.
         dense: Whether items are tiles.
         normalize: `"oe"` divides each map by its own mean over the unmasked pixels at that distance
             on that chromosome.
@@ -90,9 +95,14 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         _check_bin_count("stride", stride, 1)
         _check_bin_count("max_distance", reach, 0)
         _check_options(downsample, inputs, coords, dense, normalize, min_nonzero)
+        window, stride, reach = int(window), int(stride), int(reach)
+        if window > _MAX_TILE_SIDE and (dense or coords == "all"):
+            raise ValueError(
+                f"window counts bins, and a tile has at most {_MAX_TILE_SIDE:,}; got {window:,}"
+            )
         named = open_samples(contacts_or_path, inputs, bin_size)
         bins = next(iter(named.values())).bins
-        self._window, self._names = int(window), list(bins.chromsizes)
+        self._window, self._stride, self._names = window, stride, list(bins.chromsizes)
         self._corners = find_windows(bins, window, stride, reach, chroms)
         maps = [
             scale_map(name, matrix, balance, normalize == "oe", self._corners)
@@ -122,6 +132,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
             state |= {
                 "_targets": [(state.pop("_matrix"), state.pop("_factors"))],
                 "_inputs": [],
+                "_stride": 0,
                 "_form": "input" if state.pop("_only_input") else "target",
                 "_has_ids": False,
                 "_chosen": range(len(state["_corners"])),
@@ -189,6 +200,12 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         if 2 * crop >= self._window:
             raise ValueError(
                 f"a crop of {crop} from each side leaves nothing of {self._window} bins"
+            )
+        if crop and self._stride > self._window - 2 * crop:
+            warnings.warn(
+                f"a crop of {crop} leaves gaps between windows, which will read as zeros; "
+                f"use a stride of at most {self._window - 2 * crop}",
+                stacklevel=2,
             )
         bins = self._targets[0].matrix.bins
         dealer = Dealer(

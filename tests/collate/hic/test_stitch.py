@@ -103,3 +103,12 @@ def test_wrong_predictions_are_named(small, dense, predictions, message):
 def test_what_cannot_be_stitched(small, samples, crop, message):
     with pytest.raises(ValueError, match=message):
         ContactWindows([small] * samples, 6).stitch([], crop=crop)
+
+
+def test_a_crop_that_leaves_gaps_is_warned_of(recwarn):
+    ones = Contacts.from_pixels([[bin, bin] for bin in range(20)], [1] * 20, Bins({"a": 20}, 1))
+    for stride, has_gaps in ((4, False), (5, True)):
+        windows = ContactWindows(ones, 6, stride=stride, dense=True)
+        stitched = windows.stitch((item["target"] for item in windows), crop=1)
+        assert (len(stitched.counts) < 20, len(recwarn)) == (has_gaps, has_gaps)
+    assert "use a stride of at most 4" in str(recwarn[0].message)

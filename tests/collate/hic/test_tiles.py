@@ -168,3 +168,16 @@ def test_samples_on_other_bins_are_named(here, genome, size, message):
 def test_errors_name_the_cause(here, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         ContactWindows(write_cool("a.cool", [(0, 1, 1)]), 2, **options)
+
+
+def test_named_samples_meet_the_inputs_of_their_names():
+    maps = {name: Contacts.from_pixels([[0, 0]], [ord(name)], Bins({"a": 2}, 1)) for name in "ab"}
+    windows = ContactWindows(maps, 2, inputs=dict(reversed(maps.items())), dense=True)
+    assert [item["input"].sum() for item in windows] == [ord("a"), ord("b")]
+    with pytest.raises(ValueError, match="only one has 'b'"):
+        ContactWindows(maps, 2, inputs={"a": maps["a"], "c": maps["b"]})
+
+
+def test_a_side_in_base_pairs_is_refused():
+    with pytest.raises(ValueError, match="window counts bins"):
+        ContactWindows(Contacts.from_pixels([[0, 0]], [1], Bins({"a": 2}, 1)), 400_000, dense=True)
