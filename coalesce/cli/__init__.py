@@ -35,6 +35,10 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
     click.echo(f"Warning: {message}", err=True)
 
 
+def _join_lists(_context: object, _option: object, lists: tuple[str, ...]) -> str | None:
+    return ",".join(lists) if lists else None
+
+
 @main.command("contacts")
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option(
@@ -62,7 +66,13 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 @click.option("--dedup", is_flag=True, help="Keep one copy of each read pair, across all inputs.")
 @click.option("--min-mapq", type=int, metavar="N", help="The least mapping quality of both ends.")
 @click.option("--min-distance", metavar="SIZE", help="Drop closer pairs on one chromosome.")
-@click.option("--pair-types", metavar="UU,UR,RU", help="Keep only these types.")
+@click.option(
+    "--pair-types",
+    metavar="UU,UR,RU",
+    multiple=True,
+    callback=_join_lists,
+    help="Keep only these types.",
+)
 @click.option("--balance", is_flag=True, help="Add weights, as cooler balance does.")
 @click.option("--assembly", metavar="NAME", help="To store; by default, that of the inputs.")
 @click.option(

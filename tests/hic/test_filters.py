@@ -198,3 +198,11 @@ def test_an_unknown_strand_is_not_taken_for_the_reverse(here, strand):
     contacts = read_contacts(path, bin_size=10, dedup=True, skip_invalid=True)
     assert contacts.report["rows_dropped"] == {"invalid": 1}
     assert read_contacts(path, bin_size=10).report["rows_kept"] == 2
+
+
+def test_repeated_pair_types_add_up(here):
+    path = save(
+        "in.pairs", [("r", "a", 1, "a", 9, *"++", kind, 9, 9) for kind in ("UU", "UR", "RU")]
+    )
+    done = run(path, "--pair-types", "UU", "--pair-types", "UR", "--bin-size", 10, "-o", "-")
+    assert done.stdout == "0\t0\t2\n"
