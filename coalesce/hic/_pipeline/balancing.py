@@ -117,6 +117,7 @@ class Balancer:
     def weight(self, warn: Callable[[str], object]) -> Weight:
         """Balance the pixels that were added. With `cis_only`, each chromosome stops on its own."""
         settings, bins = self._settings, self._bins
+        name = f"at {bins.bin_size:,} bp" if bins.bin_size else "of uneven bins"
         weights = self._usable_bins().astype(np.float64)
         parts = [
             slice(*span) for span in pairwise(bins.offsets if settings.cis_only else (0, len(bins)))
@@ -132,14 +133,15 @@ class Balancer:
                 break
         else:
             warn(
-                f"balancing at {bins} has not converged in {settings.max_iters} iterations; "
-                f"the variance is {variances.max():.3g}"
+                f"balancing {name} has not converged in {settings.max_iters} iterations; "
+                f"the variance is {variances.max():.3g}, with {np.mean(weights == 0):.2%} of the "
+                "bins masked"
             )
         weights[weights == 0] = np.nan
         for part, scale in zip(parts, scales, strict=True):
             weights[part] /= np.sqrt(scale)
         if np.isnan(weights).all():
-            warn(f"balancing at {bins} has masked every bin, as there are too few contacts")
+            warn(f"balancing {name} has masked every bin, as there are too few contacts")
         scale, variance = (one if settings.cis_only else one[0] for one in (scales, variances))
         attributes: dict[str, Any] = {
             **settings._asdict(),

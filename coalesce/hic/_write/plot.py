@@ -74,8 +74,8 @@ class ContactMap:
             axes.axhline(border, color="0.5", linewidth=0.4)
             axes.axvline(border, color="0.5", linewidth=0.4)
         axes.set(xlim=(0, len(bins)), ylim=(len(bins), 0))
-        cell = f"{self._step * bins.bin_size:,} bp" if bins.bin_size else f"{self._step} bins"
-        axes.figure.colorbar(image, label=f"contacts per cell of {cell}", shrink=0.8)
+        side = f"{self._step * bins.bin_size:,} bp" if bins.bin_size else f"{self._step} bins"
+        axes.figure.colorbar(image, label=f"contacts per square of {side}", shrink=0.8)
 
 
 def _draw_decay(axes: Any, ranges: Sequence[Mapping[str, float]]) -> None:
