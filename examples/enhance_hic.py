@@ -1,6 +1,7 @@
 """Trains a small model to restore a deep Hi-C map from a shallow one, and saves its prediction.
 
-Takes any .cool, .mcool, .hic or pairs file. The second longest chromosome is held out.
+Takes any .cool, .mcool or .hic, or pairs with a header, and needs the `plot` extra. The second
+longest chromosome is held out.
 """
 
 import argparse
@@ -91,12 +92,18 @@ def draw(path, maps, chrom):
     figure.savefig(path)
 
 
-def main(path, picture="enhanced.png", bin_size=None, window=40, steps=300, output=None):
+def main(
+    path, picture="enhanced.png", bin_size=None, window=40, steps=300, output=None, force=False
+):
     """Return the errors of rescaling, smoothing and the model on the held-out chromosome."""
     torch.manual_seed(0)
     output = Path(output or Path(picture).with_suffix(".cool"))
     if output.resolve() == Path(str(path).partition("::")[0]).resolve():
         raise ValueError(f"{output} is the input, and would be lost; choose another --output")
+    for file in (output, Path(picture)):
+        if file.exists() and not force:
+            raise FileExistsError(f"{file} exists; pass --force to overwrite it")
+        file.parent.mkdir(parents=True, exist_ok=True)
     deep = read_contacts(path, bin_size=bin_size)
     names = sorted(deep.bins.chromsizes, key=deep.bins.chromsizes.get, reverse=True)
     held_out = names.pop(1) if len(names) > 1 else names[0]
@@ -128,8 +135,9 @@ def main(path, picture="enhanced.png", bin_size=None, window=40, steps=300, outp
         unseen.stitch(map(methods[name], DataLoader(unseen, 64)), crop=crop)
         for name in ("rescaled input", "model")
     )
-    enhanced.save(output, force=True)
+    enhanced.save(output, force=force)
     draw(picture, {"input, rescaled": rescaled, "prediction": enhanced, "truth": deep}, held_out)
+    print(f"The predicted map is {output}, and its picture {picture}")
     return list(errors.values())
 
 
@@ -143,6 +151,7 @@ if __name__ == "__main__":
     parser.add_argument("--bin-size", help="for pairs, or a file with several resolutions")
     parser.add_argument("--window", type=int, default=40)
     parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--force", action="store_true", help="overwrite existing files")
     try:
         main(**vars(parser.parse_args()))
     except (ValueError, OSError) as fault:
