@@ -5,6 +5,8 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
 OLDEST := .venv-oldest
 PEERS := .venv-peers
+# Idle threads must not spin, as both cores run tests; and the many subprocesses need bytecode.
+TESTING := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=
 
 .PHONY: demo test test-oldest lint docs bench scatter peers check-install
 
@@ -15,14 +17,14 @@ demo: .venv/demo
 		--bin-size 50kb,250kb,1Mb --balance -o demo/simulated.mcool \
 		--report demo/qc.json --plot demo/qc.png --force
 	$(BIN)/python examples/enhance_hic.py demo/simulated.mcool --bin-size 50kb \
-		--picture demo/enhanced.png
+		--picture demo/enhanced.png --force
 	@echo "Pictures of the simulated sample: demo/qc.png, demo/enhanced.png"
 
 test: .venv/dev
-	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup $(ARGS)
+	$(TESTING) $(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup $(ARGS)
 
 test-oldest: $(OLDEST)/ready
-	CONDA_PREFIX=$(abspath $(OLDEST)) $(OLDEST)/bin/pytest --quiet --numprocesses 2 --dist loadgroup $(ARGS)
+	$(TESTING) CONDA_PREFIX=$(abspath $(OLDEST)) $(OLDEST)/bin/pytest --quiet --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check

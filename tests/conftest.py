@@ -1,3 +1,4 @@
+import gc
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -41,6 +42,12 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [
             one for one in items if "device" in one.fixturenames and "numba" not in one.name
         ]
+
+
+def pytest_collection_finish():
+    # Or every collection would search the millions of objects that the imports have made.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import members, reference
+from support import assert_equal, reference
 
 from coalesce import coalesce, coalesce_edges, group
 from coalesce._backends.torch_backend import MAX_SEGMENT_ROWS
@@ -44,25 +44,27 @@ def chosen(*problem):
 
 
 def check(coords, backend="numba", device="cpu"):
-    """Compare every payload (none, a carried value, a row number) with a dictionary."""
-    found = members(coords)
-    rows = [list(row) for row in found]
-    coords = torch.from_numpy(coords).to(device)
-    numbers = torch.arange(len(coords), device=device)
-    assert coalesce(coords, backend=backend)[0].tolist() == rows
+    """Compare every payload (none, a carried value, a row number) with NumPy's stable sort."""
+    order = np.lexsort(coords.T[::-1])
+    starts = np.flatnonzero(np.r_[True, (coords[order][1:] != coords[order][:-1]).any(axis=1)])
+    counts = np.diff(starts, append=len(coords))
+    first, last, sums = (
+        order[starts],
+        order[starts + counts - 1],
+        np.add.reduceat(order % 7, starts),
+    )
+    coords, first, last, sums, counts = (
+        torch.from_numpy(array).to(device) for array in (coords, first, last, sums, counts)
+    )
+    rows, numbers = coords[first], torch.arange(len(coords), device=device)
 
-    merged, sums = coalesce(coords, (numbers % 7).float(), backend=backend)
-    assert merged.tolist() == rows
-    assert sums.tolist() == [sum(i % 7 for i in positions) for positions in found.values()]
-
-    merged, last = coalesce_edges(coords.T.contiguous(), numbers, reduce="last", backend=backend)
-    assert merged.T.tolist() == rows
-    assert last.tolist() == [positions[-1] for positions in found.values()]
-
+    assert_equal(coalesce(coords, backend=backend)[0], rows)
+    assert_equal(coalesce(coords, (numbers % 7).float(), backend=backend), (rows, sums.float()))
+    edges = coalesce_edges(coords.T.contiguous(), numbers, reduce="last", backend=backend)
+    assert_equal(edges, (rows.T, last))
     groups = group(coords, backend=backend)
-    assert groups.first.tolist() == [positions[0] for positions in found.values()]
-    assert groups.counts.tolist() == [len(positions) for positions in found.values()]
-    assert torch.equal(groups.coords[groups.inverse], coords)
+    assert_equal((groups.first, groups.counts), (first, counts))
+    assert_equal(groups.coords[groups.inverse], coords)
 
 
 def keys_of_width(size, bits, columns, seed=0):
