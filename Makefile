@@ -7,8 +7,9 @@ OLDEST := .venv-oldest
 PEERS := .venv-peers
 # Idle threads must not spin, as both cores run tests; and the many subprocesses need bytecode.
 TESTING := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=
+PYTEST := pytest --quiet --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test test-oldest lint docs bench scatter peers check-install
+.PHONY: demo test test-slow test-oldest lint docs bench scatter peers check-install
 
 demo: .venv/demo
 	mkdir -p demo
@@ -21,10 +22,13 @@ demo: .venv/demo
 	@echo "Pictures of the simulated sample: demo/qc.png, demo/enhanced.png"
 
 test: .venv/dev
-	$(TESTING) $(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup $(ARGS)
+	$(TESTING) $(BIN)/$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: .venv/dev
+	$(TESTING) $(BIN)/$(PYTEST) -m slow $(ARGS)
 
 test-oldest: $(OLDEST)/ready
-	$(TESTING) CONDA_PREFIX=$(abspath $(OLDEST)) $(OLDEST)/bin/pytest --quiet --numprocesses 2 --dist loadgroup $(ARGS)
+	$(TESTING) CONDA_PREFIX=$(abspath $(OLDEST)) $(OLDEST)/bin/$(PYTEST) $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check

@@ -51,6 +51,7 @@ def test_pickles_name_only_public_paths(here):
 
 
 @pytest.mark.parametrize("name", trusted())
+@pytest.mark.slow
 def test_torch_load_needs_only_the_class_imported(name, here):
     torch.save(trusted()[name], "saved.pt")
     script = (

@@ -44,6 +44,7 @@ def test_simulated(here, simulated, settings):
 @pytest.mark.parametrize(
     "name", ["yeast.10kb.cool", "GM12878.2000kb.cool", "dm6.mcool::/resolutions/100000"]
 )
+@pytest.mark.slow
 def test_real(here, name, settings):
     file, *group = name.split("::")
     read_contacts("::".join([str(data_file("hic") / file), *group])).balance(**settings).save(

@@ -164,6 +164,7 @@ def test_other_parquet_is_refused():
 
 
 @pytest.mark.parametrize(("count", "is_whole"), [(3_600_000, True), (4_200_000, False)])
+@pytest.mark.slow
 def test_parquet_with_millions_of_uneven_bins(count, is_whole):
     start = np.arange(count) * 800
     bins = Bins._from_table({"a": count * 800}, np.zeros(count, int), start, start + 799)
@@ -222,6 +223,7 @@ def test_the_cells_of_an_scool_are_pooled():
     assert pixels_of(read_contacts("in.scool::/cells/y")) == [(0, 1, 2)]
 
 
+@pytest.mark.slow
 def test_a_hic_of_several_resolutions():
     path = write_hic("in.hic", [(0, 1, 2), (2, 4, 1)], bin_size=[10, 20], assembly="mm9")
     with pytest.raises(ValueError, match="resolutions 10, 20; choose with --bin-size"):

@@ -20,6 +20,7 @@ pytestmark = [
     pytest.mark.skipif(
         not (PEERS / "ready").exists(), reason="`make peers` installs pairtools and cooltools"
     ),
+    pytest.mark.slow,
     pytest.mark.xdist_group("peers"),
 ]
 FAR = "(chrom1 != chrom2 or abs(pos1 - pos2) >= 1000)"

@@ -68,6 +68,7 @@ def test_an_error_on_the_pool_reaches_the_caller():
 WARM = "from coalesce._kernels.runtime import cold_start; cold_start.end()\n"
 
 
+@pytest.mark.slow
 def test_works_where_no_cache_is_writable():
     script = "import coalesce, numpy; print(coalesce.coalesce(numpy.array([[2], [1], [2]]))[0].T)"
     # This locator serves only notebooks, which leaves Numba as it is without a writable folder.
@@ -101,6 +102,7 @@ os.wait()
 
 
 @pytest.mark.parametrize("place", ["numba/__init__.py", "numba/core/compiler_machinery.py"])
+@pytest.mark.slow
 def test_a_fork_while_another_thread_imports_or_compiles(place, tmp_path):
     assert run_script(WARM + FORK_DURING_A_CALL, place, NUMBA_CACHE_DIR=str(tmp_path)) == ["3.0"]
 
@@ -157,6 +159,7 @@ def test_a_damaged_cache_is_replaced(tmp_path, damage):
     assert path.read_bytes() != damaged
 
 
+@pytest.mark.slow
 def test_cache_files_are_named_by_signature_and_not_by_who_came_first(tmp_path):
     names = {}
     for dtypes in ("i2", "i8", "i8 i2"):

@@ -273,6 +273,7 @@ def test_strategies_give_the_same_bits(name, dtype, width, reduces):
         (np.float64, 0.1),
     ],
 )
+@pytest.mark.slow
 def test_values_converted_to_be_carried(bins, dtype, too_wide):
     coords = _drawn(bins, size=TUNING.min_converted_rows)
     values = np.random.default_rng(2).integers(0, 2**31, len(coords))

@@ -54,7 +54,12 @@ def _rearranged(rng, coords):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "columns", "order"), [(np.int64, 2, "C"), (np.uint64, 2, "F"), (np.int32, 5, "C")]
+    ("dtype", "columns", "order"),
+    [
+        (np.int64, 2, "C"),
+        pytest.param(np.uint64, 2, "F", marks=pytest.mark.slow),
+        pytest.param(np.int32, 5, "C", marks=pytest.mark.slow),
+    ],
 )
 def test_random_inputs_match_a_dictionary(dtype, columns, order):
     chosen = set()

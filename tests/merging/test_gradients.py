@@ -61,7 +61,7 @@ def test_gradcheck_expand_and_undirected(backend, device):
     )
 
 
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("reduce", "values", "result", "gradient"),
     [
@@ -152,7 +152,9 @@ def other_inputs(device):
     yield (sample(device, 40, 2) * 2).long(), sample(device, 40, 2)
 
 
-@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
+@pytest.mark.parametrize(
+    "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
+)
 def test_compile(device, compiler):
     compiled = compile_fresh(Everything(), backend=compiler, dynamic=True)
     for inputs in other_inputs(device):
@@ -162,6 +164,7 @@ def test_compile(device, compiler):
 
 
 @pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.slow
 def test_export_saves_and_loads(device, strict):
     rows = {0: torch.export.Dim.DYNAMIC}
     example = next(other_inputs(device))

@@ -46,7 +46,8 @@ def test_reductions_match_a_loop(backend, device, reduce, rows, size, fill):
     ids[ids == 1] = 0
     values = torch.randint(-1, 2, (rows, 2), generator=generator)
     default = int(reduce == "prod") if fill is None else fill
-    members = [values[ids == id].T.tolist() for id in range(size)]
+    counts = ids.bincount(minlength=size).tolist()
+    members = [part.T.tolist() for part in values[ids.argsort(stable=True)].split(counts)]
     expected = [[REFERENCE[reduce](one) if one else default for one in both] for both in members]
     groups = group(ids.to(device), size=size, backend=backend)
     for dtype in (torch.int16, torch.float64)[: 1 + (reduce in DIFFERENTIABLE)]:
@@ -55,7 +56,7 @@ def test_reductions_match_a_loop(backend, device, reduce, rows, size, fill):
 
 
 @pytest.mark.parametrize("reduce", DIFFERENTIABLE)
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_no_rows_still_give_a_gradient(backend, device, reduce, compiled):
     def run(ids, values):
         return group(ids, size=2, backend=backend).reduce(values, reduce, fill=5)

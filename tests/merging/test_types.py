@@ -25,6 +25,7 @@ def merge(tensor: Tensor, array: NDArray[Any]) -> None:
 """
 
 
+@pytest.mark.slow
 def test_results_are_typed_as_their_inputs():
     pytest.importorskip("mypy")
     options = ["--config-file=", "--warn-unused-ignores", "--follow-imports=silent"]

@@ -91,6 +91,7 @@ def test_frames_equal_memory(reduce):
 
 
 @pytest.mark.usefixtures("cluster")
+@pytest.mark.slow
 def test_parquet_through_a_staged_exchange(tmp_path):
     table = edges()
     dd.from_pandas(table, npartitions=shuffle.MAX_FAN_OUT + 3).to_parquet(tmp_path)
@@ -164,6 +165,7 @@ def test_an_unreachable_scheduler(simulated):
     assert f"cannot reach a Dask scheduler at {address}" in line
 
 
+@pytest.mark.slow
 def test_a_local_cluster(simulated):
     arguments = [simulated, "--bin-size", "1Mb", "-o", "-"]
     local, alone = run(*arguments, "--scheduler", "local"), run(*arguments)

@@ -41,7 +41,7 @@ def bound(name, batch, device):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("batch", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_every_mode(device, name, batch):
     run, src = bound(name, batch, device), sample(device, 2, 4, 2)
     check_all_orders(run, src)

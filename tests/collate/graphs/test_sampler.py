@@ -79,6 +79,7 @@ print(seen.int().tolist())
 """
 
 
+@pytest.mark.slow
 def test_two_processes_finish_an_epoch(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     commands = [[sys.executable, "-c", RANK, rank, tmp_path / "meet"] for rank in "01"]

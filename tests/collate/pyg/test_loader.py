@@ -265,6 +265,7 @@ def test_workers(options):
     compare(Packed(graphs(plain)), num_workers=2, **options)
 
 
+@pytest.mark.slow
 def test_spawned_workers_keep_the_users_data_set_in_view():
     dataset = InMemoryDataset()
     dataset.data, dataset.slices = dataset.collate(graphs(hetero))
