@@ -56,20 +56,35 @@ class SpillFile:
 
         No run repeats a key, so however skewed the input was, each step stays within `rows`.
         """
-        queues = [run.copy() for run in runs]
-        starts = [0] * len(queues)
-        while live := [number for number, queue in enumerate(queues) if queue]:
-            share = max(rows // len(live), 1)
-            reach = {n: min(starts[n] + share, queues[n][0].size) for n in live}
-            bound = min(self._key(queues[n][0], reach[n] - 1) for n in live)
+        queues = {number: run.copy() for number, run in enumerate(runs) if run}
+        starts = dict.fromkeys(queues, 0)
+        heads = {number: self._key(queue[0], 0) for number, queue in queues.items()}
+
+        def plan_step() -> tuple[dict[int, int], Key]:
+            """Share the rows among the leading runs alone: those of sorted input barely meet."""
+            order, count = sorted(heads, key=heads.__getitem__), 1
+            while True:
+                share = max(rows // min(count, len(order)), 1)
+                reach = {n: min(starts[n] + share, queues[n][0].size) for n in order[:count]}
+                bound = min(self._key(queues[n][0], stop - 1) for n, stop in reach.items())
+                if count >= len(order) or bound < heads[order[count]]:
+                    return reach, bound
+                count *= 2
+
+        while heads:
+            reach, bound = plan_step()
             pieces = []
-            for number in live:
-                segment, start = queues[number][0], starts[number]
-                stop = self._rows_up_to(segment, bound, start, reach[number])
-                pieces.append(self._slice(segment, start, stop))
-                starts[number] = stop % segment.size
-                if stop == segment.size:
-                    del queues[number][0]
+            for number in sorted(reach):
+                queue, start = queues[number], starts[number]
+                stop = self._rows_up_to(queue[0], bound, start, reach[number])
+                pieces.append(self._slice(queue[0], start, stop))
+                starts[number] = stop % queue[0].size
+                if stop == queue[0].size:
+                    del queue[0]
+                if queue:
+                    heads[number] = self._key(queue[0], starts[number])
+                else:
+                    del heads[number]
             joined = concatenate(pieces)
             del pieces
             joined = combine(joined, reductions)

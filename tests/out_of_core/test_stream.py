@@ -150,3 +150,16 @@ def test_errors_name_the_chunk(chunk, options, message):
 def test_a_bad_reduction_is_refused_at_the_call(reduce, message):
     with pytest.raises(ValueError, match=message):
         coalesce_chunks([], reduce=reduce)
+
+
+@pytest.mark.parametrize("spread", [1, 300, 3000])
+def test_runs_that_barely_overlap_merge_in_large_steps(spread):
+    numbers = np.arange(800_000)
+    coords = (numbers // 2 + np.random.default_rng(0).integers(spread, size=len(numbers)))[:, None]
+    rows, last = zip(
+        *coalesce_chunks([(coords, numbers)], reduce="last", memory="4MB"), strict=True
+    )
+    keys, from_the_end = np.unique(coords[::-1, 0], return_index=True)
+    assert np.concatenate(rows)[:, 0].tolist() == keys.tolist()
+    assert np.concatenate(last).tolist() == numbers[::-1][from_the_end].tolist()
+    assert len(rows) < 50
