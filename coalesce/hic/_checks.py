@@ -96,12 +96,16 @@ def check_pixels(coords: Array, counts: Array, bins: Bins) -> None:
 
 def _check_counts(counts: Array, name: str = "counts") -> None:
     is_float = counts.dtype.kind == "f"
-    if (invalid := ~np.isfinite(counts) if is_float else counts < 0).any():
-        place = int(invalid.argmax())
-        rule = "be finite" if is_float else "not be negative, unless they are floats"
-        raise ValueError(f"{name}[{place}] is {counts[place]}; {name} must {rule}")
-    with np.errstate(over="ignore"):
-        check_total(exact_sum(np.abs(counts) if is_float else counts))
+    total: float = 0
+    for start in range(0, len(counts), _SLICE_ROWS):
+        part = counts[start : start + _SLICE_ROWS]
+        if (invalid := ~np.isfinite(part) if is_float else part < 0).any():
+            place = start + int(invalid.argmax())
+            rule = "be finite" if is_float else "not be negative, unless they are floats"
+            raise ValueError(f"{name}[{place}] is {counts[place]}; {name} must {rule}")
+        with np.errstate(over="ignore"):
+            total += exact_sum(np.abs(part) if is_float else part)
+    check_total(total)
 
 
 def checked_weights(weights: Mapping[str, Any], bins: Bins) -> dict[str, Array]:

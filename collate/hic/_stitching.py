@@ -12,6 +12,7 @@ from collate.hic._grid import Array, Window
 from collate.hic._scaling import Pixels
 
 _BUFFER = "64MB"
+_SLICE_ROWS = 1 << 16
 
 
 def _arrays(predictions: Any) -> Iterator[Array]:
@@ -120,11 +121,17 @@ def average(votes: Iterable[Pixels], bins: Bins) -> Contacts:
     for pixels, values in coalesce_chunks(votes, reduce="mean", memory=_BUFFER):
         is_kept, start = values != 0, len(means)
         are_counts &= bool(((values >= 0) & (values % 1 == 0) & (values <= 2**53)).all())
-        # Growing in place, unlike joining pieces, never holds the result twice.
+        # Growing and converting in place never holds the result twice.
         means.resize(start + np.count_nonzero(is_kept), refcheck=False)
         coords.resize((len(means), 2), refcheck=False)
         coords[start:], means[start:] = pixels.compress(is_kept, axis=0), values[is_kept]
-    counts = means.astype(np.int64) if are_counts else means
+    counts = means
+    if are_counts:
+        counts = means.view(np.int64)
+        for start in range(0, len(means), _SLICE_ROWS):
+            counts[start : start + _SLICE_ROWS] = means[start : start + _SLICE_ROWS].astype(
+                np.int64
+            )
     report = {"rows_read": len(counts), "rows_kept": len(counts), "rows_dropped": {}}
     totals = {"pixels": len(counts), "contacts": counts.sum().item(), "share_merged": 0.0}
     return Contacts(coords, counts, bins, report | totals)
