@@ -41,6 +41,8 @@ def _race(case, windows, name, fetch, count=None):
 def _race_all(path):
     file, theirs, contacts = hictkpy.File(path), cooler.Cooler(path), read_contacts(path)
     by_hictk = "hictkpy", lambda region: file.fetch(region).to_numpy()
+    # So few that hictkpy's small cache holds them all, which is its best case.
+    _race("64 bins, sparse, from the file", ContactWindows(path, 64), *by_hictk, 200)
     for size in (64, 256):
         for form, dense in (("sparse", False), ("dense", True)):
             for place, source in (("the file", path), ("memory", contacts)):
