@@ -29,7 +29,6 @@ def _same_batch(ours, theirs):
 
 def main(_device):
     versus_table("Graphs")
-    torch.manual_seed(0)
     dataset = [molecule() for _ in range(10_000)]
     graphs = [pyg.from_pyg(data) for data in dataset]
     store, indices = collate.GraphStore(graphs), torch.randperm(len(graphs))[:GRAPHS].tolist()

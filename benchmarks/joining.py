@@ -75,7 +75,6 @@ def make_items():
 
 def main(_device):
     versus_table("Joining and collating")
-    torch.manual_seed(0)
     items = make_items()
     peers = {"`torch.cat` loop": lambda: _loop(items)}
     best = race(lambda: collate.sparse_collate_fn(items), peers, _same_batch)

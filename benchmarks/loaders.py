@@ -83,7 +83,6 @@ def _race_epoch(case, work, dataset, batch_size):
 
 def epochs(_device):
     versus_table(f"An epoch of {GRAPHS:,} graphs")
-    torch.manual_seed(0)
     listed, packed = [molecule() for _ in range(GRAPHS)], InMemoryDataset()
     packed.data, packed.slices = packed.collate(listed)
     for case, work, dataset in (

@@ -56,6 +56,7 @@ def main():
     # Only the section `first` is about the wait for Numba, and it starts processes of its own.
     cold_start.end()
     for name in options.sections or offered:
+        torch.manual_seed(0)
         results = resolve_name(sections[name])(options.device)
         if name == "sizes" and options.chart:
             resolve_name("chart.draw")(results, options.chart)

@@ -72,7 +72,6 @@ def _race_find(case, known, queries):
 
 
 def main(device):
-    torch.manual_seed(0)
     versus_table("Segments, forward and backward", "With `Groups`")
     for rows in (10_000, 1_000_000):
         for name, columns in CASES:

@@ -162,7 +162,8 @@ def other_calls(_device):
 
 def _forward_and_backward(rows, reduce):
     coords = torch.from_numpy(workloads.rmat(rows * len(_seeds(rows)), rows.bit_length() - 4))
-    inputs = [(part, torch.rand(rows, 16, requires_grad=True)) for part in coords.split(rows)]
+    # Never 0, where torch's gradient of a maximum counts one tie too many.
+    inputs = [(part, (1 - torch.rand(rows, 16)).requires_grad_()) for part in coords.split(rows)]
     inputs = [(*given, torch.rand_like(coalesce.coalesce(*given)[1])) for given in inputs]
 
     def through(merge):
