@@ -7,10 +7,9 @@ import time
 
 import torch
 
-# Quick calls are repeated within a round, until all contenders together take about this long.
-ROUND_SECONDS = 0.2
-ROUNDS, SLOW_ROUNDS = 5, 3
-SLOW_SECONDS = 2
+# Short rounds let every contender meet the same spells of noise on a shared host.
+ROUND_SECONDS, RACE_SECONDS = 0.05, 2
+MIN_ROUNDS, MAX_ROUNDS = 3, 30
 
 
 def _wait_for_device():
@@ -42,8 +41,10 @@ def race(ours, peers, check, extras=None):
     contenders = {"ours": ours, **peers, **(extras or {})}
     best = {name: seconds(function) for name, function in contenders.items()}
     together = sum(best.values())
-    repeats = max(1, int(ROUND_SECONDS / together))
-    for _ in range((SLOW_ROUNDS if together > SLOW_SECONDS else ROUNDS) - 1):
+    # A turn's first call pays for what the last contender left, such as spinning threads.
+    repeats = 1 if together > RACE_SECONDS / 2 else max(2, int(ROUND_SECONDS / together))
+    rounds = min(max(int(RACE_SECONDS / (repeats * together)), MIN_ROUNDS), MAX_ROUNDS)
+    for _ in range(rounds - (repeats == 1)):
         for name, function in contenders.items():
             best[name] = min(best[name], *(seconds(function) for _ in range(repeats)))
     return best
