@@ -22,8 +22,10 @@ from coalesce._kernels.runtime.intrinsics import (
     prefetch,
     store_lanes,
 )
-from coalesce._kernels.runtime.jit import Kernel, kernel
+from coalesce._kernels.runtime.jit import Kernel, helper, kernel
 from coalesce._kernels.sorting.payload import LOW_HALF
+
+_LINE_WORDS = 8  # A cache line.
 
 
 def fold_column(runs: Runs, column: Array, reduction: Reduction, out: Array, carried: bool) -> None:
@@ -62,34 +64,55 @@ def fold_labelled(groups: Labels, matrix: Array, reduction: Reduction, out: Arra
         out[:] = totals / groups.counts()[:, None] if FOLDS[reduction.name].divides else totals
 
 
+@helper
+def _are_heads(words: Array, line: int) -> bool:
+    common = -1
+    for lane in range(_LINE_WORDS):
+        common &= words[uint64(line + lane)]
+    return common < 0
+
+
 @cache
 def column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
-    """Compile a fold of single values, free of branches: runs are too short to predict."""
+    """Compile a fold of single values, with few branches: runs are too short to predict."""
     (step, _, divides), as_total = FOLDS[name], dtype.type
+
+    @helper
+    def value_at(words: Array, position: int, stop: int, row_mask: int, values: Array) -> Any:
+        if carried:
+            row = 2 * position + LOW_HALF
+        elif row_mask:
+            row = words[uint64(position)] & row_mask
+            if position + LOOK_AHEAD < stop:
+                ahead = words[uint64(position + LOOK_AHEAD)] & row_mask
+                prefetch(values, ahead * values.itemsize)
+        else:
+            row = position
+        return as_total(values[uint64(row)])
 
     def loop(words: Array, task: Task, row_mask: int, values: Array, out: Array) -> None:
         start, stop, group = task
         total, head, group = as_total(0), start, group - 1
-        for position in range(start, stop):
-            word = words[uint64(position)]
-            prefetch(words, words.itemsize * position + STREAM_AHEAD)
-            if carried:
-                row = 2 * position + LOW_HALF
-            elif row_mask:
-                row = word & row_mask
-                if position + LOOK_AHEAD < stop:
-                    ahead = words[uint64(position + LOOK_AHEAD)] & row_mask
-                    prefetch(values, ahead * values.itemsize)
-            else:
-                row = position
-            value = as_total(values[uint64(row)])
-            total = choose(word < 0, value, step(total, value))
-            group += word < 0
-            if divides:
-                head = position if word < 0 else head
-                out[uint64(group)] = total / (position - head + 1)
-            else:
-                out[uint64(group)] = total
+        for line in range(start, stop, _LINE_WORDS):
+            prefetch(words, words.itemsize * line + STREAM_AHEAD)
+            end = line + _LINE_WORDS
+            if end <= stop and _are_heads(words, line):
+                # Where no row repeats, no value has to wait for the total before it.
+                for lane in range(_LINE_WORDS):
+                    total = value_at(words, line + lane, stop, row_mask, values)
+                    out[uint64(group + 1 + lane)] = total
+                head, group = end - 1, group + _LINE_WORDS
+                continue
+            for position in range(line, end if end < stop else stop):
+                is_head = words[uint64(position)] < 0
+                value = value_at(words, position, stop, row_mask, values)
+                total = choose(is_head, value, step(total, value))
+                group += is_head
+                if divides:
+                    head = position if is_head else head
+                    out[uint64(group)] = total / (position - head + 1)
+                else:
+                    out[uint64(group)] = total
 
     return kernel(loop, name, dtype, carried)
 
