@@ -17,5 +17,5 @@ def merge(
     wants_grouping: bool = False,
     tuning: Tuning = DEFAULT_TUNING,
 ) -> Merged:
-    """Merge the equal rows of `(N, D)` integers. This is the engine's one entrance."""
+    """Merge the equal rows of `(N, D)` integers. Only this chooses a strategy."""
     return make_plan(Problem(coords, values, order, wants_grouping, tuning)).run()

@@ -14,6 +14,7 @@ from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.runtime.intrinsics import assume, leading_zeros, tuple_setitem
 from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, kernel
 from coalesce._kernels.sorting import keys, radix
+from coalesce._kernels.words import HEAD
 
 _ONE_BUCKET = (0, 1)
 
@@ -27,7 +28,8 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     coords, tuning = problem.coords, problem.tuning
     size, columns = coords.shape
     words, offsets = np.empty(size, int64), np.empty(2, int64)
-    found, packing = _sort(coords, (0,) * columns, words, offsets, radix.workspace(size, tuning))
+    flip, workspace = HEAD if coords.dtype.kind == "u" else 0, radix.workspace(size, tuning)
+    found, packing = _sort(coords, flip, (0,) * columns, words, offsets, workspace)
     if not found:
         return replan(problem)
     distinct = np.empty((found, columns), coords.dtype, problem.order)
@@ -46,18 +48,23 @@ STRATEGY = Strategy("few_rows", _applies, _run)
 
 @kernel
 def _sort(
-    coords: Array, zeros: Any, words: Array, offsets: Array, workspace: Any
+    coords: Array, flip: int, zeros: Any, words: Array, offsets: Array, workspace: Any
 ) -> tuple[int, keys.Packing]:
     """Pack and sort the rows as one bucket. Return the number of runs, or 0 if keys do not fit."""
     assume(coords.shape[1] == len(zeros))
-    lows, widths, bits = zeros, zeros, 0
+    # All columns in one pass, which vectorises. With `flip`, they compare as signed.
+    lows = highs = widths = zeros
     for column in range(len(zeros)):
-        low = high = coords[0, column]
-        for row in range(len(coords)):
-            value = coords[row, column]
-            low, high = value if value < low else low, value if value > high else high
-        width = 64 - int(int64(leading_zeros(uint64(high) - uint64(low))))
-        lows = tuple_setitem(lows, column, int64(low))
+        lows = highs = tuple_setitem(lows, column, int64(coords[0, column]) ^ flip)
+    for row in range(len(coords)):
+        for column in range(len(zeros)):
+            value, low, high = int64(coords[row, column]) ^ flip, lows[column], highs[column]
+            lows = tuple_setitem(lows, column, value if value < low else low)
+            highs = tuple_setitem(highs, column, value if value > high else high)
+    bits = 0
+    for column in range(len(zeros)):
+        width = 64 - int(int64(leading_zeros(uint64(highs[column]) - uint64(lows[column]))))
+        lows = tuple_setitem(lows, column, lows[column] ^ flip)
         widths, bits = tuple_setitem(widths, column, width), bits + width
     row_bits = 64 - leading_zeros(len(coords) - 1)
     packing, origin = (lows, widths, bits, row_bits), keys.key_origin(lows, widths)
