@@ -119,6 +119,9 @@ def reuse(device):
 
 _MEMORY = """
 import sys, time, numpy, torch, workloads, coalesce
+from coalesce._kernels.runtime import cold_start
+
+cold_start.end()
 
 def resident(field):
     return next(int(s.split()[1]) * 1024 for s in open("/proc/self/status") if field in s)

@@ -13,6 +13,8 @@ import coalesce
 
 ROWS = (100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000)
 PEERS = ("NumPy", "SciPy", "torch.sparse", "torch.unique", "PyG")
+# Large calls wait for fresh pages of memory in some rounds, and not in others.
+CHART_ROUNDS = 8
 _SCATTER_NAMES = {"max": "amax", "min": "amin"}
 
 
@@ -28,7 +30,7 @@ def _contacts(rows, bins, width=None, dtype=torch.float32):
     ]
 
 
-def _race(ours, peers, check):
+def _race(ours, peers, check, min_rounds=3):
     """Return the seconds for a call, given a list of calls for each contender."""
 
     def in_turn(calls):
@@ -39,7 +41,8 @@ def _race(ours, peers, check):
 
         return run
 
-    best = race(in_turn(ours), {name: in_turn(calls) for name, calls in peers.items()}, check)
+    theirs = {name: in_turn(calls) for name, calls in peers.items()}
+    best = race(in_turn(ours), theirs, check, min_rounds=min_rounds)
     return {name: elapsed / len(ours) for name, elapsed in best.items()}
 
 
@@ -68,7 +71,8 @@ def forward(_device):
     for rows in ROWS:
         for name, bins in zip(leads, (300_000, round(rows**0.75)), strict=True):
             inputs = _contacts(rows, bins)
-            best = _race(_calls(coalesce.coalesce, inputs), _merging_peers(inputs), same_merge)
+            ours, peers = _calls(coalesce.coalesce, inputs), _merging_peers(inputs)
+            best = _race(ours, peers, same_merge, CHART_ROUNDS)
             leads[name][rows], peer = _lead(best)
             ours, theirs = _microseconds(best["ours"]), _microseconds(best[peer])
             row(f"{rows:,}", f"{bins:,}", ours, peer, theirs, times(leads[name][rows]))
