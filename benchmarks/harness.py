@@ -9,7 +9,7 @@ import torch
 
 # Short rounds let every contender meet the same spells of noise on a shared host.
 ROUND_SECONDS, RACE_SECONDS = 0.05, 2
-MAX_ROUNDS = 30
+MIN_ROUNDS, MAX_ROUNDS = 3, 30
 
 
 def _wait_for_device():
@@ -26,11 +26,11 @@ def seconds(function):
     return elapsed
 
 
-def race(ours, peers, check, extras=None, min_rounds=3):
+def race(ours, peers, check, extras=None, always_twice=False):
     """Return the best seconds of `ours`, each of `peers` and each of `extras`.
 
     After a warm-up, in which `check(ours(), peer())` must pass for each peer, all contenders take
-    turns and run equally often.
+    turns and run equally often. A turn has two calls or more, unless the race is slow.
     """
     expected = ours()
     for peer in peers.values():
@@ -42,8 +42,9 @@ def race(ours, peers, check, extras=None, min_rounds=3):
     best = {name: seconds(function) for name, function in contenders.items()}
     together = sum(best.values())
     # A turn's first call pays for what the last contender left, such as spinning threads.
-    repeats = 1 if together > RACE_SECONDS / 2 else max(2, int(ROUND_SECONDS / together))
-    rounds = min(max(int(RACE_SECONDS / (repeats * together)), min_rounds), MAX_ROUNDS)
+    is_slow = together > RACE_SECONDS / 2 and not always_twice
+    repeats = 1 if is_slow else max(2, int(ROUND_SECONDS / together))
+    rounds = min(max(int(RACE_SECONDS / (repeats * together)), MIN_ROUNDS), MAX_ROUNDS)
     for _ in range(rounds - (repeats == 1)):
         for name, function in contenders.items():
             best[name] = min(best[name], *(seconds(function) for _ in range(repeats)))

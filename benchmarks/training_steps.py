@@ -13,8 +13,6 @@ import coalesce
 
 ROWS = (100, 1_000, 10_000, 100_000, 1_000_000, 10_000_000)
 PEERS = ("NumPy", "SciPy", "torch.sparse", "torch.unique", "PyG")
-# Large calls wait for fresh pages of memory in some rounds, and not in others.
-CHART_ROUNDS = 8
 _SCATTER_NAMES = {"max": "amax", "min": "amin"}
 
 
@@ -30,7 +28,7 @@ def _contacts(rows, bins, width=None, dtype=torch.float32):
     ]
 
 
-def _race(ours, peers, check, min_rounds=3):
+def _race(ours, peers, check):
     """Return the seconds for a call, given a list of calls for each contender."""
 
     def in_turn(calls):
@@ -42,7 +40,7 @@ def _race(ours, peers, check, min_rounds=3):
         return run
 
     theirs = {name: in_turn(calls) for name, calls in peers.items()}
-    best = race(in_turn(ours), theirs, check, min_rounds=min_rounds)
+    best = race(in_turn(ours), theirs, check, always_twice=True)
     return {name: elapsed / len(ours) for name, elapsed in best.items()}
 
 
@@ -72,7 +70,7 @@ def forward(_device):
         for name, bins in zip(leads, (300_000, round(rows**0.75)), strict=True):
             inputs = _contacts(rows, bins)
             ours, peers = _calls(coalesce.coalesce, inputs), _merging_peers(inputs)
-            best = _race(ours, peers, same_merge, CHART_ROUNDS)
+            best = _race(ours, peers, same_merge)
             leads[name][rows], peer = _lead(best)
             ours, theirs = _microseconds(best["ours"]), _microseconds(best[peer])
             row(f"{rows:,}", f"{bins:,}", ours, peer, theirs, times(leads[name][rows]))
