@@ -100,7 +100,8 @@ def against_cooler(_device):
 
 def against_the_chain(_device):
     if not (PEERS / "ready").exists():
-        sys.exit("the section `raw` needs pairtools; run `make peers`")
+        print("\nThe section `raw` is skipped, as it needs pairtools; run `make peers`.")
+        return
     _table("Hi-C, against pairtools and cooler")
     with _workplace():
         simulate("raw.pairs.gz", 10**7, GENOME, raw=True)
