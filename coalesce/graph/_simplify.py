@@ -13,7 +13,7 @@ from coalesce._common.pickling import public
 from coalesce._common.reductions import REDUCTIONS, Reduction, ReductionName, find_reduction
 from coalesce._merging.checks import checked_leaves
 from coalesce._merging.grouping import group_rows, reduce_leaf
-from coalesce._torch.arrays import needs_derivative, take_rows
+from coalesce._torch.arrays import as_list, needs_derivative, take_rows
 from coalesce._torch.private import is_traced
 from coalesce.graph._graph import Graph
 from coalesce.graph._selection import EdgeReduce, choose_reductions, choose_sets
@@ -171,5 +171,5 @@ def _can_merge(reduction: Reduction, is_list: bool) -> bool:
 
 def _take(feature: Any, rows: Tensor) -> Any:
     if isinstance(feature, list):
-        return [feature[row] for row in rows.tolist()]
+        return [feature[row] for row in as_list(rows)]
     return take_rows(feature, rows)

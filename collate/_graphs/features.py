@@ -57,7 +57,7 @@ def ranges(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.
 def gather(feature: Any, rows: Tensor) -> Any:
     """Return a copy of some rows. A store's list on disk takes them itself."""
     if isinstance(feature, list):
-        return [feature[row] for row in rows.tolist()]
+        return [feature[row] for row in index_array(rows).tolist()]
     if not isinstance(feature, Tensor):
         return feature.take(index_array(rows))
     if (array := as_array(feature)) is not None and rows.is_cpu:

@@ -118,6 +118,15 @@ def test_a_reduction_per_feature(reduce):
     assert w.grad.tolist() == [0.5, 1, 0.5, 1]
 
 
+def test_lists_are_simplified_inside_a_gradient():
+    def total(w):
+        simple, _ = to_simple(weighted(w=w, names=list("abcd")), reduce={"w": "mean"})
+        assert simple.edges["edges"].features["names"] == ["b", "d", "a"]
+        return simple.edges["edges"].features["w"].sum()
+
+    assert torch.func.grad(total)(torch.ones(4)).tolist() == [0.5, 1, 0.5, 1]
+
+
 def test_counts_may_be_edited_before_backward():
     w = torch.ones(4, requires_grad=True)
     features = to_simple(weighted(w=w), reduce="mean")[0].edges["edges"].features
