@@ -49,7 +49,8 @@ def _extreme(given: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
     if fused.suits(grouping, values) and not cold_start.suits(values.numel(), DEFAULT_TUNING):
         out: Tensor = fused.Extreme.apply(values, grouping, reduction)
         return out.to(given.dtype)
-    fixed = values.detach()
+    # Torch 2.6 traces `nan_to_num` with wrong strides, unless they are contiguous.
+    fixed = values.detach().contiguous()
     extreme = reduce(fixed, grouping, reduction)
     is_tie = (fixed == expand(extreme, grouping)) | fixed.isnan()
     # An infinite or NaN extreme comes through the distance, as `inf - inf` would spoil it.

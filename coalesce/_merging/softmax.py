@@ -80,7 +80,8 @@ def logsumexp(values: Tensor, grouping: Grouping, eps: float) -> Tensor:
     """Return the logarithm of each group's sum of powers and `eps`, and 0 for an empty group."""
     shifted, peaks = _shifted(values, grouping)
     # Beside `inf`, the shifted values are `-inf` and NaN, and the peak is the whole answer.
-    powers = reduce(shifted.nan_to_num(0).exp(), grouping, SUM)
+    # Torch 2.6 traces `nan_to_num` with wrong strides, unless they are contiguous.
+    powers = reduce(shifted.contiguous().nan_to_num(0).exp(), grouping, SUM)
     return (peaks + torch.where(powers == 0, 1, powers + eps).log()).to(values.dtype)
 
 

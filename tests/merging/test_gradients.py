@@ -163,6 +163,17 @@ def test_compile(device, compiler):
         )
 
 
+@pytest.mark.parametrize("reduce", DIFFERENTIABLE)
+def test_transposed_values_compile(device, reduce):
+    groups, values = group(COORDS.to(device)), sample(device, 2, 6, 3).requires_grad_()
+
+    def run(values):
+        return groups.reduce(values.transpose(0, 1), reduce)
+
+    results = [each(values) for each in (compile_fresh(run), run)]
+    torch.testing.assert_close(*((out, *torch.autograd.grad(out.sum(), values)) for out in results))
+
+
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.slow
 def test_export_saves_and_loads(device, strict):
