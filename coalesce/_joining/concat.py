@@ -7,6 +7,7 @@ from numbers import Number
 from operator import attrgetter, index
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
@@ -94,6 +95,8 @@ def concat(
         steps = shifting.as_steps(increments, len(tensors), shape, dim, dtype)
         steps = steps.to(tensors[0].device)
     if pad_to is not None:
+        # Torch takes only the real part of a NumPy complex64.
+        fill = complex(fill) if isinstance(fill, np.complexfloating) else fill
         _check_padding(pad_to, shape[dim], dim, fill, dtype)
         shape[dim] = pad_to
     if numbered:

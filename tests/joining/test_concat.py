@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -194,6 +195,14 @@ def test_numbered(device, dtype):
     rows = torch.tensor([[5, 7], [6, 8]], dtype=dtype, device=device).T
     out = concat([rows, rows[:0], rows[1:]], numbered=True, pad_to=4, fill=-1)
     assert out.tolist() == [[0, 5, 6], [0, 7, 8], [2, 7, 8], [3, -1, -1]]
+
+
+@pytest.mark.parametrize("kind", [complex, np.complex64, np.complex128, np.clongdouble])
+def test_a_complex_fill_keeps_its_imaginary_part(device, kind):
+    one = torch.ones(1, device=device)
+    assert concat([one.cfloat()], pad_to=2, fill=kind(1 + 2j)).tolist() == [1, 1 + 2j]
+    with pytest.raises(ValueError, match="fill must be"):
+        concat([one], pad_to=2, fill=kind(1 + 2j))
 
 
 ONE = torch.ones(5, 3)
