@@ -16,7 +16,7 @@ from coalesce._common.pickling import public
 from coalesce._joining import increments as shifting
 from coalesce._joining import memory, shapes
 from coalesce._joining.numbering import write_numbered
-from coalesce._torch.arrays import to_numpy
+from coalesce._torch.arrays import can_hold, to_numpy
 from coalesce._torch.private import assert_of_shapes, is_eager, is_forward_mode
 
 # Inputs that average this many elements are worth a torch call each; smaller ones are first
@@ -143,22 +143,12 @@ def _is_special(tensors: Sequence[Tensor], steps: Tensor | None) -> bool:
     )
 
 
-def _holds_exactly(dtype: torch.dtype, number: Any) -> bool:
-    if dtype.is_complex or isinstance(number, complex):
-        return dtype.is_complex
-    if dtype.is_floating_point:
-        return not torch.finfo(dtype).max < abs(number) < float("inf")
-    if dtype == torch.bool:
-        return number in (0, 1)
-    return bool(torch.iinfo(dtype).min <= number <= torch.iinfo(dtype).max and number % 1 == 0)
-
-
 def _check_padding(pad_to: int, length: int, dim: int, fill: Any, dtype: torch.dtype) -> None:
     if is_compiling():
         assert_of_shapes(pad_to >= length)
     elif index(pad_to) < length:
         raise ValueError(f"pad_to is {pad_to}, but the inputs take up {length} along dim {dim}")
-    if not isinstance(fill, Number) or not _holds_exactly(dtype, fill):
+    if not isinstance(fill, Number) or not (dtype.is_complex or can_hold(dtype, fill)):
         raise ValueError(f"fill must be a number that {dtype} can hold; got {fill!r}")
 
 
@@ -171,7 +161,7 @@ def _check_numbering(shape: list[int], dim: int, highest: int, dtype: torch.dtyp
         # Beyond this, floats skip whole numbers.
         fits = highest <= 2 / torch.finfo(dtype).eps
     else:
-        fits = _holds_exactly(dtype, highest)
+        fits = can_hold(dtype, highest)
     if not fits:
         raise ValueError(f"the input number {highest} overflows {dtype}")
 

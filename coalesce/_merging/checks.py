@@ -1,7 +1,6 @@
 """Checks on the arguments of a merge that may be tensors."""
 
 import warnings
-from math import inf
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 from coalesce._common import checks
 from coalesce._common.reductions import Reduce
 from coalesce._common.values import Leaf, flatten
-from coalesce._torch.arrays import check_array
+from coalesce._torch.arrays import can_hold, check_array
 from coalesce._torch.private import is_eager, is_forward_mode, is_traced
 
 _SUSPICIOUS_COLUMNS = 64
@@ -68,14 +67,8 @@ def checked_fill(fill: Any, reduced: Any, name: str) -> Any:
     fill = fill.item() if isinstance(fill, np.generic) else fill
     if not isinstance(fill, (int, float, complex) if kind == "c" else (int, float)):
         raise TypeError(f"fill must be a number like those of {name}; got {fill!r}")
-    library: Any = torch if isinstance(reduced, torch.Tensor) else np
-    if kind in "fc":
-        fits = not float(library.finfo(reduced.dtype).max) < abs(fill) < inf
-    else:
-        limits = None if kind == "b" else library.iinfo(reduced.dtype)
-        low, high = (limits.min, limits.max) if limits else (0, 1)
-        fits = low <= fill.real <= high and fill.real % 1 == 0
-    if not fits:
+    dtype = getattr(torch, reduced.dtype.name) if isinstance(reduced, np.ndarray) else reduced.dtype
+    if not can_hold(dtype, fill):
         raise ValueError(f"fill={fill!r} does not fit {reduced.dtype}, which {name} is reduced to")
     return fill * 1.0 if kind in "fc" else int(fill.real)
 

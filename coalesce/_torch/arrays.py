@@ -1,5 +1,6 @@
 """Moves between NumPy and torch, and hides the dtypes that one of them lacks."""
 
+from math import inf
 from typing import Any, TypeVar
 
 import numpy as np
@@ -99,6 +100,17 @@ def as_list(integers: Tensor) -> list[int]:
 def is_inexact(tensor: Tensor) -> bool:
     """Return whether `tensor` holds real or complex floats."""
     return tensor.is_floating_point() or tensor.is_complex()
+
+
+def can_hold(dtype: torch.dtype, number: Any) -> bool:
+    """Return whether `number` fits `dtype`. Floats may round it, and hold infinities and NaN."""
+    if isinstance(number, complex) and not dtype.is_complex:
+        return False
+    if dtype.is_floating_point or dtype.is_complex:
+        return not torch.finfo(dtype).max < abs(number) < inf
+    if dtype == torch.bool:
+        return number in (0, 1)
+    return bool(torch.iinfo(dtype).min <= number <= torch.iinfo(dtype).max and number % 1 == 0)
 
 
 def to_ordered(integers: Tensor) -> Tensor:
