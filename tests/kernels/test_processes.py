@@ -1,3 +1,4 @@
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -60,12 +61,60 @@ def test_workers_forked_after_threaded_kernels(set_threads):
     assert_equal(list(loader), expected)
 
 
-def test_an_error_on_the_pool_reaches_the_caller():
-    with threads.thread_limit(3), pytest.raises(ZeroDivisionError):
+@pytest.mark.parametrize("limit", [None, 3])
+def test_an_error_on_any_thread_reaches_the_caller(limit, set_threads):
+    set_threads(3)
+    with threads.thread_limit(limit), pytest.raises(ZeroDivisionError):
         threads.run(lambda task: 1 / task, [3, 2, 0, 1])
 
 
 WARM = "from coalesce._kernels.runtime import cold_start; cold_start.end()\n"
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or torch.__version__ < "2.10", reason="torch cannot lend its threads"
+)
+def test_tasks_run_on_the_threads_of_torch():
+    script = """
+import threading, torch
+from coalesce._kernels.runtime import threads
+
+def meet(_task):
+    both.wait(60)
+    return threading.current_thread().name
+
+both = threading.Barrier(2)
+print(*sorted(threads.run(meet, range(2))))
+"""
+    assert run_script(script, OMP_NUM_THREADS="2") == ["Dummy-1", "MainThread"]
+
+
+FORK_BETWEEN = f"""
+import os, signal, sys, numpy, torch
+
+def merge():
+    {WARM}
+    import coalesce
+    return len(coalesce.coalesce(numpy.arange(600_000)[:, None] * 7 % 1000)[0])
+
+def add():
+    return int(torch.ones(1000, 1000).sum()) // 1000
+
+before, *after = map(globals().get, sys.argv[1:])
+before()
+if not os.fork():
+    signal.alarm(100)
+    print(*[call() for call in after], flush=True)
+    os._exit(0)
+os.wait()
+print(before())
+"""
+
+
+@pytest.mark.parametrize("calls", ["merge add merge", "add merge"])
+def test_a_child_never_waits_for_the_threads_of_its_parent(calls):
+    found = run_script(FORK_BETWEEN, *calls.split(), OMP_NUM_THREADS="2")
+    assert found == ["1000"] * len(calls.split())
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""A per-process thread pool for work that releases the GIL."""
+"""Shares out work that releases the GIL, among torch's threads or a pool of our own."""
 
 import mmap
 import os
@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from coalesce._common.types import Array
+from coalesce._kernels.runtime import torch_team
 from coalesce._kernels.tuning import Tuning
 
 Task = TypeVar("Task")
@@ -38,7 +39,22 @@ class _Pool:
         self._idle: list[None] = []
         self._size = 0
 
-    def offer(self, job: Callable[[], None]) -> None:
+    def run(self, job: Callable[[], None], count: int) -> None:
+        """Call `job` on this thread and on up to `count - 1` others, which may come too late."""
+
+        def assist(busy: Lock) -> None:
+            with busy:
+                job()
+
+        helpers = [Lock() for _ in range(count - 1)]
+        for busy in helpers:
+            self._offer(partial(assist, busy))
+        job()
+        for busy in helpers:
+            with busy:
+                pass
+
+    def _offer(self, job: Callable[[], None]) -> None:
         """Have a thread run `job`, unless none is idle and no other can start."""
         try:
             self._idle.pop()
@@ -126,35 +142,26 @@ def shared_array(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 
 def run(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-    """Map `function` over `tasks` on the calling thread and the pool."""
-    if len(tasks) == 1:
-        return [function(tasks[0])]
+    """Map `function` over `tasks` on the calling thread and others."""
+    if len(tasks) < 2 or (count := min(thread_count(), len(tasks))) == 1:
+        return list(map(function, tasks))
     pending = iter(list(enumerate(tasks)))
     results: dict[int, Result] = {}
     errors: list[BaseException] = []
 
     def work() -> None:
-        for number, task in pending:
-            results[number] = function(task)
+        try:
+            for number, task in pending:
+                results[number] = function(task)
+        except BaseException as error:
+            errors.append(error)
+            deque(pending, maxlen=0)
 
-    def assist(busy: Lock) -> None:
-        with busy:
-            try:
-                work()
-            except BaseException as error:
-                errors.append(error)
-
-    helpers = [Lock() for _ in range(min(thread_count(), len(tasks)) - 1)]
-    try:
-        for busy in helpers:
-            _pool().offer(partial(assist, busy))
-        work()
-    finally:
-        # A helper that has yet to start will find nothing left, so it is not waited for.
-        deque(pending, maxlen=0)
-        for busy in helpers:
-            with busy:
-                pass
+    # A limit may be above the size of torch's team.
+    if _limit.get() is None and torch_team.is_available():
+        torch_team.run(work, count)
+    else:
+        _pool().run(work, count)
     if errors:
         raise errors[0]
     return [results[number] for number in range(len(tasks))]
