@@ -18,11 +18,11 @@ from coalesce._kernels.runtime.intrinsics import (
     prefetch,
     read_ahead,
 )
-from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column
+from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column, task_kernel
 from coalesce._kernels.runtime.threads import Span
 from coalesce._kernels.tuning import Tuning
 
-Task = tuple[int, int, int]
+Task = Array
 """`(start, stop, number of the first run)`. No run spans two tasks."""
 # A row wider than a cache line is asked for line by line, until the hardware would take over.
 _LINE, _MAX_FETCHED, _WIDE_LOOK_AHEAD = 64, 1024, 16
@@ -33,7 +33,7 @@ class Runs(NamedTuple):
 
     words: Array
     row_mask: int  # The bits of a word that hold its row's number, or `IN_PLACE`.
-    tasks: list[Task]
+    tasks: Array  # A `Task` in each row.
     size: int  # The number of runs.
     tuning: Tuning
 
@@ -43,19 +43,21 @@ class Runs(NamedTuple):
             return plain.indices(self.words, self.row_mask)
         inverse = threads.shared_array(self.words.shape, np.int64)
         found = inverse, np.empty(self.size, np.int64), np.empty(self.size, np.int64)
-        threads.run(lambda task: _index(self.words, task, self.row_mask, found), self.tasks)
+        threads.run_kernel(_index, self.tasks, self.words, self.row_mask, *found)
         return found
 
     def expand(self, values: Array) -> Array:
         """Give each row its group's row of numeric `values`, with no need for `inverse`."""
         out = np.empty((len(self.words), *values.shape[1:]), values.dtype)
         source, target = rows.as_bytes(values, self.tuning), rows.as_bytes(out, self.tuning)
-        _spread(self.words, self.row_mask, source, target)
+        threads.run_kernel(
+            _spread, self.tasks_for(target), self.words, self.row_mask, source, target
+        )
         return out
 
-    def tasks_for(self, matrix: Array) -> list[Task]:
+    def tasks_for(self, matrix: Array) -> Array:
         """Return tasks for a pass over `matrix`, whose wide rows may be worth more of them."""
-        count = threads.task_count(len(matrix), self.tuning, matrix.shape[1] * matrix.itemsize)
+        count = threads.team_task_count(len(matrix), self.tuning, matrix.shape[1] * matrix.itemsize)
         if count < 2 * len(self.tasks):
             return self.tasks
         return split_runs(self.words, threads.even_spans(len(matrix), count))[0]
@@ -65,12 +67,10 @@ class Runs(NamedTuple):
         out = np.empty((self.size, coords.shape[1]), coords.dtype, order)
         words, mask, columns = self.words, self.row_mask, per_column([0] * coords.shape[1])
         # A task that has one run may be long, and its first row says all.
-        ends = [*(task[2] for task in self.tasks[1:]), self.size]
-        tasks = [
-            (start, start + 1 if end == group + 1 else stop, group)
-            for (start, stop, group), end in zip(self.tasks, ends, strict=True)
-        ]
-        threads.run(lambda task: _copy_heads(coords, words, task, mask, columns, out), tasks)
+        tasks = self.tasks.copy()
+        has_one = np.diff(tasks[:, 2], append=self.size) == 1
+        tasks[has_one, 1] = tasks[has_one, 0] + 1
+        threads.run_kernel(_copy_heads, tasks, words, mask, coords, columns, out)
         return out
 
 
@@ -109,15 +109,15 @@ def table_spans(size: int, distinct: int, tuning: Tuning) -> list[Span]:
     return threads.even_spans(size, min(threads.thread_count(), worth))
 
 
-def number_runs(spans: list[Span], heads: list[int]) -> tuple[list[Task], int]:
+def number_runs(spans: list[Span], heads: list[int]) -> tuple[Array, int]:
     """Return the `tasks` and the `size` of runs, given how many start in each span."""
     *firsts, total = accumulate(heads, initial=0)
-    return [(*span, first) for span, first in zip(spans, firsts, strict=True)], total
+    return np.array([(*span, first) for span, first in zip(spans, firsts, strict=True)]), total
 
 
 def split_runs(
     words: Array, spans: list[Span], heads: list[int] | None = None
-) -> tuple[list[Task], int]:
+) -> tuple[Array, int]:
     """Return what `number_runs` does. A run that crosses spans goes to the one where it starts."""
     heads = heads or threads.run(lambda span: int(np.count_nonzero(words[slice(*span)] < 0)), spans)
     starts = [_next_head(words, span[0]) for span, count in zip(spans, heads, strict=True) if count]
@@ -159,9 +159,11 @@ def _next_head(words: Array, position: int) -> int:
     return position
 
 
-@kernel
-def _index(words: Array, task: Task, row_mask: int, found: tuple[Array, Array, Array]) -> None:
-    (start, stop, group), (inverse, counts, first) = task, found
+@task_kernel
+def _index(
+    task: Task, words: Array, row_mask: int, inverse: Array, counts: Array, first: Array
+) -> None:
+    start, stop, group = task
     group -= 1
     head = head_row = start
     for position in range(start, stop):
@@ -180,10 +182,10 @@ def _index(words: Array, task: Task, row_mask: int, found: tuple[Array, Array, A
         first[uint64(group)] = head_row
 
 
-@kernel
-def _spread(words: Array, row_mask: int, source: Array, target: Array) -> None:
-    group, row_bytes = -1, source.shape[1] * source.itemsize
-    for position in range(len(words)):
+@task_kernel
+def _spread(task: Task, words: Array, row_mask: int, source: Array, target: Array) -> None:
+    group, row_bytes = task[2] - 1, source.shape[1] * source.itemsize
+    for position in range(task[0], task[1]):
         group += words[uint64(position)] < 0
         row = row_at(words, position, row_mask, target)
         if source.shape[1] == 1:
@@ -193,9 +195,9 @@ def _spread(words: Array, row_mask: int, source: Array, target: Array) -> None:
             copy_bytes(target, np.int64(row) * row_bytes, source, group * row_bytes, row_bytes)
 
 
-@kernel
+@task_kernel
 def _copy_heads(
-    coords: Array, words: Array, task: Task, row_mask: int, columns: PerColumn, out: Array
+    task: Task, words: Array, row_mask: int, coords: Array, columns: PerColumn, out: Array
 ) -> None:
     assume((coords.shape[1] == len(columns)) & (out.shape[1] == len(columns)))
     (start, stop, group), last = task, len(columns) - 1

@@ -18,6 +18,9 @@ from coalesce._common.reductions import REDUCTIONS
 ROOT = Path(__file__).parents[2]
 DATA = Path(os.environ.get("COALESCE_TEST_DATA", ROOT.parent / "shared" / "data"))
 NO_DATA = "the real data sets are absent; set COALESCE_TEST_DATA to their folder"
+needs_team = pytest.mark.skipif(
+    sys.platform != "linux" or torch.__version__ < "2.10", reason="torch cannot lend its threads"
+)
 
 REFERENCE = {
     "sum": sum,

@@ -1,9 +1,8 @@
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import assert_equal, run_script
+from support import assert_equal, needs_team, run_script
 from torch.utils.data import DataLoader
 
 from coalesce import coalesce
@@ -25,13 +24,6 @@ def merge(seed, backend="auto", device="cpu"):
 def merge_on_two_threads(seeds):
     with threads.thread_limit(2):
         return merge(seeds[0])
-
-
-@pytest.fixture
-def set_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
 
 
 def test_same_bits_at_any_thread_count(backend, device, set_threads):
@@ -71,9 +63,7 @@ def test_an_error_on_any_thread_reaches_the_caller(limit, set_threads):
 WARM = "from coalesce._kernels.runtime import cold_start; cold_start.end()\n"
 
 
-@pytest.mark.skipif(
-    sys.platform != "linux" or torch.__version__ < "2.10", reason="torch cannot lend its threads"
-)
+@needs_team
 def test_tasks_run_on_the_threads_of_torch():
     script = """
 import threading, torch
@@ -87,6 +77,21 @@ both = threading.Barrier(2)
 print(*sorted(threads.run(meet, range(2))))
 """
     assert run_script(script, OMP_NUM_THREADS="2") == ["Dummy-1", "MainThread"]
+
+
+@needs_team
+def test_the_team_rests_once_it_has_kept_this_thread_waiting():
+    script = """
+import time, torch
+from coalesce._kernels.runtime import torch_team
+
+print(bool(torch_team.address()))
+torch_team.watch(time.sleep, 0.05)
+print(bool(torch_team.address()))
+time.sleep(2)
+print(bool(torch_team.address()))
+"""
+    assert run_script(script) == ["True", "False", "True"]
 
 
 FORK_BETWEEN = f"""

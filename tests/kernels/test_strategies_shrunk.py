@@ -1,14 +1,16 @@
 """Random inputs with every threshold shrunk, so that a few rows reach each strategy's edges."""
 
+import math
+
 import numpy as np
 import pytest
-from support import members, reference
+from support import members, needs_team, reference
 
 from coalesce._common.reductions import find_reduction
 from coalesce._kernels import merge
 from coalesce._kernels.plan import STRATEGIES, make_plan
 from coalesce._kernels.problem import Problem
-from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime import threads, torch_team
 from coalesce._kernels.tuning import Tuning
 
 SHRUNK = Tuning(
@@ -53,6 +55,12 @@ def _rearranged(rng, coords):
     return orders[rng.integers(len(orders))]
 
 
+def _rows(rng, dtype, columns, order):
+    size = rng.integers(1, rng.choice([9, 700, 700, 700]))
+    coords = np.stack([_column(rng, size, dtype) for _ in range(columns)], axis=1)
+    return np.array(_rearranged(rng, coords), order=order)
+
+
 @pytest.mark.parametrize(
     ("dtype", "columns", "order"),
     [
@@ -65,9 +73,7 @@ def test_random_inputs_match_a_dictionary(dtype, columns, order):
     chosen = set()
     for seed in range(300):
         rng = np.random.default_rng(seed)
-        size = rng.integers(1, rng.choice([9, 700, 700, 700]))
-        coords = np.stack([_column(rng, size, dtype) for _ in range(columns)], axis=1)
-        coords = np.array(_rearranged(rng, coords), order=order)
+        coords = _rows(rng, dtype, columns, order)
         values = rng.integers(
             -99, 99, (len(coords), rng.choice([1, 1, 3])), rng.choice(["i4", "i8"])
         )
@@ -88,3 +94,21 @@ def test_random_inputs_match_a_dictionary(dtype, columns, order):
         assert counts.tolist() == [len(positions) for positions in found], seed
         assert (rows[inverse] == coords).all(), seed
     assert columns > 2 or chosen == {strategy.name for strategy in STRATEGIES} - {"plain"}
+
+
+@pytest.mark.parametrize("count", [2, 5])
+@needs_team
+def test_few_rows_on_the_team_match_a_dictionary(count, set_threads, monkeypatch):
+    # On a busy machine the team would rest.
+    monkeypatch.setattr(torch_team, "monotonic", lambda: math.inf)
+    set_threads(count)
+    tuning, most_tasks = Tuning(min_team_task_rows=2, few_bucket_size_bits=3), 0
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        coords = _rows(rng, np.int64, 2, "C")
+        values = rng.integers(-99, 99, (len(coords), 1))
+        rows, (out,), runs = merge(coords, [(values, find_reduction("last"))], tuning=tuning)
+        assert (rows.tolist(), out.tolist()) == reference(coords, values, "last"), seed
+        assert (rows[runs.indices()[0]] == coords).all(), seed
+        most_tasks = max(most_tasks, len(runs.tasks))
+    assert most_tasks == count

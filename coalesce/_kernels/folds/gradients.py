@@ -7,15 +7,13 @@ from coalesce._common.types import Array
 from coalesce._kernels.grouping import Runs, Task, row_at, run_end
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import copy_bytes
-from coalesce._kernels.runtime.jit import kernel
+from coalesce._kernels.runtime.jit import kernel, task_kernel
 
 
 def mark_ties(runs: Runs, values: Array, extremes: Array) -> Array:
     """Return which values are their group's extreme. A NaN is."""
-    marks, words, mask = threads.shared_array(values.shape, bool), runs.words, runs.row_mask
-    threads.run(
-        lambda task: _mark(words, task, mask, values, extremes, marks), runs.tasks_for(values)
-    )
+    marks, tasks = threads.shared_array(values.shape, bool), runs.tasks_for(values)
+    threads.run_kernel(_mark, tasks, runs.words, runs.row_mask, values, extremes, marks)
     return marks
 
 
@@ -27,7 +25,7 @@ def share_among_ties(runs: Runs, marks: Array, grad: Array) -> Array:
         ties, shares = (threads.private_array(out.shape[1], kind) for kind in (np.int32, out.dtype))
         _share(runs.words, task, runs.row_mask, marks, grad, ties, shares, out)
 
-    threads.run(share, runs.tasks_for(out))
+    threads.run(share, list(runs.tasks_for(out)))
     return out
 
 
@@ -39,12 +37,12 @@ def multiply_others(runs: Runs, values: Array, grad: Array) -> Array | None:
         products, zeros = (threads.private_array(out.shape[1], np.float64) for _ in range(2))
         return bool(_multiply(runs.words, task, runs.row_mask, values, grad, products, zeros, out))
 
-    return out if all(threads.run(multiply, runs.tasks_for(out))) else None
+    return out if all(threads.run(multiply, list(runs.tasks_for(out)))) else None
 
 
-@kernel
+@task_kernel
 def _mark(
-    words: Array, task: Task, mask: int, values: Array, extremes: Array, marks: Array
+    task: Task, words: Array, mask: int, values: Array, extremes: Array, marks: Array
 ) -> None:
     start, stop, group = task
     while start < stop:

@@ -22,7 +22,7 @@ from coalesce._kernels.runtime.intrinsics import (
     prefetch,
     store_lanes,
 )
-from coalesce._kernels.runtime.jit import Kernel, helper, kernel
+from coalesce._kernels.runtime.jit import Kernel, helper, kernel, task_kernel
 from coalesce._kernels.sorting.payload import LOW_HALF
 
 _LINE_WORDS = 8  # A cache line.
@@ -30,8 +30,8 @@ _LINE_WORDS = 8  # A cache line.
 
 def fold_column(runs: Runs, column: Array, reduction: Reduction, out: Array, carried: bool) -> None:
     """Fold one value for each row, or if `carried`, the low half of each word."""
-    loop = column_loop(reduction.name, total_dtype(column.dtype, reduction), carried)
-    threads.run(lambda task: loop(runs.words, task, runs.row_mask, column, out), runs.tasks)
+    loop = _column_loop(reduction.name, total_dtype(column.dtype, reduction), carried)
+    threads.run_kernel(loop, runs.tasks, runs.words, runs.row_mask, column, out)
 
 
 def fold_rows(runs: Runs, matrix: Array, reduction: Reduction, out: Array) -> None:
@@ -39,9 +39,7 @@ def fold_rows(runs: Runs, matrix: Array, reduction: Reduction, out: Array) -> No
     dtype, width = total_dtype(matrix.dtype, reduction), matrix.shape[1]
     if dtype.kind == "f" and width in runs.tuning.register_widths:
         fold = _lanes_loop(reduction.name, dtype, width)
-        threads.run(
-            lambda task: fold(runs.words, task, runs.row_mask, matrix, out), runs.tasks_for(matrix)
-        )
+        threads.run_kernel(fold, runs.tasks_for(matrix), runs.words, runs.row_mask, matrix, out)
         return
     loop = _row_loop(reduction.name)
 
@@ -49,7 +47,7 @@ def fold_rows(runs: Runs, matrix: Array, reduction: Reduction, out: Array) -> No
         totals = threads.private_array(width, dtype)
         loop(runs.words, task, runs.row_mask, matrix, totals, out)
 
-    threads.run(fold_task, runs.tasks_for(matrix))
+    threads.run(fold_task, list(runs.tasks_for(matrix)))
 
 
 def fold_labelled(groups: Labels, matrix: Array, reduction: Reduction, out: Array) -> None:
@@ -73,7 +71,7 @@ def _are_heads(words: Array, line: int) -> bool:
 
 
 @cache
-def column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
+def _column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
     """Compile a fold of single values, with few branches: runs are too short to predict."""
     (step, _, divides), as_total = FOLDS[name], dtype.type
 
@@ -90,7 +88,7 @@ def column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
             row = position
         return as_total(values[uint64(row)])
 
-    def loop(words: Array, task: Task, row_mask: int, values: Array, out: Array) -> None:
+    def loop(task: Task, words: Array, row_mask: int, values: Array, out: Array) -> None:
         start, stop, group = task
         total, head, group = as_total(0), start, group - 1
         for line in range(start, stop, _LINE_WORDS):
@@ -114,7 +112,7 @@ def column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
                 else:
                     out[uint64(group)] = total
 
-    return kernel(loop, name, dtype, carried)
+    return task_kernel(loop, name, dtype, carried)
 
 
 @cache
@@ -159,7 +157,7 @@ def _lanes_loop(name: str, dtype: np.dtype[Any], width: int) -> Kernel:
     """Compile a fold of rows of `width` floats, whose totals stay in registers."""
     (step, _, divides), as_total = FOLDS[name], dtype.type
 
-    def loop(words: Array, task: Task, mask: int, values: Array, out: Array) -> None:
+    def loop(task: Task, words: Array, mask: int, values: Array, out: Array) -> None:
         assume(values.strides[0] == width * values.itemsize)
         start, stop, group = task
         while start < stop:
@@ -173,7 +171,7 @@ def _lanes_loop(name: str, dtype: np.dtype[Any], width: int) -> Kernel:
             store_lanes(out, group, total / (end - start) if divides and end > start + 1 else total)
             start, group = end, group + 1
 
-    return kernel(loop, name, dtype, width)
+    return task_kernel(loop, name, dtype, width)
 
 
 @cache

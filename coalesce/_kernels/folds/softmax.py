@@ -13,7 +13,7 @@ from coalesce._kernels.folds.steps import FOLDS
 from coalesce._kernels.grouping import Runs, Task, row_at, run_end
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import cast_lanes, load_lanes, select, store_lanes
-from coalesce._kernels.runtime.jit import Kernel, helper, kernel
+from coalesce._kernels.runtime.jit import Kernel, helper, task_kernel
 
 _add, _keep_larger = FOLDS["sum"].step, FOLDS["max"].step
 
@@ -36,14 +36,13 @@ def gradient(runs: Runs, weights: Array, grad: Array) -> Array:
 
 
 def _run(loop: Kernel, runs: Runs, *matrices: Array) -> Array:
-    tasks = runs.tasks_for(matrices[0])
-    threads.run(lambda task: loop(runs.words, task, runs.row_mask, *matrices), tasks)
+    threads.run_kernel(loop, runs.tasks_for(matrices[0]), runs.words, runs.row_mask, *matrices)
     return matrices[-1]
 
 
 @cache
 def _subtract_peaks(width: int) -> Kernel:
-    def subtract(words: Array, task: Task, mask: int, values: Array, out: Array) -> None:
+    def subtract(task: Task, words: Array, mask: int, values: Array, out: Array) -> None:
         start, stop, _ = task
         while start < stop:
             end = run_end(words, start, stop)
@@ -57,14 +56,14 @@ def _subtract_peaks(width: int) -> Kernel:
                 store_lanes(out, row, select(peak != -np.inf, value - peak, value))
             start = end
 
-    return kernel(subtract, width)
+    return task_kernel(subtract, width)
 
 
 @cache
 def _normalize(width: int, dtype: np.dtype[Any]) -> Kernel:
     as_stored = dtype.type
 
-    def divide(words: Array, task: Task, mask: int, powers: Array) -> None:
+    def divide(task: Task, words: Array, mask: int, powers: Array) -> None:
         start, stop, _ = task
         while start < stop:
             end, row = run_end(words, start, stop), row_at(words, start, mask, powers)
@@ -79,7 +78,7 @@ def _normalize(width: int, dtype: np.dtype[Any]) -> Kernel:
                 store_lanes(powers, row, select(divisor != 0.0, power / divisor, power))
             start = end
 
-    return kernel(divide, width, dtype)
+    return task_kernel(divide, width, dtype)
 
 
 @cache
@@ -91,7 +90,7 @@ def _gradient(width: int, dtype: np.dtype[Any]) -> Kernel:
         return load_lanes(weights, row, width) * load_lanes(grad, row, width)
 
     def center(
-        words: Array, task: Task, mask: int, weights: Array, grad: Array, out: Array
+        task: Task, words: Array, mask: int, weights: Array, grad: Array, out: Array
     ) -> None:
         start, stop, _ = task
         while start < stop:
@@ -109,4 +108,4 @@ def _gradient(width: int, dtype: np.dtype[Any]) -> Kernel:
                 store_lanes(out, row, weighted(weights, grad, row) - shift)
             start = end
 
-    return kernel(center, width, dtype)
+    return task_kernel(center, width, dtype)

@@ -59,9 +59,28 @@ def helper(function: Kernel) -> Kernel:
     return _Deferred(lambda: _compiler().helper(function))
 
 
+def task_kernel(function: Kernel, *variant: object) -> Kernel:
+    """Compile `function(task, *arguments)` for `threads.run_kernel`, which has a table of tasks."""
+    perform = helper(function)
+
+    @helper
+    def perform_row(number: int, tasks: Array, arguments: Any) -> None:
+        perform(tasks[number], *arguments)
+
+    def perform_all(team: int, tasks: Array, *arguments: Any) -> None:
+        run_tasks(team, len(tasks), perform_row, (tasks, arguments))
+
+    # The cache goes by the name.
+    perform_all.__qualname__ = f"{function.__module__}.{function.__qualname__}"
+    return kernel(perform_all, *variant)
+
+
 def instruction(name: str) -> Kernel:
     """Let kernels use one of the instructions of `llvm.py`."""
     return _Deferred(lambda: _compiler().instruction(name))
+
+
+run_tasks = instruction("run_tasks")
 
 
 def per_column(numbers: list[int]) -> PerColumn:

@@ -102,6 +102,11 @@ def thread_limit(count: int | None) -> Iterator[None]:
         _limit.reset(token)
 
 
+def team() -> int:
+    """Return what `torch_team.address` does, or 0 under a limit, which the team would not keep."""
+    return 0 if _limit.get() else torch_team.address()
+
+
 def task_count(rows: int, tuning: Tuning, row_bytes: int = 0) -> int:
     """Return how many tasks `rows` rows are worth."""
     worth = rows * max(1, row_bytes // tuning.bytes_per_task_row) // tuning.min_task_rows
@@ -110,6 +115,15 @@ def task_count(rows: int, tuning: Tuning, row_bytes: int = 0) -> int:
     # With a task left over, all threads but one would wait.
     count = thread_count()
     return min(worth - worth % min(count, worth), rows, count * tuning.tasks_per_thread)
+
+
+def team_task_count(rows: int, tuning: Tuning, row_bytes: int = 0) -> int:
+    """Return the same for a kernel that starts the team itself, which pays for far fewer rows."""
+    worth = rows * max(1, row_bytes // tuning.bytes_per_task_row) // tuning.min_team_task_rows
+    if worth < 2:
+        return 1
+    count = task_count(rows, tuning, row_bytes)
+    return max(count, min(worth, rows, thread_count())) if team() else count
 
 
 def spans(rows: int, tuning: Tuning, row_bytes: int = 0) -> list[Span]:
@@ -141,6 +155,16 @@ def shared_array(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return out
 
 
+def run_kernel(kernel: Callable[..., None], tasks: Array, *arguments: object) -> None:
+    """Run a `task_kernel` for each row of the int64 `tasks`."""
+    if len(tasks) < 2:
+        kernel(0, tasks, *arguments)
+    elif borrowed := team():
+        torch_team.watch(kernel, borrowed, tasks, *arguments)
+    else:
+        run(lambda task: kernel(0, task, *arguments), list(tasks[:, None]))
+
+
 def run(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """Map `function` over `tasks` on the calling thread and others."""
     if len(tasks) < 2 or (count := min(thread_count(), len(tasks))) == 1:
@@ -157,9 +181,8 @@ def run(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Resul
             errors.append(error)
             deque(pending, maxlen=0)
 
-    # A limit may be above the size of torch's team.
-    if _limit.get() is None and torch_team.is_available():
-        torch_team.run(work, count)
+    if borrowed := team():
+        torch_team.run(borrowed, work, count)
     else:
         _pool().run(work, count)
     if errors:

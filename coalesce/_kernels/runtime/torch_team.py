@@ -10,45 +10,61 @@ from collections.abc import Callable
 from ctypes import c_int64, py_object
 from functools import cache
 from pathlib import Path
-from threading import current_thread, main_thread
-from typing import Any
+from threading import get_ident, main_thread
+from time import monotonic, thread_time
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 _Callback = ctypes.CFUNCTYPE(None, c_int64, c_int64, py_object)
+_ParallelFor = ctypes.CFUNCTYPE(ctypes.c_int32, c_int64, c_int64, c_int64, _Callback, py_object)
 _call_job = _Callback(lambda _begin, _end, job: job())
 _OMP_PAUSE_SOFT = 1
 _PF_FORKNOEXEC = 0x40
 
-
-def is_available() -> bool:
-    """Return whether `run` may be called. Any other thread would get a whole team of its own."""
-    return (
-        "torch" in sys.modules
-        and current_thread() is main_thread()
-        and not sys.is_finalizing()
-        and _parallel_for() is not None
-    )
+# Where other programs want the cores too, each start of the team waits for the scheduler's next
+# round, which takes milliseconds. Once this thread has lost its core so, the team gets a rest.
+_MIN_LOST_SECONDS, _REST_PER_LOST_SECOND, _MAX_REST_SECONDS = 0.003, 50, 2.0
+_rests_until = 0.0
 
 
-def run(job: Callable[[], None], count: int) -> None:
+def address() -> int:
+    """Return where the function is that starts the team, or 0 if it should not be used now."""
+    # Any other thread would get a whole team of its own.
+    if get_ident() != main_thread().ident or sys.is_finalizing() or "torch" not in sys.modules:
+        return 0
+    return _find_parallel_for() if monotonic() >= _rests_until else 0
+
+
+def watch(start: Callable[..., Result], *arguments: object) -> Result:
+    """Call a function that starts the team."""
+    global _rests_until
+    idle = monotonic() - thread_time()
+    result = start(*arguments)
+    if (lost := monotonic() - thread_time() - idle) > _MIN_LOST_SECONDS:
+        _rests_until = monotonic() + min(lost * _REST_PER_LOST_SECOND, _MAX_REST_SECONDS)
+    return result
+
+
+def run(team: int, job: Callable[[], None], count: int) -> None:
     """Call `job`, which must not raise, on this thread and on up to `count - 1` others."""
-    _parallel_for()(0, count, 1, _call_job, job)
+    watch(_ParallelFor(team), 0, count, 1, _call_job, job)
 
 
 @cache
-def _parallel_for() -> Any:
-    """Return the function of torch's stable C interface, which has it from 2.10 on, or `None`."""
+def _find_parallel_for() -> int:
+    """It is part of torch's stable C interface from 2.10 on."""
     if sys.platform != "linux":
-        return None
+        return 0
     try:
         library = ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
         parallel_for, pause = library.torch_parallel_for, library.omp_pause_resource_all
         flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
     except (OSError, AttributeError):
-        return None
+        return 0
     # A forked child would wait for ever for its parent's team. So ours ends before each fork,
     # and a process that was forked without that leaves OpenMP alone.
     if flags & _PF_FORKNOEXEC:
-        return None
+        return 0
     os.register_at_fork(before=lambda: pause(_OMP_PAUSE_SOFT))
-    parallel_for.argtypes = (c_int64, c_int64, c_int64, _Callback, py_object)
-    return parallel_for
+    return ctypes.cast(parallel_for, ctypes.c_void_p).value or 0

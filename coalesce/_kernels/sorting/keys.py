@@ -159,24 +159,31 @@ def unpack_buckets(
     words: Array, offsets: Array, span: Span, group: int, packing: Packing, out: Array
 ) -> None:
     """Write the distinct rows of a span of sorted buckets to `out`, from row `group` on."""
-    lows, widths, rest_bits, payload_bits = packing
+    for bucket in range(*span):
+        words_span = offsets[uint64(bucket)], offsets[uint64(bucket + 1)]
+        group = unpack(words, words_span, bucket, group, packing, out)
+
+
+@helper
+def unpack(words: Array, span: Span, bucket: int, group: int, packing: Packing, out: Array) -> int:
+    """Do the same for a span of one bucket's words, and return the next row of `out`."""
+    (start, stop), (lows, widths, rest_bits, payload_bits) = span, packing
     assume(out.shape[1] == len(lows))
     rest_mask, heads = (1 << rest_bits) - 1, stack_array(BLOCK)
-    for bucket in range(*span):
-        stop = offsets[uint64(bucket + 1)]
-        for block in range(offsets[uint64(bucket)], stop, BLOCK):
-            count = 0
-            for line in range(0, 8 * BLOCK, 64):
-                prefetch(words, 8 * block + line + STREAM_AHEAD)
-            for position in range(block, block + BLOCK if block + BLOCK < stop else stop):
-                # Writing a repeated word too is cheaper than a mispredicted branch.
-                heads[count] = word = words[uint64(position)]
-                count += word < 0
-            for lane in range(count):
-                key = (bucket << rest_bits) | ((heads[lane] >> payload_bits) & rest_mask)
-                for back in range(len(lows)):
-                    column = uint64(len(lows) - 1 - back)
-                    offset = key & ((1 << widths[column]) - 1)
-                    out[uint64(group + lane), column] = uint64(offset) + uint64(lows[column])
-                    key >>= widths[column]
-            group += count
+    for block in range(start, stop, BLOCK):
+        count = 0
+        for line in range(0, 8 * BLOCK, 64):
+            prefetch(words, 8 * block + line + STREAM_AHEAD)
+        for position in range(block, block + BLOCK if block + BLOCK < stop else stop):
+            # Writing a repeated word too is cheaper than a mispredicted branch.
+            heads[count] = word = words[uint64(position)]
+            count += word < 0
+        for lane in range(count):
+            key = (bucket << rest_bits) | ((heads[lane] >> payload_bits) & rest_mask)
+            for back in range(len(lows)):
+                column = uint64(len(lows) - 1 - back)
+                offset = key & ((1 << widths[column]) - 1)
+                out[uint64(group + lane), column] = uint64(offset) + uint64(lows[column])
+                key >>= widths[column]
+        group += count
+    return group

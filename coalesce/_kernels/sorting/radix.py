@@ -17,10 +17,10 @@ _CACHED_DIGIT_BITS = 11
 _TELLING_BITS = 7
 
 
-def workspace(largest: int, tuning: Tuning) -> tuple[Array, int, int]:
+def workspace(largest: int, tuning: Tuning, tasks: int = 1) -> tuple[Array, int, int]:
     """Return the memory and the thresholds for sorting buckets of up to `largest` words."""
     return (
-        np.empty(largest + min(2 * largest, 1 << tuning.max_digit_bits), np.int64),
+        np.empty(largest + tasks * min(2 * largest, 1 << tuning.max_digit_bits), np.int64),
         tuning.max_digit_bits,
         tuning.min_presorted_percent,
     )

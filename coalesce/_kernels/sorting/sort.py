@@ -6,6 +6,7 @@ from coalesce._common.types import Array, Order
 from coalesce._kernels import plain, rows
 from coalesce._kernels.grouping import Grouping, Runs, number_runs, split_runs
 from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime.jit import task_kernel
 from coalesce._kernels.sorting import buckets, keys, radix, ties
 from coalesce._kernels.sorting.buckets import BucketHistogram, Buckets
 from coalesce._kernels.tuning import Tuning
@@ -27,7 +28,7 @@ def sort_rows(
 def sort_rows_plainly(coords: Array, tuning: Tuning, order: Order = "C") -> tuple[Array, Runs]:
     """Return what `sort_rows` does, without any kernel."""
     distinct, words = plain.sort_rows(coords, order)
-    return distinct, Runs(words, ~HEAD, [(0, len(words), 0)], len(distinct), tuning)
+    return distinct, Runs(words, ~HEAD, np.array([(0, len(words), 0)]), len(distinct), tuning)
 
 
 def as_runs(groups: Grouping) -> Runs:
@@ -41,9 +42,14 @@ def sort_packed(packed: Buckets, coords: Array, order: Order, tuning: Tuning) ->
     """Sort the buckets of `coords`, and unpack the distinct rows from their keys."""
     runs, (words, offsets, spans, packing) = _sort_buckets(packed, tuning), packed
     out = np.empty((runs.size, coords.shape[1]), coords.dtype, order)
-    tasks = [(span, task[2]) for span, task in zip(spans, runs.tasks, strict=True)]
-    threads.run(lambda task: keys.unpack_buckets(words, offsets, *task, packing, out), tasks)
+    tasks = np.column_stack([spans, runs.tasks[:, 2]])
+    threads.run_kernel(_unpack, tasks, words, offsets, packing, out)
     return out, runs
+
+
+@task_kernel
+def _unpack(task: Array, words: Array, offsets: Array, packing: keys.Packing, out: Array) -> None:
+    keys.unpack_buckets(words, offsets, (task[0], task[1]), task[2], packing, out)
 
 
 def _sort_buckets(packed: Buckets, tuning: Tuning) -> Runs:
@@ -84,7 +90,7 @@ def _sort_by_prefix(
     packed = buckets.partition(prefixes, BucketHistogram(layout), row_bits(len(coords)), tuning)
     runs, longest = _sort_buckets(packed, tuning), tuning.max_merge_sorted_tie
     unsorted = threads.run(
-        lambda task: ties.break_ties(coords, runs.words, task[:2], runs.row_mask, longest),
-        runs.tasks if is_cut else [],
+        lambda task: ties.break_ties(coords, runs.words, (*task[:2],), runs.row_mask, longest),
+        runs.tasks.tolist() if is_cut else [],
     )
     return runs, [span for spans in unsorted for span in spans.tolist()]

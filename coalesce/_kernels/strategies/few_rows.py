@@ -1,76 +1,192 @@
-"""Does the work of `sort` in fewer calls: with few rows, Python takes as long as the loops."""
+"""Does the work of `sort` in one kernel, for rows that fit the caches.
 
+With so few, the Python between the passes would take as long as the passes. Words keep their whole
+key, and are packed before they are spread over buckets.
+"""
+
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy import int64, uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels import rows
-from coalesce._kernels.folds.loops import column_loop
-from coalesce._kernels.folds.steps import total_dtype
-from coalesce._kernels.grouping import Runs
+from coalesce._kernels.grouping import Runs, Task
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
-from coalesce._kernels.runtime.intrinsics import assume, leading_zeros, tuple_setitem
-from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, kernel
+from coalesce._kernels.runtime import threads, torch_team
+from coalesce._kernels.runtime.intrinsics import (
+    BLOCK,
+    assume,
+    leading_zeros,
+    prefetch,
+    tuple_setitem,
+)
+from coalesce._kernels.runtime.jit import (
+    MAX_UNROLLED_COLUMNS,
+    helper,
+    kernel,
+    run_tasks,
+    task_kernel,
+)
 from coalesce._kernels.sorting import keys, radix
+from coalesce._kernels.tuning import Tuning
 from coalesce._kernels.words import HEAD
 
-_ONE_BUCKET = (0, 1)
+# Room for a task's bounds, which also keeps two tasks' counts off one cache line.
+_SLACK = 2 * MAX_UNROLLED_COLUMNS
+_ALONE = 0, 1, 1
 
 
 def _applies(problem: Problem) -> bool:
-    is_narrow = problem.coords.shape[1] <= MAX_UNROLLED_COLUMNS
-    return is_narrow and 0 < problem.size <= problem.tuning.max_few_rows
+    size, most = problem.size, problem.tuning.max_few_rows
+    fits = size <= most or (size <= 2 * most and _share_out(size, problem.tuning) != _ALONE)
+    return fits and size > 0 and problem.coords.shape[1] <= MAX_UNROLLED_COLUMNS
 
 
 def _run(problem: Problem, replan: Replan) -> Merged:
-    coords, tuning = problem.coords, problem.tuning
-    size, columns = coords.shape
-    words, offsets = np.empty(size, int64), np.empty(2, int64)
-    flip, workspace = HEAD if coords.dtype.kind == "u" else 0, radix.workspace(size, tuning)
-    found, packing = _sort(coords, flip, (0,) * columns, words, offsets, workspace)
+    coords, size, tuning = problem.coords, problem.size, problem.tuning
+    team, count, buckets = _share_out(size, tuning) if size > tuning.min_team_task_rows else _ALONE
+    words, tasks, columns = np.empty(size, int64), np.empty((count, 3), int64), coords.shape[1]
+    counts = np.empty((count + 1, buckets + _SLACK), int64)
+    sort = partial(torch_team.watch, _sort) if team else _sort
+    found, packing = sort(
+        team, coords, (0,) * columns, words, tasks, counts, radix.workspace(size, tuning, count)
+    )
     if not found:
         return replan(problem)
     distinct = np.empty((found, columns), coords.dtype, problem.order)
-    keys.unpack_buckets(words, offsets, _ONE_BUCKET, 0, packing, distinct)
-    task, row_mask = (0, size, 0), (1 << packing[3]) - 1
-    if not problem.has_one_column():
-        return problem.solved_by(distinct, Runs(words, row_mask, [task], found, tuning))
-    (values, reduction), out = problem.values[0], problem.new_column(found)
-    loop = column_loop(reduction.name, total_dtype(values.dtype, reduction), False)
-    loop(words, task, row_mask, rows.contiguous(values, tuning).ravel(), out.ravel())
-    return Merged(distinct, [out])
+    threads.run_kernel(_unpack, tasks, words, packing, distinct)
+    return problem.solved_by(distinct, Runs(words, (1 << packing[3]) - 1, tasks, found, tuning))
 
 
 STRATEGY = Strategy("few_rows", _applies, _run)
 
 
+def _share_out(size: int, tuning: Tuning) -> tuple[int, int, int]:
+    """Return the team, and the numbers of tasks and of buckets."""
+    count = min(threads.team_task_count(size, tuning), threads.thread_count())
+    if count > 1 and (team := threads.team()):
+        return team, count, 1 << (size >> tuning.few_bucket_size_bits).bit_length()
+    return _ALONE
+
+
 @kernel
 def _sort(
-    coords: Array, flip: int, zeros: Any, words: Array, offsets: Array, workspace: Any
+    team: int, coords: Array, zeros: Any, words: Array, tasks: Array, counts: Array, workspace: Any
 ) -> tuple[int, keys.Packing]:
-    """Pack and sort the rows as one bucket. Return the number of runs, or 0 if keys do not fit."""
-    assume(coords.shape[1] == len(zeros))
-    # All columns in one pass, which vectorises. With `flip`, they compare as signed.
-    lows = highs = widths = zeros
-    for column in range(len(zeros)):
-        lows = highs = tuple_setitem(lows, column, int64(coords[0, column]) ^ flip)
-    for row in range(len(coords)):
-        for column in range(len(zeros)):
-            value, low, high = int64(coords[row, column]) ^ flip, lows[column], highs[column]
-            lows = tuple_setitem(lows, column, value if value < low else low)
-            highs = tuple_setitem(highs, column, value if value > high else high)
-    bits = 0
-    for column in range(len(zeros)):
-        width = 64 - int(int64(leading_zeros(uint64(highs[column]) - uint64(lows[column]))))
-        lows = tuple_setitem(lows, column, lows[column] ^ flip)
-        widths, bits = tuple_setitem(widths, column, width), bits + width
-    row_bits = 64 - leading_zeros(len(coords) - 1)
-    packing, origin = (lows, widths, bits, row_bits), keys.key_origin(lows, widths)
+    """Fill `words` and `tasks` as `Runs` has them. Count the runs; 0 if the keys do not fit."""
+    size, count, buckets = len(coords), len(tasks), counts.shape[1] - _SLACK
+    flip = HEAD if coords.dtype.type(-1) > 0 else 0
+    counts, offsets = counts[:count], counts[count]
+    run_tasks(team, count, _find_bounds, (coords, flip, zeros, counts))
+    packing = _packing(counts, flip, zeros, size)
+    bits, row_bits = packing[2:]
     if bits + row_bits > 63:
         return 0, packing
-    for row in range(len(coords)):
-        words[row] = int64(keys.pack(coords, row, widths) - origin) << row_bits | row
-    offsets[0], offsets[1] = 0, len(coords)
-    return radix.sort_buckets(words, offsets, _ONE_BUCKET, bits, row_bits, workspace), packing
+
+    rest_bits = max(bits - (63 - leading_zeros(buckets)), 0)
+    packed = workspace[0] if buckets > 1 else words
+    run_tasks(team, count, _pack, (coords, packing, row_bits + rest_bits, packed, counts))
+    # Earlier tasks write first within each bucket, which keeps the order stable.
+    offsets[0] = total = 0
+    for bucket in range(buckets):
+        for task in range(count):
+            counts[task, bucket], total = total, total + counts[task, bucket]
+        offsets[bucket + 1] = total
+    if buckets > 1:
+        run_tasks(team, count, _spread, (packed, row_bits + rest_bits, counts, words))
+
+    bucket = 0
+    for task in range(count):
+        tasks[task, 0] = bucket
+        while bucket < buckets and offsets[bucket] < _share(task, count, size)[1]:
+            bucket += 1
+        tasks[task, 1] = bucket
+    run_tasks(team, count, _sort_buckets, (tasks, words, offsets, rest_bits, row_bits, workspace))
+    found = 0
+    for task in range(count):
+        tasks[task, 0], tasks[task, 1] = offsets[tasks[task, 0]], offsets[tasks[task, 1]]
+        tasks[task, 2], found = found, found + tasks[task, 2]
+    return found, packing
+
+
+@helper
+def _share(task: int, count: int, size: int) -> threads.Span:
+    return size * task // count, size * (task + 1) // count
+
+
+@helper
+def _find_bounds(task: int, coords: Array, flip: int, zeros: Any, bounds: Array) -> None:
+    """Take all columns in one pass, which vectorises. With `flip`, they compare as signed."""
+    assume(coords.shape[1] == len(zeros))
+    lows = highs = zeros
+    for column in range(len(zeros)):
+        lows = highs = tuple_setitem(lows, column, int64(coords[0, column]) ^ flip)
+    for row in range(*_share(task, len(bounds), len(coords))):
+        for column in range(len(zeros)):
+            value = int64(coords[uint64(row), column]) ^ flip
+            low, high = lows[column], highs[column]
+            lows = tuple_setitem(lows, column, value if value < low else low)
+            highs = tuple_setitem(highs, column, value if value > high else high)
+    for column in range(len(zeros)):
+        bounds[task, 2 * column], bounds[task, 2 * column + 1] = lows[column], highs[column]
+
+
+@helper
+def _packing(bounds: Array, flip: int, zeros: Any, size: int) -> keys.Packing:
+    lows, widths, bits = zeros, zeros, 0
+    for column in range(len(zeros)):
+        low, high = bounds[0, 2 * column], bounds[0, 2 * column + 1]
+        for task in range(1, len(bounds)):
+            low, high = min(low, bounds[task, 2 * column]), max(high, bounds[task, 2 * column + 1])
+        width = 64 - int(int64(leading_zeros(uint64(high) - uint64(low))))
+        lows = tuple_setitem(lows, column, low ^ flip)
+        widths, bits = tuple_setitem(widths, column, width), bits + width
+    return lows, widths, bits, 64 - leading_zeros(size - 1)
+
+
+@helper
+def _pack(
+    task: int, coords: Array, packing: keys.Packing, shift: int, packed: Array, counts: Array
+) -> None:
+    """Write a share of the words, and count them by bucket."""
+    lows, widths, _, row_bits = packing
+    assume(coords.shape[1] == len(lows))
+    (start, stop), origin = _share(task, len(counts), len(coords)), keys.key_origin(lows, widths)
+    own = counts[task]
+    for bucket in range(len(own)):
+        own[bucket] = 0
+    for block in range(start, stop, 4 * BLOCK):
+        end = min(block + 4 * BLOCK, stop)
+        for row in range(block, end):
+            packed[uint64(row)] = int64(keys.pack(coords, row, widths) - origin) << row_bits | row
+        if len(own) == 1 + _SLACK:
+            own[0] += end - block
+            continue
+        for row in range(block, end):
+            own[uint64(packed[uint64(row)] >> shift)] += 1
+
+
+@helper
+def _spread(task: int, packed: Array, shift: int, cursors: Array, words: Array) -> None:
+    own = cursors[task]
+    for row in range(*_share(task, len(cursors), len(words))):
+        word = packed[uint64(row)]
+        position = own[uint64(word >> shift)]
+        own[uint64(word >> shift)], words[uint64(position)] = position + 1, word
+        prefetch(words, 8 * position + 64)
+
+
+@helper
+def _sort_buckets(
+    task: int, tasks: Array, words: Array, offsets: Array, bits: int, low_bit: int, workspace: Any
+) -> None:
+    scratch, span = workspace[0], (tasks[task, 0], tasks[task, 1])
+    # Each task's part is as long as its words, and has an even share of the room for counts.
+    own = scratch[offsets[span[0]] + task * ((len(scratch) - len(words)) // len(tasks)) :]
+    tasks[task, 2] = radix.sort_buckets(words, offsets, span, bits, low_bit, (own, *workspace[1:]))
+
+
+@task_kernel
+def _unpack(task: Task, words: Array, packing: keys.Packing, out: Array) -> None:
+    keys.unpack(words, (task[0], task[1]), 0, task[2], packing, out)

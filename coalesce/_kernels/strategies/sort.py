@@ -12,7 +12,8 @@ def _run(problem: Problem, _replan: Replan) -> Merged:
     coords, order, tuning = problem.coords, problem.order, problem.tuning
     if problem.size:
         return problem.solved_by(*sort_rows(coords, tuning, order, problem.histogram()))
-    return problem.solved_by(coords.copy(order), Runs(np.empty(0, "i1"), IN_PLACE, [], 0, tuning))
+    runs = Runs(np.empty(0, np.int8), IN_PLACE, np.empty((0, 3), np.int64), 0, tuning)
+    return problem.solved_by(coords.copy(order), runs)
 
 
 STRATEGY = Strategy("sort", lambda _problem: True, _run)

@@ -1,0 +1,72 @@
+"""The instruction by which a kernel shares out tasks itself, with no Python and no GIL."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_instruction: Callable[[Callable[..., Any]], Any] = intrinsic
+_INT, _POINTER = ir.IntType(64), cgutils.voidptr_t
+_CALLBACK = ir.FunctionType(ir.VoidType(), [_INT, _INT, _POINTER])
+_PARALLEL_FOR = ir.FunctionType(
+    ir.IntType(32), [_INT, _INT, _INT, _CALLBACK.as_pointer(), _POINTER]
+)
+
+
+@_instruction
+def run_tasks(typing: Any, _team: Any, _count: Any, helper: Any, arguments: Any) -> Any:
+    """Call `helper(number, *arguments)` for each number below `count`.
+
+    `team` is what `torch_team.address` returns. With 0, this thread does all tasks.
+    """
+    call = helper.get_call_type(typing, (numba.int64, *arguments), {})
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        team, count, _, values = args
+        job = cgutils.alloca_once_value(
+            builder, cgutils.make_anonymous_struct(builder, [_INT(0), count, values])
+        )
+        work = _define_work(context, builder.module, helper.dispatcher.overloads[call.args], job)
+        address = builder.bitcast(job, _POINTER)
+        is_shared = builder.and_(
+            cgutils.is_not_null(builder, team), builder.icmp_signed(">", count, _INT(1))
+        )
+        with builder.if_else(is_shared) as (together, alone):
+            with together:
+                parallel_for = builder.inttoptr(team, _PARALLEL_FOR.as_pointer())
+                builder.call(parallel_for, [_INT(0), count, _INT(1), work, address])
+            with alone:
+                builder.call(work, [_INT(0), count, address])
+
+    return numba.void(numba.int64, numba.int64, helper, arguments), generate
+
+
+def _define_work(context: Any, module: Any, compiled: Any, job: Any) -> Any:
+    """Define what each thread runs: it takes the job's next number until none is left."""
+    context.add_linking_libs([compiled.library])
+    work = ir.Function(module, _CALLBACK, module.get_unique_name("work"))
+    work.linkage = "internal"
+    work.attributes.add("noinline")
+    builder = ir.IRBuilder(work.append_basic_block())
+    shared = builder.bitcast(work.args[2], job.type)
+    taken, count, values = (cgutils.gep_inbounds(builder, shared, 0, field) for field in range(3))
+    arguments = cgutils.unpack_tuple(builder, builder.load(values))
+    take, perform, done = (work.append_basic_block() for _ in range(3))
+    builder.branch(take)
+
+    builder.position_at_end(take)
+    number = builder.atomic_rmw("add", taken, _INT(1), "monotonic")
+    builder.cbranch(builder.icmp_signed("<", number, builder.load(count)), perform, done)
+
+    builder.position_at_end(perform)
+    context.call_internal_no_propagate(
+        builder, compiled.fndesc, compiled.signature, [number, *arguments]
+    )
+    builder.branch(take)
+
+    builder.position_at_end(done)
+    builder.ret_void()
+    return work
