@@ -48,6 +48,10 @@ class Problem:
         values, reduction = self.values[0]
         return 0 < values.size == self.size and can_fold(values.dtype, reduction)
 
+    def glance(self) -> list[list[int]]:
+        """Return the columns of a handful of rows. Mostly they spare taking a sample."""
+        return self.coords[:: self.size // 16 + 1].T.tolist()  # type: ignore[no-any-return]
+
     def sample(self) -> Array:
         """Return a few rows, spread over all, as `(D, S)`."""
         if self._sample is None:

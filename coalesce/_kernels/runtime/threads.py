@@ -117,6 +117,11 @@ def task_count(rows: int, tuning: Tuning, row_bytes: int = 0) -> int:
     return min(worth - worth % min(count, worth), rows, count * tuning.tasks_per_thread)
 
 
+def busy(rows: int, tuning: Tuning) -> int:
+    """Return how many threads a pass over `rows` rows keeps busy."""
+    return 1 if (count := task_count(rows, tuning)) == 1 else min(count, thread_count())
+
+
 def team_task_count(rows: int, tuning: Tuning, row_bytes: int = 0) -> int:
     """Return the same for a kernel that starts the team itself, which pays for far fewer rows."""
     worth = rows * max(1, row_bytes // tuning.bytes_per_task_row) // tuning.min_team_task_rows
@@ -136,6 +141,11 @@ def even_spans(rows: int, tasks: int) -> list[Span]:
     if tasks == 1:
         return [(0, rows)]
     return list(pairwise(rows * task // tasks for task in range(tasks + 1)))
+
+
+def even_tasks(rows: int, tasks: int) -> Array:
+    """Return `even_spans` as `run_kernel` takes them."""
+    return np.array(even_spans(rows, tasks))
 
 
 def private_array(size: int, dtype: DTypeLike) -> Array:

@@ -27,8 +27,7 @@ def _fits_unsplit(problem: Problem, bits: int) -> bool:
     tuning = problem.tuning
     if bits > tuning.max_unsplit_table_bits or 1 << bits > problem.size:
         return False
-    busy = min(threads.thread_count(), threads.task_count(problem.size, tuning))
-    return busy <= tuning.max_unsplit_table_threads
+    return threads.busy(problem.size, tuning) <= tuning.max_unsplit_table_threads
 
 
 def _suits(problem: Problem, bits: int) -> bool:
@@ -43,7 +42,9 @@ def _suits(problem: Problem, bits: int) -> bool:
 def _applies(problem: Problem) -> bool:
     if problem.size < problem.tuning.min_sampled_rows or not problem.has_one_column():
         return False
-    # The sample comes first, to spare a pass over rows that are plainly too wide.
+    # Each look at more rows is spared where the keys are too wide already.
+    if not _suits(problem, sum([(max(one) - min(one)).bit_length() for one in problem.glance()])):
+        return False
     guess = keys.layout_for([keys.guess_bounds(problem.sample())]).bits
     return _suits(problem, guess) and _suits(problem, problem.histogram().layout.bits)
 
