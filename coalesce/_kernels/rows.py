@@ -9,7 +9,7 @@ from numpy import int64, uint64
 from coalesce._common.types import Array, Order
 from coalesce._kernels.runtime import cold_start, threads
 from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, STREAM_AHEAD, copy_bytes, prefetch
-from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, kernel
+from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, task_kernel
 from coalesce._kernels.tuning import DEFAULT_TUNING, Tuning
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
@@ -58,7 +58,7 @@ def as_bytes(array: Array, tuning: Tuning) -> Array:
 
 
 def take(array: Array, rows: Array, tuning: Tuning = DEFAULT_TUNING) -> Array:
-    """Return `array[rows]` for int64 `rows`, raising `IndexError` unless `0 <= rows < N`."""
+    """Return `array[rows]` for integer `rows`, raising `IndexError` unless `0 <= rows < N`."""
     if array.dtype.kind not in "biufcmMSU" or not array.size:
         return array.take(rows, axis=0)
     if cold_start.suits(len(rows) * array.size // len(array), tuning) and rows.min(initial=0) >= 0:
@@ -66,15 +66,17 @@ def take(array: Array, rows: Array, tuning: Tuning = DEFAULT_TUNING) -> Array:
             return array.take(rows, axis=0)
     out = np.empty((len(rows), *array.shape[1:]), array.dtype)
     source, target = as_bytes(array, tuning), as_bytes(out, tuning)
-    spans = threads.spans(len(rows), tuning, target.shape[1] * target.itemsize)
-    if not all(threads.run(lambda span: _take(source, rows, *span, target), spans)):
+    count = threads.team_task_count(len(rows), tuning, target.shape[1] * target.itemsize)
+    strays = np.zeros(1, bool)
+    threads.run_kernel(_take, threads.even_tasks(len(rows), count), source, rows, target, strays)
+    if strays[0]:
         raise IndexError(f"a row number lies outside 0 to {len(array) - 1}")
     return out
 
 
-@kernel
-def _take(source: Array, rows: Array, start: int, stop: int, target: Array) -> bool:
-    row_bytes = source.shape[1] * source.itemsize
+@task_kernel
+def _take(task: Array, source: Array, rows: Array, target: Array, strays: Array) -> None:
+    (start, stop), row_bytes = task, source.shape[1] * source.itemsize
     for position in range(start, stop):
         if position + LOOK_AHEAD < stop:
             ahead = rows[uint64(position + LOOK_AHEAD)] * row_bytes
@@ -82,10 +84,10 @@ def _take(source: Array, rows: Array, start: int, stop: int, target: Array) -> b
             prefetch(source, ahead + row_bytes - 1)
         row = uint64(rows[uint64(position)])
         if row >= uint64(len(source)):
-            return False
+            strays[0] = True
+            return
         if source.shape[1] == 1:
             target[uint64(position), 0] = source[row, 0]
         else:
             prefetch(target, position * row_bytes + STREAM_AHEAD)
             copy_bytes(target, position * row_bytes, source, int64(row) * row_bytes, row_bytes)
-    return True

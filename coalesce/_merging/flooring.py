@@ -6,7 +6,7 @@ from numpy import uint64
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import assume
-from coalesce._kernels.runtime.jit import PerColumn, kernel, per_column
+from coalesce._kernels.runtime.jit import PerColumn, per_column, task_kernel
 from coalesce._kernels.tuning import DEFAULT_TUNING
 
 INT64_BOUND = 2.0**63
@@ -19,19 +19,23 @@ def floor_divide(points: Array, edges: list[float], batch: Array | None) -> Arra
     divisors[:], columns = edges, per_column([0] * axes)
     if has_batch:
         out[:, 0] = batch
-    spans = threads.spans(size, DEFAULT_TUNING)
-    fit = threads.run(lambda span: _floor(points, span, columns, divisors, out), spans)
-    return out if all(fit) else None
+    tasks = threads.even_tasks(size, threads.team_task_count(size, DEFAULT_TUNING))
+    misfits = np.zeros(1, bool)
+    threads.run_kernel(_floor, tasks, points, columns, divisors, out, misfits)
+    return None if misfits[0] else out
 
 
-@kernel
-def _floor(points: Array, span: threads.Span, columns: PerColumn, edges: Array, out: Array) -> bool:
+@task_kernel
+def _floor(
+    task: Array, points: Array, columns: PerColumn, edges: Array, out: Array, misfits: Array
+) -> None:
     assume(points.shape[1] == len(columns))
     all_fit, first = True, out.shape[1] - len(columns)
-    for row in range(*span):
+    for row in range(task[0], task[1]):
         for column in range(len(columns)):
             voxel = np.floor(points[uint64(row), column] / edges[column])
             fits = (voxel >= -INT64_BOUND) & (voxel < INT64_BOUND)
             out[uint64(row), uint64(first + column)] = voxel if fits else 0
             all_fit &= fits
-    return all_fit
+    if not all_fit:
+        misfits[0] = True
