@@ -26,7 +26,10 @@ class Grouping(Protocol):
     inverse: Tensor
     counts: Tensor
     first: Tensor
-    may_have_empty: bool
+
+    @property
+    def may_have_empty(self) -> bool:
+        """Whether a group may have no rows."""
 
     def reduce(self, values: Tensor, reduction: Reduction) -> Tensor:
         """Return one row per group, with zeros for an empty one."""

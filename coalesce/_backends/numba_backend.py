@@ -13,7 +13,9 @@ from coalesce._common.reductions import Reduction
 from coalesce._common.types import Array, Order
 from coalesce._common.values import Leaf
 from coalesce._kernels import grouping, rows
+from coalesce._kernels.folds import unsorted
 from coalesce._kernels.folds.reduce import reduce_groups
+from coalesce._kernels.labels import Labels, label_ids
 from coalesce._kernels.runtime import cold_start, threads
 from coalesce._kernels.search import RowTable
 from coalesce._kernels.sorting.sort import as_runs
@@ -27,7 +29,6 @@ class Grouping:
     inverse: Tensor
     counts: Tensor
     first: Tensor
-    may_have_empty = False
 
     def __init__(self, found: grouping.Grouping) -> None:
         self._found = found
@@ -37,10 +38,15 @@ class Grouping:
         """Make the indices when one is first asked for. Most backward passes need none."""
         if name not in INDICES:
             raise AttributeError(name)
-        self._make_indices()
+        self._make_index(name)
         return getattr(self, name)  # type: ignore[no-any-return]
 
-    def _make_indices(self) -> None:
+    @property
+    def may_have_empty(self) -> bool:
+        """Whether a group may have no rows."""
+        return False
+
+    def _make_index(self, _name: str) -> None:
         self.inverse, self.counts, self.first = map(torch.from_numpy, self._found.indices())
 
     def runs(self) -> grouping.Runs:
@@ -49,7 +55,7 @@ class Grouping:
         return self._runs
 
     def by_run(self, by_group: Array) -> Array:
-        """Leave out the rows of empty groups, which the kernels do not know."""
+        """Leave out the rows of empty groups, which runs do not have."""
         return by_group
 
     def by_group(self, by_run: Array, fill: int = 0) -> Array:
@@ -58,8 +64,7 @@ class Grouping:
 
     def reduce(self, values: Tensor | Array, reduction: Reduction) -> Any:
         """Return one row per group, with zeros for an empty one."""
-        reduced = reduce_groups(self._found, to_numpy(values), reduction)
-        return same_kind(self.by_group(reduced), values)
+        return same_kind(reduce_groups(self._found, to_numpy(values), reduction), values)
 
     def expand(self, values: Tensor | Array) -> Any:
         """Return `values[inverse]`."""
@@ -77,30 +82,57 @@ class Grouping:
 
 
 class IdGrouping(Grouping):
-    """A group for every id below a size. The engine has grouped those that occur."""
+    """A group for every id below a size. Ids are sorted only for work that needs it."""
 
-    def __init__(self, found: grouping.Grouping, ids: Array, used: Array, size: int) -> None:
-        super().__init__(found)
-        self._used, self._size = used, size
-        self.inverse, self.may_have_empty = torch.from_numpy(ids), len(used) < size
+    def __init__(self, labels: Labels) -> None:
+        self._labels, self._runs = labels, None
+        self._merged: tuple[Array, grouping.Grouping] | None = None
 
-    def _make_indices(self) -> None:
-        _, counts, first = self._found.indices()
-        self.counts = torch.from_numpy(self.by_group(counts))
-        self.first = torch.from_numpy(self.by_group(first, -1))
+    @property
+    def may_have_empty(self) -> bool:
+        """Whether an id does not occur."""
+        return not self._labels.counts().all()
+
+    def _make_index(self, name: str) -> None:
+        made = getattr(self._labels, name)()
+        setattr(self, name, torch.from_numpy(made if name == "inverse" else made.copy()))
+
+    def _merge(self) -> tuple[Array, grouping.Grouping]:
+        """Return the ids that occur, and their grouping."""
+        if self._merged is None:
+            used, _, found = _kernels.merge(self._labels.labels[:, None], wants_grouping=True)
+            self._merged = used.ravel(), found  # type: ignore[assignment]
+        return self._merged  # type: ignore[return-value]
+
+    def runs(self) -> grouping.Runs:
+        """Return the rows in order of group."""
+        self._runs = self._runs or as_runs(self._merge()[1])
+        return self._runs
 
     def by_run(self, by_group: Array) -> Array:
-        """Leave out the rows of empty groups, which the kernels do not know."""
-        return rows.take(by_group, self._used) if self.may_have_empty else by_group
+        """Leave out the rows of empty groups, which runs do not have."""
+        used = self._merge()[0]
+        return rows.take(by_group, used) if len(used) < len(by_group) else by_group
 
     def by_group(self, by_run: Array, fill: int = 0) -> Array:
         """Undo `by_run`."""
-        if not self.may_have_empty:
+        if len(by_run) == self._labels.size:
             return by_run
-        shape = (self._size, *by_run.shape[1:])
+        shape = (self._labels.size, *by_run.shape[1:])
         out = np.full(shape, fill, by_run.dtype) if fill else np.zeros(shape, by_run.dtype)
-        out[self._used] = by_run
+        out[self._merge()[0]] = by_run
         return out
+
+    def reduce(self, values: Tensor | Array, reduction: Reduction) -> Any:
+        """Return one row per group, with zeros for an empty one."""
+        array = to_numpy(values)
+        if unsorted.suits(self._labels, array, reduction):
+            return same_kind(reduce_groups(self._labels, array, reduction), values)
+        return same_kind(self.by_group(reduce_groups(self._merge()[1], array, reduction)), values)
+
+    def expand(self, values: Tensor | Array) -> Any:
+        """Return `values[inverse]`."""
+        return same_kind(rows.take(to_numpy(values), self._labels.labels), values)
 
 
 def group(coords: Tensor) -> tuple[Tensor, Grouping]:
@@ -114,12 +146,8 @@ def group(coords: Tensor) -> tuple[Tensor, Grouping]:
 
 def group_ids(ids: Tensor, size: int) -> Grouping | None:
     """Make a group of every id below `size`; `None` if one of the int64 `ids` is no such id."""
-    copy = to_numpy(ids).copy()
-    distinct, _, found = _kernels.merge(copy[:, None], wants_grouping=True)
-    used = distinct.ravel()
-    if len(used) and (used[0] < 0 or used[-1] >= size):
-        return None
-    return IdGrouping(found, copy, used, size)  # type: ignore[arg-type]
+    labels = label_ids(to_numpy(ids), size, DEFAULT_TUNING)
+    return IdGrouping(labels) if labels else None
 
 
 def finder(distinct: Tensor) -> Finder | None:

@@ -1,6 +1,6 @@
 """Which rows belong together, in the form that sorting gives or in the one that hashing gives."""
 
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy import uint64
 
 from coalesce._common.types import Array, Order
 from coalesce._kernels import plain, rows
+from coalesce._kernels.labels import Labels
 from coalesce._kernels.runtime import cold_start, threads
 from coalesce._kernels.runtime.intrinsics import (
     LOOK_AHEAD,
@@ -60,7 +61,7 @@ class Runs(NamedTuple):
         count = threads.team_task_count(len(matrix), self.tuning, matrix.shape[1] * matrix.itemsize)
         if count < 2 * len(self.tasks):
             return self.tasks
-        return split_runs(self.words, threads.even_spans(len(matrix), count))[0]
+        return split_runs(self.words, count)[0]
 
     def distinct_rows(self, coords: Array, order: Order) -> Array:
         """Return the row of `coords` that each run consists of."""
@@ -74,39 +75,7 @@ class Runs(NamedTuple):
         return out
 
 
-class Labels:
-    """Each row's group, and each group's first row."""
-
-    def __init__(self, labels: Array, first: Array, tuning: Tuning) -> None:
-        self.labels, self.first, self.size, self.tuning = labels, first, len(first), tuning
-        # Not `cached_property`, whose lock a fork could copy while another thread holds it.
-        self._counts: Array | None = None
-
-    def counts(self) -> Array:
-        """Return the number of rows in each group."""
-        if self._counts is None:
-            spans = table_spans(len(self.labels), self.size, self.tuning)
-            self._counts = np.sum(threads.run(self._count_span, spans), axis=0)
-        return self._counts
-
-    def _count_span(self, span: Span) -> Array:
-        counts = np.zeros(self.size, np.int64)
-        _count(self.labels[slice(*span)], counts)
-        return counts
-
-    def indices(self) -> tuple[Array, Array, Array]:
-        """Return what `Runs.indices` does."""
-        inverse = rows.copy(self.labels, np.dtype(np.int64), self.tuning)
-        return inverse, self.counts().copy(), self.first.copy()
-
-
 Grouping = Runs | Labels
-
-
-def table_spans(size: int, distinct: int, tuning: Tuning) -> list[Span]:
-    """Cut rows into tasks that each need a table of `distinct` rows, and so are few."""
-    worth = min(threads.task_count(size, tuning), size // (8 * distinct) + 1)
-    return threads.even_spans(size, min(threads.thread_count(), worth))
 
 
 def number_runs(spans: list[Span], heads: list[int]) -> tuple[Array, int]:
@@ -115,13 +84,11 @@ def number_runs(spans: list[Span], heads: list[int]) -> tuple[Array, int]:
     return np.array([(*span, first) for span, first in zip(spans, firsts, strict=True)]), total
 
 
-def split_runs(
-    words: Array, spans: list[Span], heads: list[int] | None = None
-) -> tuple[Array, int]:
-    """Return what `number_runs` does. A run that crosses spans goes to the one where it starts."""
-    heads = heads or threads.run(lambda span: int(np.count_nonzero(words[slice(*span)] < 0)), spans)
-    starts = [_next_head(words, span[0]) for span, count in zip(spans, heads, strict=True) if count]
-    return number_runs(list(pairwise([*starts, len(words)])), [count for count in heads if count])
+def split_runs(words: Array, count: int) -> tuple[Array, int]:
+    """Return what `number_runs` does, for up to `count` tasks of about equally many words."""
+    tasks = np.empty((count, 3), np.int64)
+    count, size = _split(words, tasks)
+    return tasks[:count], size
 
 
 @helper
@@ -153,10 +120,21 @@ def row_at(words: Array, position: int, row_mask: int, matrix: Array) -> Any:
 
 
 @kernel
-def _next_head(words: Array, position: int) -> int:
-    while words[position] >= 0:
-        position += 1
-    return position
+def _split(words: Array, tasks: Array) -> tuple[int, int]:
+    """A run that crosses even shares goes to the one where it starts."""
+    count = size = 0
+    for share in range(len(tasks)):
+        start, heads = len(words) * share // len(tasks), 0
+        for position in range(start, len(words) * (share + 1) // len(tasks)):
+            heads += words[uint64(position)] < 0
+        if heads:
+            while words[start] >= 0:
+                start += 1
+            if count:
+                tasks[count - 1, 1] = start
+            tasks[count, 0], tasks[count, 1], tasks[count, 2] = start, len(words), size
+            count, size = count + 1, size + heads
+    return count, size
 
 
 @task_kernel
@@ -214,9 +192,3 @@ def _copy_heads(
         group, row = group + (word < 0), word & row_mask if row_mask else position
         for column in range(len(columns)):
             out[uint64(group), column] = coords[uint64(row), column]
-
-
-@kernel
-def _count(labels: Array, counts: Array) -> None:
-    for row in range(len(labels)):
-        counts[labels[row]] += 1

@@ -77,7 +77,7 @@ def reduce_leaf(leaf: Leaf, grouping: Grouping) -> Any:
 
 def fill_empty(reduced: Any, grouping: Grouping, fill: Any) -> Any:
     """Put a checked `fill` where `reduce_leaf` has left zeros for the empty groups."""
-    if not grouping.may_have_empty or fill == 0:
+    if fill == 0 or not grouping.may_have_empty:
         return reduced
     if isinstance(reduced, Tensor):
         return fill_rows(reduced, grouping.counts == 0, fill)

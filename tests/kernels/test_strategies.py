@@ -11,7 +11,9 @@ from coalesce import coalesce, coalesce_edges, group
 from coalesce._backends.torch_backend import MAX_SEGMENT_ROWS
 from coalesce._common.reductions import find_reduction
 from coalesce._kernels import merge
+from coalesce._kernels.folds import unsorted
 from coalesce._kernels.folds.steps import FOLDS
+from coalesce._kernels.labels import label_ids
 from coalesce._kernels.plan import STRATEGIES, make_plan
 from coalesce._kernels.problem import Problem
 from coalesce._kernels.runtime import threads
@@ -389,6 +391,27 @@ def test_few_rows_give_the_bits_that_sorting_gives(dtype, reduce):
     coords, values = _drawn(20, size=999) - 7, _odd_values(dtype, (1998, 1))[::-2]
     assert chosen(coords, values, reduce) == "few_rows"
     assert_bits_of_a_plain_sort(coords, values, reduce)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width", "reduces"),
+    [
+        (np.float32, 1, "sum mean prod min max"),
+        (np.float32, 3, "sum max"),
+        (np.float32, 65, "mean max"),
+        (np.int64, 1, "sum min"),
+        (np.bool_, 2, "sum max"),
+    ],
+)
+def test_ids_fold_unsorted_to_the_bits_that_sorting_gives(dtype, width, reduces):
+    ids, values = _drawn(700, 1, 999), _odd_values(dtype, (999, width))
+    for reduce in reduces.split():
+        reduction = find_reduction(reduce)
+        assert unsorted.suits(label_ids(ids[:, 0], 800, TUNING), values, reduction)
+        used, (reduced,), _ = merge(ids, [(values, reduction)], tuning=ONLY_SORT)
+        expected = np.full((800, width), reduction.default_fill, reduced.dtype)
+        expected[used[:, 0]] = reduced
+        assert group(ids, size=800).reduce(values, reduce).tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize("size", [2, 300, 5000, ROWS])

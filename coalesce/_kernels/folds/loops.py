@@ -1,4 +1,4 @@
-"""The loops that fold each group's values into one. Each is compiled for a step of `FOLDS`."""
+"""The loops that fold each run's values into one. Each is compiled for a step of `FOLDS`."""
 
 from functools import cache
 from typing import Any
@@ -9,7 +9,7 @@ from numpy import uint64
 from coalesce._common.reductions import Reduction
 from coalesce._common.types import Array
 from coalesce._kernels.folds.steps import FOLDS, total_dtype
-from coalesce._kernels.grouping import Labels, Runs, Task, row_at
+from coalesce._kernels.grouping import Runs, Task, row_at
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import (
     LOOK_AHEAD,
@@ -48,18 +48,6 @@ def fold_rows(runs: Runs, matrix: Array, reduction: Reduction, out: Array) -> No
         loop(runs.words, task, runs.row_mask, matrix, totals, out)
 
     threads.run(fold_task, list(runs.tasks_for(matrix)))
-
-
-def fold_labelled(groups: Labels, matrix: Array, reduction: Reduction, out: Array) -> None:
-    """Fold the rows of a contiguous `matrix` as they come, into a total for each label."""
-    # The loop cannot tell which row is a group's first, so totals need a harmless start.
-    if reduction.picks_a_value:
-        totals = matrix[groups.first]
-    else:
-        totals = np.full(out.shape, reduction.identity, total_dtype(matrix.dtype, reduction))
-    _label_loop(reduction.name, matrix.shape[1] == 1)(groups.labels, matrix, totals)
-    with np.errstate(all="ignore"):
-        out[:] = totals / groups.counts()[:, None] if FOLDS[reduction.name].divides else totals
 
 
 @helper
@@ -172,20 +160,3 @@ def _lanes_loop(name: str, dtype: np.dtype[Any], width: int) -> Kernel:
             start, group = end, group + 1
 
     return task_kernel(loop, name, dtype, width)
-
-
-@cache
-def _label_loop(name: str, is_column: bool) -> Kernel:
-    """Compile a fold that reads values in input order."""
-    step = FOLDS[name].step
-
-    def loop(labels: Array, values: Array, totals: Array) -> None:
-        if is_column:
-            assume((values.shape[1] == 1) & (totals.shape[1] == 1))
-        for row in range(len(labels)):
-            group = labels[row]
-            for column in range(totals.shape[1]):
-                value = totals.dtype.type(values[row, column])
-                totals[group, column] = step(totals[group, column], value)
-
-    return kernel(loop, name, is_column)

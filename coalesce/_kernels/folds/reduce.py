@@ -8,9 +8,10 @@ from coalesce._common.pieces import carry_halves, split_halves
 from coalesce._common.reductions import SUM, Reduction
 from coalesce._common.types import Array
 from coalesce._kernels import plain, rows
-from coalesce._kernels.folds import loops
+from coalesce._kernels.folds import loops, unsorted
 from coalesce._kernels.folds.steps import FOLDS, can_fold, total_dtype
-from coalesce._kernels.grouping import Grouping, Labels, Runs
+from coalesce._kernels.grouping import Grouping, Runs
+from coalesce._kernels.labels import Labels
 from coalesce._kernels.runtime import cold_start
 from coalesce._kernels.sorting.sort import sort_rows, sort_rows_plainly
 from coalesce._kernels.words import IN_PLACE
@@ -47,9 +48,7 @@ def _fold(groups: Grouping, values: Array, reduction: Reduction) -> Array:
         return totals
     out = np.empty((groups.size, *values.shape[1:]), reduction.result_dtype(values.dtype))
     if isinstance(groups, Labels):
-        loops.fold_labelled(
-            groups, values.reshape(len(values), -1), reduction, out.reshape(len(out), -1)
-        )
+        unsorted.fold(groups, values, reduction, out)
     elif values.ndim == 1:
         loops.fold_column(groups, values, reduction, out, carried=False)
     else:

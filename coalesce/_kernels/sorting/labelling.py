@@ -7,7 +7,7 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array, Order
-from coalesce._kernels.grouping import Labels, table_spans
+from coalesce._kernels.labels import Labels, table_spans
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import assume, read_ahead
 from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column
@@ -39,7 +39,7 @@ def label_rows(
     starts = accumulate((len(seen) for seen, _ in tables), initial=0)
     tasks, names = list(zip(spans, starts, strict=False)), groups.astype(np.uint32)
     threads.run(lambda task: _rename(labels[slice(*task[0])], names[task[1] :]), tasks)
-    return distinct, Labels(labels, first[earliest], tuning)
+    return distinct, Labels(labels, len(distinct), tuning, first[earliest])
 
 
 def _label_span(

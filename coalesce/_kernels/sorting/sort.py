@@ -77,7 +77,7 @@ def _sort_wide(coords: Array, layout: keys.Layout, tuning: Tuning) -> Runs:
         ordered = rows.take(members, inner.words & inner.row_mask, tuning)
         np.bitwise_or(ordered, inner.words & HEAD, out=words[start:stop])
         unsorted += [[start + begin, start + end] for begin, end in ties_left]
-    return Runs(words, row_mask, *split_runs(words, threads.spans(len(words), tuning)), tuning)
+    return Runs(words, row_mask, *split_runs(words, threads.task_count(len(words), tuning)), tuning)
 
 
 def _sort_by_prefix(

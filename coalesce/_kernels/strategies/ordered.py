@@ -17,6 +17,8 @@ from coalesce._kernels.words import HEAD, IN_PLACE
 def _applies(problem: Problem) -> bool:
     if problem.size < problem.tuning.min_sampled_rows:
         return False
+    if sorted(leading := problem.glance()[0]) not in (leading, leading[::-1]):
+        return False
     before, after = problem.sample()[0, :-1], problem.sample()[0, 1:]
     return not ((before < after).any() and (before > after).any())
 
@@ -36,10 +38,9 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     if rises + falls == size - 1 and is_folded and not problem.wants_grouping:
         return _copy(problem, -1 if falls else 1)
 
-    heads = [sum(counts) + (start == 0) for counts, (start, _) in zip(steps, spans, strict=True)]
     if falls:
-        coords, flags, heads = coords[::-1], np.concatenate([flags[:1], flags[:0:-1]]), []
-    runs = Runs(flags, IN_PLACE, *split_runs(flags, spans, heads), tuning)
+        coords, flags = coords[::-1], np.concatenate([flags[:1], flags[:0:-1]])
+    runs = Runs(flags, IN_PLACE, *split_runs(flags, len(spans)), tuning)
     distinct = runs.distinct_rows(coords, problem.order)
     if falls:
         runs = runs._replace(words=np.empty(size, np.int64), row_mask=~HEAD)

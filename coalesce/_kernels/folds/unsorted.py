@@ -1,0 +1,80 @@
+"""Folds rows as they come, into a total for each label. An empty group gives zeros."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy import int64, uint64
+
+from coalesce._common.reductions import Reduction
+from coalesce._common.types import Array
+from coalesce._kernels.folds.steps import FOLDS, can_fold, total_dtype
+from coalesce._kernels.labels import Labels
+from coalesce._kernels.runtime import cold_start, threads
+from coalesce._kernels.runtime.intrinsics import cast_lanes, choose, load_lanes, store_lanes
+from coalesce._kernels.runtime.jit import Kernel, kernel
+
+_LINE = 64
+
+
+def suits(groups: Labels, values: Array, reduction: Reduction) -> bool:
+    """Return whether one thread can fold `values` sooner than all could sort and fold them."""
+    if not (values.size and reduction.takes and can_fold(values.dtype, reduction)):
+        return False
+    tuning, size, width = groups.tuning, len(values), values.size // len(values)
+    if groups.size * width > tuning.max_unsorted_totals:
+        return False
+    if width > tuning.max_unsorted_width and values.size > tuning.max_unsorted_values:
+        return False
+    if size >= tuning.min_sampled_rows:
+        # Ids in order are quick to merge, and here each row would wait for the one before.
+        glance, busy = groups.labels[:: size // 16 + 1].tolist(), threads.busy(size, tuning)
+        if glance == sorted(glance) or busy > tuning.max_unsplit_table_threads:
+            return False
+    return not cold_start.suits(values.size, tuning)
+
+
+def fold(groups: Labels, values: Array, reduction: Reduction, out: Array) -> None:
+    """Fold contiguous `values`, of any shape, into `out`."""
+    dtype, width = total_dtype(values.dtype, reduction), values.size // len(values)
+    is_fixed = width == 1 or (dtype.kind == "f" and width in groups.tuning.register_widths)
+    # Unless the total will be divided, a count says only whether the group has begun.
+    counts = np.zeros(groups.size, np.uint32 if FOLDS[reduction.name].divides else np.uint8)
+    loop = _loop(reduction.name, dtype, width if is_fixed else 0)
+    loop(groups.labels, values.ravel(), np.empty(out.size + _LINE, dtype), counts, out.ravel())
+
+
+@cache
+def _loop(name: str, dtype: np.dtype[Any], fixed_width: int) -> Kernel:
+    """Compile a fold of rows of one width, or with 0, of any."""
+    (step, _, divides), as_total = FOLDS[name], dtype.type
+
+    def loop(labels: Array, values: Array, room: Array, counts: Array, out: Array) -> None:
+        width = fixed_width or len(values) // len(labels)
+        # A vector that crosses cache lines takes twice as long to store.
+        totals = room[-int64(room.ctypes.data) % _LINE // room.itemsize :]
+        for row in range(len(labels)):
+            group = uint64(labels[row])
+            count = counts[group]
+            counts[group] = count + 1 if divides else 1
+            if fixed_width > 1:
+                lanes = cast_lanes(load_lanes(values, uint64(row), fixed_width), as_total)
+                if count:
+                    lanes = step(load_lanes(totals, group, fixed_width), lanes)
+                store_lanes(totals, group, lanes)
+                continue
+            for column in range(width):
+                cell = uint64(int64(group) * width + column)
+                value = as_total(values[uint64(row * width + column)])
+                if fixed_width:
+                    totals[cell] = choose(count != 0, step(totals[cell], value), value)
+                else:
+                    totals[cell] = step(totals[cell], value) if count else value
+        for number in range(len(counts)):
+            count = counts[number]
+            for column in range(width):
+                cell = uint64(number * width + column)
+                total = totals[cell] if count else as_total(0)
+                out[cell] = total / max(count, 1) if divides else total
+
+    return kernel(loop, name, dtype, fixed_width)
