@@ -49,8 +49,9 @@ class Problem:
         return 0 < values.size == self.size and can_fold(values.dtype, reduction)
 
     def glance(self) -> list[list[int]]:
-        """Return the columns of a handful of rows. Mostly they spare taking a sample."""
-        return self.coords[:: self.size // 16 + 1].T.tolist()  # type: ignore[no-any-return]
+        """Return a handful of rows, in their order. Mostly they spare taking a sample."""
+        step = self.size // 16 + 1
+        return [*self.coords[: min(step, 8)].tolist(), *self.coords[step::step].tolist()]
 
     def sample(self) -> Array:
         """Return a few rows, spread over all, as `(D, S)`."""

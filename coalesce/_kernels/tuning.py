@@ -15,7 +15,8 @@ class Tuning:
 
     # Strategies.
     min_sampled_rows: int = 1 << 16  # Fewer sort so quickly that looking first would not pay.
-    max_few_rows: int = 1 << 17  # More leave a core's cache. Torch's team takes twice as many.
+    max_few_rows: int = 1 << 17  # More leave a core's cache.
+    max_few_team_rows: int = 1 << 19  # With more, a second copy of the words costs too much.
     max_unsplit_table_bits: int = 16  # A larger table leaves the cache.
     max_unsplit_table_threads: int = 4  # One thread fills it, which more would overtake.
     max_table_slots_per_row: int = 3  # With more, going through the slots outweighs the sort.
@@ -35,7 +36,7 @@ class Tuning:
     # Sorting.
     max_unbucketed_rows: int = 1 << 16  # This many fit the cache as they are.
     bucket_size_bits: int = 13  # Larger buckets fill quicker, but sort slower.
-    few_bucket_size_bits: int = 11  # With few rows, smaller ones share out more evenly.
+    few_bucket_size_bits: int = 12  # With few rows, smaller ones share out more evenly.
     max_bucket_bits: int = 12  # With more buckets, the lines being written leave the cache.
     max_digit_bits: int = 14  # A wider digit's counts cost more than the pass that it saves.
     min_presorted_percent: int = 25  # A shorter sorted stretch does not repay a merging pass.

@@ -28,13 +28,19 @@ SIZES = [
     for size in (
         32,
         1023,
-        2 * TUNING.min_team_task_rows - 1,
         TUNING.min_sampled_rows - 1,
         TUNING.max_unbucketed_rows,
-        2 * TUNING.max_few_rows,
+        TUNING.max_few_rows,
     )
     for step in (0, 1)
 ]
+
+
+@pytest.fixture(autouse=True)
+def on_the_pool():
+    """With torch's team, `few_rows` would take all these sizes."""
+    with threads.thread_limit(2):
+        yield
 
 
 def problem_of(coords, values=None, reduce="sum"):
@@ -90,7 +96,7 @@ def test_sizes(size, bits, columns, seed):
     check(keys_of_width(size, bits, columns, seed))
 
 
-@pytest.mark.parametrize("size", [100, 2 * TUNING.max_few_rows + 2])
+@pytest.mark.parametrize("size", [100, TUNING.max_few_rows + 2])
 @pytest.mark.parametrize("carries", ["none", "value", "row"])
 @pytest.mark.parametrize("excess", [0, 1])
 def test_keys_that_just_fit_a_word(size, carries, excess):
@@ -184,7 +190,7 @@ def test_awkward_shapes(shape):
     check(SHAPES[shape](np.stack(np.divmod(packed, 500), axis=1)))
 
 
-ROWS = 2 * TUNING.max_few_rows + 1
+ROWS = TUNING.max_few_rows + 1
 
 
 def _drawn(ids, columns=2, size=ROWS):

@@ -38,8 +38,10 @@ _ALONE = 0, 1, 1
 
 
 def _applies(problem: Problem) -> bool:
-    size, most = problem.size, problem.tuning.max_few_rows
-    fits = size <= most or (size <= 2 * most and _share_out(size, problem.tuning) != _ALONE)
+    size, tuning = problem.size, problem.tuning
+    fits = size <= tuning.max_few_rows or (
+        size <= tuning.max_few_team_rows and _share_out(size, tuning) != _ALONE
+    )
     return fits and size > 0 and problem.coords.shape[1] <= MAX_UNROLLED_COLUMNS
 
 

@@ -17,7 +17,7 @@ from coalesce._kernels.words import HEAD, IN_PLACE
 def _applies(problem: Problem) -> bool:
     if problem.size < problem.tuning.min_sampled_rows:
         return False
-    if sorted(leading := problem.glance()[0]) not in (leading, leading[::-1]):
+    if sorted(glance := problem.glance()) not in (glance, glance[::-1]):
         return False
     before, after = problem.sample()[0, :-1], problem.sample()[0, 1:]
     return not ((before < after).any() and (before > after).any())

@@ -43,7 +43,8 @@ def _applies(problem: Problem) -> bool:
     if problem.size < problem.tuning.min_sampled_rows or not problem.has_one_column():
         return False
     # Each look at more rows is spared where the keys are too wide already.
-    if not _suits(problem, sum([(max(one) - min(one)).bit_length() for one in problem.glance()])):
+    columns = zip(*problem.glance(), strict=True)
+    if not _suits(problem, sum([(max(one) - min(one)).bit_length() for one in columns])):
         return False
     guess = keys.layout_for([keys.guess_bounds(problem.sample())]).bits
     return _suits(problem, guess) and _suits(problem, problem.histogram().layout.bits)
