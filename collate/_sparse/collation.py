@@ -69,7 +69,7 @@ def sparse_collate_fn(
     out = {"coords": join(coords, "item {}: coords", numbered=True, **options)}
     for key, parts in zip(row_keys, values, strict=True):
         out[key] = join(parts, f"item {{}}: {key}", **options)
-    rows, places = sum(map(len, coords)), None
+    rows, places = sum([part.shape[0] for part in coords]), None
     if reduce is not None:
         merged, out, places = _merge(out.pop("coords"), out, reduce, inverse)
         out, rows = {"coords": merged, **out}, len(merged)
@@ -108,11 +108,11 @@ def _checked(
 ) -> list[Tensor]:
     name = f"item {number}: coords"
     coords = as_tensor(item["coords"], name)
-    if coords.shape == (0,):
+    if len(shape := coords.shape) != 2 or shape[1] != ndim:
+        if shape != (0,):
+            raise ValueError(f"{name} has shape {tuple(shape)}; it must be (N, {ndim})")
         coords = coords.reshape(0, ndim)
-    if coords.shape[1:] != (ndim,):
-        raise ValueError(f"{name} has shape {tuple(coords.shape)}; it must be (N, {ndim})")
-    rows = coords.shape[0]
+    rows = shape[0]
     if coords.dtype != torch.int64:
         if rows and (coords.is_floating_point() or coords.dtype == torch.bool):
             raise TypeError(

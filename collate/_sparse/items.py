@@ -33,9 +33,9 @@ def as_tensor(array: Any, name: str) -> Tensor:
 
 def check_rows(tensor: Tensor, rows: int, name: str) -> Tensor:
     """Require one row per coordinate."""
-    if tensor.shape[:1] != (rows,):
+    if not (shape := tensor.shape) or shape[0] != rows:
         raise ValueError(
-            f"{name} has shape {tuple(tensor.shape)}; it must have {rows} rows, one per coordinate"
+            f"{name} has shape {tuple(shape)}; it must have {rows} rows, one per coordinate"
         )
     return tensor
 
