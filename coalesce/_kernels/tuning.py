@@ -36,7 +36,8 @@ class Tuning:
     # Sorting.
     max_unbucketed_rows: int = 1 << 16  # This many fit the cache as they are.
     bucket_size_bits: int = 13  # Larger buckets fill quicker, but sort slower.
-    few_bucket_size_bits: int = 12  # With few rows, smaller ones share out more evenly.
+    cheap_bucket_bits: int = 8  # This many fill no slower than a few, and leave room for a value.
+    min_bucket_size_bits: int = 11  # Yet smaller buckets take more passes to sort.
     max_bucket_bits: int = 12  # With more buckets, the lines being written leave the cache.
     max_digit_bits: int = 14  # A wider digit's counts cost more than the pass that it saves.
     min_presorted_percent: int = 25  # A shorter sorted stretch does not repay a merging pass.

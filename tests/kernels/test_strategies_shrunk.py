@@ -102,7 +102,7 @@ def test_few_rows_on_the_team_match_a_dictionary(count, set_threads, monkeypatch
     # On a busy machine the team would rest.
     monkeypatch.setattr(torch_team, "monotonic", lambda: math.inf)
     set_threads(count)
-    tuning, most_tasks = Tuning(min_team_task_rows=2, few_bucket_size_bits=3), 0
+    tuning, most_tasks = Tuning(min_team_task_rows=2, min_bucket_size_bits=2), 0
     for seed in range(150):
         rng = np.random.default_rng(seed)
         coords = _rows(rng, np.int64, 2, "C")

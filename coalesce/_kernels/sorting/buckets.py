@@ -34,9 +34,14 @@ class Buckets(NamedTuple):
 
 def _bucket_bits(size: int, tuning: Tuning) -> int:
     """Return how many of a key's top bits choose its bucket, among `size` rows."""
-    if size <= tuning.max_unbucketed_rows:
-        return 0
-    return min(size.bit_length() - 1 - tuning.bucket_size_bits, tuning.max_bucket_bits)
+    return bits_for_buckets(size, tuning) if size > tuning.max_unbucketed_rows else 0
+
+
+def bits_for_buckets(size: int, tuning: Tuning) -> int:
+    """Return the same, once it is settled that there are buckets."""
+    size_bits = size.bit_length() - 1
+    bits = min(size_bits - tuning.min_bucket_size_bits, tuning.cheap_bucket_bits)
+    return min(max(bits, size_bits - tuning.bucket_size_bits, 0), tuning.max_bucket_bits)
 
 
 def key_capacity(size: int, payload_bits: int, tuning: Tuning) -> int:

@@ -29,6 +29,7 @@ from coalesce._kernels.runtime.jit import (
     task_kernel,
 )
 from coalesce._kernels.sorting import keys, radix
+from coalesce._kernels.sorting.buckets import bits_for_buckets
 from coalesce._kernels.tuning import Tuning
 from coalesce._kernels.words import HEAD
 
@@ -68,7 +69,7 @@ def _share_out(size: int, tuning: Tuning) -> tuple[int, int, int]:
     """Return the team, and the numbers of tasks and of buckets."""
     count = min(threads.team_task_count(size, tuning), threads.thread_count())
     if count > 1 and (team := threads.team()):
-        return team, count, 1 << (size >> tuning.few_bucket_size_bits).bit_length()
+        return team, count, 1 << bits_for_buckets(size, tuning)
     return _ALONE
 
 
