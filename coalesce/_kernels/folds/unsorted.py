@@ -40,12 +40,15 @@ def fold(groups: Labels, values: Array, reduction: Reduction, out: Array) -> Non
     is_fixed = width == 1 or (dtype.kind == "f" and width in groups.tuning.register_widths)
     # Unless the total will be divided, a count says only whether the group has begun.
     counts = np.zeros(groups.size, np.uint32 if FOLDS[reduction.name].divides else np.uint8)
-    loop = _loop(reduction.name, dtype, width if is_fixed else 0)
-    loop(groups.labels, values.ravel(), np.empty(out.size + _LINE, dtype), counts, out.ravel())
+    totals = np.empty(out.size + _LINE, dtype)
+    if width == 1 and not reduction.picks_a_value:
+        totals.fill(reduction.identity)
+    loop = _loop(reduction.name, reduction.picks_a_value, dtype, width if is_fixed else 0)
+    loop(groups.labels, values.ravel(), totals, counts, out.ravel())
 
 
 @cache
-def _loop(name: str, dtype: np.dtype[Any], fixed_width: int) -> Kernel:
+def _loop(name: str, picks: bool, dtype: np.dtype[Any], fixed_width: int) -> Kernel:
     """Compile a fold of rows of one width, or with 0, of any."""
     (step, _, divides), as_total = FOLDS[name], dtype.type
 
@@ -57,18 +60,19 @@ def _loop(name: str, dtype: np.dtype[Any], fixed_width: int) -> Kernel:
             group = uint64(labels[row])
             count = counts[group]
             counts[group] = count + 1 if divides else 1
-            if fixed_width > 1:
+            if fixed_width == 1:
+                # For so little work, a mispredicted branch would cost most of the time.
+                value = as_total(values[row])
+                totals[group] = step(choose(picks and not count, value, totals[group]), value)
+            elif fixed_width:
                 lanes = cast_lanes(load_lanes(values, uint64(row), fixed_width), as_total)
                 if count:
                     lanes = step(load_lanes(totals, group, fixed_width), lanes)
                 store_lanes(totals, group, lanes)
-                continue
-            for column in range(width):
-                cell = uint64(int64(group) * width + column)
-                value = as_total(values[uint64(row * width + column)])
-                if fixed_width:
-                    totals[cell] = choose(count != 0, step(totals[cell], value), value)
-                else:
+            else:
+                for column in range(width):
+                    cell = uint64(int64(group) * width + column)
+                    value = as_total(values[uint64(row * width + column)])
                     totals[cell] = step(totals[cell], value) if count else value
         for number in range(len(counts)):
             count = counts[number]
