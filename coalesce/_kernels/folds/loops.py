@@ -51,11 +51,11 @@ def fold_rows(runs: Runs, matrix: Array, reduction: Reduction, out: Array) -> No
 
 
 @helper
-def _are_heads(words: Array, line: int) -> bool:
-    common = -1
+def _count_heads(words: Array, line: int) -> int:
+    heads = 0
     for lane in range(_LINE_WORDS):
-        common &= words[uint64(line + lane)]
-    return common < 0
+        heads += words[uint64(line + lane)] < 0
+    return heads
 
 
 @cache
@@ -82,7 +82,14 @@ def _column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
         for line in range(start, stop, _LINE_WORDS):
             prefetch(words, words.itemsize * line + STREAM_AHEAD)
             end = line + _LINE_WORDS
-            if end <= stop and _are_heads(words, line):
+            heads = _count_heads(words, line) if end <= stop else -1
+            if heads == 0:
+                # Within a long run, each value waits for nothing but the step before.
+                for lane in range(_LINE_WORDS):
+                    total = step(total, value_at(words, line + lane, stop, row_mask, values))
+                out[uint64(group)] = total / (end - head) if divides else total
+                continue
+            if heads == _LINE_WORDS:
                 # Where no row repeats, no value has to wait for the total before it.
                 for lane in range(_LINE_WORDS):
                     total = value_at(words, line + lane, stop, row_mask, values)

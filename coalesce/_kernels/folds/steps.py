@@ -10,7 +10,7 @@ import numpy as np
 
 from coalesce._common.reductions import Reduction
 from coalesce._kernels.plain import FoldAt
-from coalesce._kernels.runtime.intrinsics import select
+from coalesce._kernels.runtime.intrinsics import select, select_rarely
 from coalesce._kernels.runtime.jit import Kernel, helper
 
 _FLOAT64, _UINT64 = np.dtype(np.float64), np.dtype(np.uint64)
@@ -27,7 +27,7 @@ class Fold(NamedTuple):
 def _nan_wins(operation: Kernel) -> Kernel:
     """Make a step in which the latest NaN survives. The compiler would keep either of two."""
     compiled = helper(operation)
-    return helper(lambda total, value: select(value != value, value, compiled(total, value)))
+    return helper(lambda total, value: select_rarely(value != value, value, compiled(total, value)))
 
 
 FOLDS = {

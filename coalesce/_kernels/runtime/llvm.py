@@ -10,7 +10,13 @@ from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros  # noqa: 
 from numba.cpython.unsafe.tuple import tuple_setitem  # noqa: F401
 from numba.extending import intrinsic
 
-from coalesce._kernels.runtime.llvm_lanes import cast_lanes, load_lanes, select, store_lanes  # noqa: F401
+from coalesce._kernels.runtime.llvm_lanes import (  # noqa: F401
+    cast_lanes,
+    load_lanes,
+    select,
+    select_rarely,
+    store_lanes,
+)
 from coalesce._kernels.runtime.llvm_team import run_tasks  # noqa: F401
 from coalesce._kernels.runtime.llvm_text import load_word, white_space_bits  # noqa: F401
 

@@ -90,6 +90,18 @@ def select(_context: Any, condition: Any, if_true: Any, _if_false: Any) -> Any:
     return if_true(condition, if_true, if_true), generate
 
 
+@_instruction
+def select_rarely(_context: Any, condition: Any, if_true: Any, _if_false: Any) -> Any:
+    """Do the same for a rare condition. For numbers it is a branch, which nothing waits for."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        chosen, odds = builder.select(*args), map(cgutils.int32_t, (1, 2000))
+        chosen.set_metadata("prof", builder.module.add_metadata(["branch_weights", *odds]))
+        return chosen
+
+    return if_true(condition, if_true, if_true), generate
+
+
 def _define(operation: Any, emit: Callable[..., Any], *, compares: bool = False) -> None:
     """Let an operator take lanes on its left, and lanes or one number on its right."""
 
