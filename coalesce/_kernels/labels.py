@@ -30,6 +30,10 @@ class Labels:
             self._counts = sum(others, first)
         return self._counts
 
+    def keep_counts(self, counts: Array) -> None:
+        """Take counts that were found on the way. The gradient of a mean will ask for them."""
+        self._counts = counts.astype(np.int64)
+
     def _count_span(self, span: Span) -> Array:
         if cold_start.suits(len(self.labels), self.tuning):
             return np.bincount(self.labels[slice(*span)], minlength=self.size)

@@ -45,6 +45,8 @@ def fold(groups: Labels, values: Array, reduction: Reduction, out: Array) -> Non
         totals.fill(reduction.identity)
     loop = _loop(reduction.name, reduction.picks_a_value, dtype, width if is_fixed else 0)
     loop(groups.labels, values.ravel(), totals, counts, out.ravel())
+    if counts.itemsize > 1:
+        groups.keep_counts(counts)
 
 
 @cache
