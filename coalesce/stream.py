@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -106,7 +107,7 @@ class _Schema:
                 raise TypeError(f"{name}: {key} must be a NumPy array; got {type(array).__name__}")
         check_coords(coords, f"{name}: coords")
         for leaf in leaves:
-            check_leaf(leaf._replace(name=f"{name}: {leaf.name}"), len(coords), "coordinate")
+            check_leaf(replace(leaf, name=f"{name}: {leaf.name}"), len(coords), "coordinate")
             check_mergeable(leaf)
         if not len(coords):
             return coords, []

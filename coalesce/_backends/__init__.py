@@ -53,10 +53,10 @@ class Backend(Protocol):
 
 def choose_backend(name: str, device: torch.device) -> str:
     """Check the user's choice of back end, and settle `auto`."""
-    if name not in _NAMES:
-        raise ValueError(f"backend must be one of {', '.join(_NAMES)}; got {name!r}")
     if name == "auto":
         return "numba" if device == CPU else "torch"
+    if name not in _NAMES:
+        raise ValueError(f"backend must be one of {', '.join(_NAMES)}; got {name!r}")
     if name == "numba" and device != CPU:
         raise ValueError(f"backend='numba' runs on the CPU; the coordinates are on {device}")
     return name

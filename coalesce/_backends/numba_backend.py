@@ -168,8 +168,8 @@ def finder(distinct: Tensor) -> Finder | None:
 def merge(index: Tensor | Array, leaves: list[Leaf], transposed: bool) -> tuple[Any, list[Any]]:
     """Return the distinct rows, or columns, and the reduced values. It needs no grouping."""
     coords, values = in_native_order(to_numpy(index)), []
-    for _, array, reduction in leaves:
-        values.append((to_numpy(array), reduction))
+    for leaf in leaves:
+        values.append((to_numpy(leaf.array), leaf.reduction))
     if transposed:
         distinct, reduced, _ = _kernels.merge(coords.T, values, "F")
         distinct = distinct.T

@@ -1,7 +1,8 @@
 """Walks the lists, tuples and dicts that `values` may be."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from coalesce._common.reductions import Reduce, Reduction, find_reduction
 
@@ -9,7 +10,8 @@ Values = TypeVar("Values")
 """An array, or a list, tuple or dict of them. Results have the same kinds and structure."""
 
 
-class Leaf(NamedTuple):
+@dataclass
+class Leaf:
     """One array of `values`, with its name for errors and its reduction."""
 
     name: str

@@ -1,7 +1,8 @@
 """Which rows belong together, in the form that sorting gives or in the one that hashing gives."""
 
+from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy import uint64
@@ -29,7 +30,8 @@ Task = Array
 _LINE, _MAX_FETCHED, _WIDE_LOOK_AHEAD = 64, 1024, 16
 
 
-class Runs(NamedTuple):
+@dataclass(slots=True)
+class Runs:
     """One word per input row, stably sorted; a negative word starts a run of equal rows."""
 
     words: Array

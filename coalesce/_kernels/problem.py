@@ -74,7 +74,9 @@ class Problem:
 
     def solved_by(self, distinct: Array, grouping: Grouping) -> Merged:
         """Return the result, given the distinct rows and which rows belong to each."""
-        reduced = [reduce_groups(grouping, array, reduction) for array, reduction in self.values]
+        reduced = []
+        for array, reduction in self.values:
+            reduced.append(reduce_groups(grouping, array, reduction))
         return Merged(distinct, reduced, grouping)
 
 

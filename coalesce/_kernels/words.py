@@ -3,6 +3,9 @@
 | head flag | ... | the key, or what its bucket leaves of it | payload: row number or value |
 """
 
+import numpy as np
+
+WORD = np.dtype(np.int64)
 HEAD = -(1 << 63)
 """The sign bit, set on the first word of each run of equal keys."""
 IN_PLACE = 0

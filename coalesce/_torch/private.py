@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 from torch.fx._pytree import register_pytree_flatten_spec
 from torch.utils import _pytree
 
@@ -14,7 +15,7 @@ from torch.utils import _pytree
 def is_traced() -> bool:
     """Return whether a compiler or an exporter is recording, so that data cannot be read."""
     return (
-        torch.compiler.is_compiling()
+        is_compiling()
         or torch._C._is_tracing()
         or (torch._C._len_torch_dispatch_stack() > 0 and _is_making_fx())
     )

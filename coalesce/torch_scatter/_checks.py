@@ -14,11 +14,12 @@ from coalesce._torch.arrays import check_array
 
 def check_tensors(src: Any, index: Any, name: str, out: Any = None) -> None:
     """Require tensors on one device: `src`, an integer `index`, and an `out` like `src`."""
-    for argument, tensor in (("src", src), (name, index), ("out", src if out is None else out)):
+    given = {"src": src, name: index} if out is None else {"src": src, name: index, "out": out}
+    for argument, tensor in given.items():
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{argument} must be a tensor; got {type(tensor).__name__}")
         check_array(tensor, argument)
-        if tensor.device != src.device:
+        if tensor is not src and tensor.device != src.device:
             raise ValueError(
                 f"{argument} is on {tensor.device}; it must be on {src.device}, as src is"
             )

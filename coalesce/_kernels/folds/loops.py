@@ -28,7 +28,9 @@ from coalesce._kernels.sorting.payload import LOW_HALF
 _LINE_WORDS = 8  # A cache line.
 
 
-def fold_column(runs: Runs, column: Array, reduction: Reduction, out: Array, carried: bool) -> None:
+def fold_column(
+    runs: Runs, column: Array, reduction: Reduction, out: Array, carried: bool = False
+) -> None:
     """Fold one value for each row, or if `carried`, the low half of each word."""
     loop = _column_loop(reduction.name, total_dtype(column.dtype, reduction), carried)
     threads.run_kernel(loop, runs.tasks, runs.words, runs.row_mask, column, out)

@@ -1,6 +1,7 @@
 """Reduces each group of rows to one row."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from coalesce._kernels import plain, rows
 from coalesce._kernels.folds import loops, unsorted
 from coalesce._kernels.folds.steps import FOLDS, can_fold, total_dtype
 from coalesce._kernels.grouping import Grouping, Runs
-from coalesce._kernels.labels import Labels
 from coalesce._kernels.runtime import cold_start
 from coalesce._kernels.sorting.sort import sort_rows, sort_rows_plainly
 from coalesce._kernels.words import IN_PLACE
@@ -38,21 +38,19 @@ def reduce_groups(groups: Grouping, values: Array, reduction: Reduction) -> Arra
 
 def _fold(groups: Grouping, values: Array, reduction: Reduction) -> Array:
     """Fold non-empty, contiguous values."""
-    if values.ndim > 2 or values.shape[1:] == (1,):
-        plain_shape = (-1,) if values.size == len(values) else (len(values), -1)
-        return _fold(groups, values.reshape(plain_shape), reduction).reshape(-1, *values.shape[1:])
     if (
         cold_start.suits(values.size, groups.tuning)
         and (totals := _fold_plainly(groups, values, reduction)) is not None
     ):
         return totals
-    out = np.empty((groups.size, *values.shape[1:]), reduction.result_dtype(values.dtype))
-    if isinstance(groups, Labels):
+    dtype, size = reduction.result_dtype(values.dtype), len(values)
+    out = np.empty(groups.size if values.ndim == 1 else (groups.size, *values.shape[1:]), dtype)
+    if not isinstance(groups, Runs):
         unsorted.fold(groups, values, reduction, out)
-    elif values.ndim == 1:
-        loops.fold_column(groups, values, reduction, out, carried=False)
+    elif values.size == size:
+        loops.fold_column(groups, values.ravel(), reduction, out.ravel())
     else:
-        loops.fold_rows(groups, values, reduction, out)
+        loops.fold_rows(groups, values.reshape(size, -1), reduction, out.reshape(len(out), -1))
     return out
 
 
@@ -75,7 +73,7 @@ def _select_rows(groups: Grouping, size: int, reduction: Reduction) -> Array:
     """Fold the rows' numbers. Sorted words hold theirs, so those need no gathering."""
     if not isinstance(groups, Runs) or groups.row_mask == IN_PLACE:
         return _fold(groups, np.arange(size), reduction)
-    words = _fold(groups._replace(row_mask=IN_PLACE), groups.words, reduction)
+    words = _fold(replace(groups, row_mask=IN_PLACE), groups.words, reduction)
     words &= groups.row_mask
     return words
 

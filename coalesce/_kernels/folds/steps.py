@@ -39,14 +39,16 @@ FOLDS = {
     "first": Fold(helper(lambda kept, _value: kept), lambda *_: None),
     "last": Fold(helper(lambda _kept, value: value), np.put),
 }
+# Numba has neither foreign byte orders nor float16, and an integer total may wrap around.
+_FOLDED_DTYPES = {
+    name: set(map(np.dtype, "fd" if fold.divides else "?bhilqBHILQfd"))
+    for name, fold in FOLDS.items()
+}
 
 
 def can_fold(dtype: np.dtype[Any], reduction: Reduction) -> bool:
     """Return whether the loops can reduce values of `dtype` as they are."""
-    fold = FOLDS.get(reduction.name)
-    # Numba has neither foreign byte orders nor float16, and an integer total may wrap around.
-    dtypes = "fd" if fold and fold.divides else "?bhilqBHILQfd"
-    return fold is not None and dtype.char in dtypes and dtype.isnative
+    return dtype in _FOLDED_DTYPES.get(reduction.name, ())
 
 
 def total_dtype(dtype: np.dtype[Any], reduction: Reduction) -> np.dtype[Any]:

@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 _Callback = ctypes.CFUNCTYPE(None, c_int64, c_int64, py_object)
 _ParallelFor = ctypes.CFUNCTYPE(ctypes.c_int32, c_int64, c_int64, c_int64, _Callback, py_object)
 _call_job = _Callback(lambda _begin, _end, job: job())
+_MAIN_THREAD = main_thread().ident
 _OMP_PAUSE_SOFT = 1
 _PF_FORKNOEXEC = 0x40
 
@@ -31,7 +32,7 @@ _rests_until = 0.0
 def address() -> int:
     """Return where the function is that starts the team, or 0 if it should not be used now."""
     # Any other thread would get a whole team of its own.
-    if get_ident() != main_thread().ident or sys.is_finalizing() or "torch" not in sys.modules:
+    if get_ident() != _MAIN_THREAD or sys.is_finalizing() or "torch" not in sys.modules:
         return 0
     return _find_parallel_for() if monotonic() >= _rests_until else 0
 

@@ -10,7 +10,7 @@ from coalesce._kernels.runtime.intrinsics import BLOCK, leading_zeros
 from coalesce._kernels.runtime.jit import helper, kernel
 from coalesce._kernels.runtime.threads import Span
 from coalesce._kernels.tuning import Tuning
-from coalesce._kernels.words import HEAD
+from coalesce._kernels.words import HEAD, WORD
 
 _CACHED_DIGIT_BITS = 11
 # With this many bits more than number the words, few spread keys agree in all of them.
@@ -19,11 +19,9 @@ _TELLING_BITS = 7
 
 def workspace(largest: int, tuning: Tuning, tasks: int = 1) -> tuple[Array, int, int]:
     """Return the memory and the thresholds for sorting buckets of up to `largest` words."""
-    return (
-        np.empty(largest + tasks * min(2 * largest, 1 << tuning.max_digit_bits), np.int64),
-        tuning.max_digit_bits,
-        tuning.min_presorted_percent,
-    )
+    counts = 2 * largest if 2 * largest < 1 << tuning.max_digit_bits else 1 << tuning.max_digit_bits
+    scratch = np.empty(largest + tasks * counts, WORD)
+    return scratch, tuning.max_digit_bits, tuning.min_presorted_percent
 
 
 @kernel

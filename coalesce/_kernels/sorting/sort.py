@@ -67,7 +67,8 @@ def _sort_buckets(packed: Buckets, tuning: Tuning) -> Runs:
 
 def _sort_wide(coords: Array, layout: keys.Layout, tuning: Tuning) -> Runs:
     """Sort by as much of the key as fits, then sort each long tie by what is left."""
-    (words, row_mask, *_), unsorted = _sort_by_prefix(coords, layout, tuning)
+    runs, unsorted = _sort_by_prefix(coords, layout, tuning)
+    words, row_mask = runs.words, runs.row_mask
     while unsorted:
         start, stop = unsorted.pop()
         members = words[start:stop] & row_mask

@@ -31,7 +31,7 @@ from coalesce._kernels.runtime.jit import (
 from coalesce._kernels.sorting import keys, radix
 from coalesce._kernels.sorting.buckets import bits_for_buckets
 from coalesce._kernels.tuning import Tuning
-from coalesce._kernels.words import HEAD
+from coalesce._kernels.words import HEAD, WORD
 
 # Room for a task's bounds, which also keeps two tasks' counts off one cache line.
 _SLACK = 2 * MAX_UNROLLED_COLUMNS
@@ -49,8 +49,8 @@ def _applies(problem: Problem) -> bool:
 def _run(problem: Problem, replan: Replan) -> Merged:
     coords, size, tuning = problem.coords, problem.size, problem.tuning
     team, count, buckets = _share_out(size, tuning) if size > tuning.min_team_task_rows else _ALONE
-    words, tasks, columns = np.empty(size, int64), np.empty((count, 3), int64), coords.shape[1]
-    counts = np.empty((count + 1, buckets + _SLACK), int64)
+    words, tasks, columns = np.empty(size, WORD), np.empty((count, 3), WORD), coords.shape[1]
+    counts = np.empty((count + 1, buckets + _SLACK), WORD)
     sort = partial(torch_team.watch, _sort) if team else _sort
     found, packing = sort(
         team, coords, (0,) * columns, words, tasks, counts, radix.workspace(size, tuning, count)

@@ -43,7 +43,7 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     runs = Runs(flags, IN_PLACE, *split_runs(flags, len(spans)), tuning)
     distinct = runs.distinct_rows(coords, problem.order)
     if falls:
-        runs = runs._replace(words=np.empty(size, np.int64), row_mask=~HEAD)
+        runs.words, runs.row_mask = np.empty(size, np.int64), ~HEAD
         threads.run(lambda task: _number_backwards(flags, *task[:2], runs.words), list(runs.tasks))
     return problem.solved_by(distinct, runs)
 
