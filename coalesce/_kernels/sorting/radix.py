@@ -33,28 +33,22 @@ def sort_buckets(
     runs, is_spread = 0, True
     for bucket in range(*span):
         home = words[offsets[bucket] : offsets[bucket + 1]]
-        size = len(home)
-        if not size:
-            continue
         # Rows appended to sorted ones are sorted alone, and merged in.
         kept = _sorted_length(home, low_bit)
-        kept = kept if 100 * kept >= min_presorted_percent * size else 0
-        rest, spare, passes = home[kept:], scratch[kept:size], 0
+        kept = kept if 100 * kept >= min_presorted_percent * len(home) else 0
+        rest, spare = home[kept:], scratch[: len(home) - kept]
         if _sorted_length(rest, low_bit) < len(rest):
-            counts = scratch[size:].view(np.uint32)
+            counts = scratch[len(rest) :].view(np.uint32)
             passes, is_spread = _sort(rest, spare, low_bit, bits, max_digit_bits, counts, is_spread)
-        if passes % 2 == 0:
-            for position in range(size - kept):
-                spare[position] = rest[position]
-        _merge(home, kept, scratch, low_bit)
-
-        # Flagging from one array into another vectorises; in place it would not.
-        home[0] = scratch[0] | HEAD
-        runs += 1
-        for position in range(size - 1):
-            word = scratch[position + 1]
-            is_head = (word ^ scratch[position]) >> low_bit != 0
-            home[position + 1] = word | (HEAD if is_head else 0)
+            for position in range(len(rest) if passes % 2 else 0):
+                rest[position] = spare[position]
+        if kept:
+            _merge(home, kept, scratch, low_bit)
+        previous = -1
+        for position in range(len(home)):
+            word = home[position]
+            is_head, previous = word >> low_bit != previous, word >> low_bit
+            home[position] = word | (HEAD if is_head else 0)
             runs += is_head
     return runs
 
@@ -144,14 +138,16 @@ def _sort_by_digits(
 
 
 @helper
-def _merge(home: Array, kept: int, scratch: Array, low_bit: int) -> None:
-    """Merge `home[:kept]` with `scratch[kept:len(home)]` into `scratch`; writes trail `right`."""
-    left, right = 0, kept
-    while left < kept and right < len(home):
-        earlier, later = home[uint64(left)], scratch[uint64(right)]
-        is_later = later >> low_bit < earlier >> low_bit
-        scratch[uint64(left + right - kept)] = later if is_later else earlier
-        right += is_later
-        left += 1 - is_later
-    for position in range(left, kept):
-        scratch[uint64(position + right - kept)] = home[uint64(position)]
+def _merge(words: Array, kept: int, spare: Array, low_bit: int) -> None:
+    """Merge `words[:kept]` with the words after them, from the back."""
+    left, right = kept, len(words) - kept
+    for position in range(right):
+        spare[position] = words[uint64(kept + position)]
+    while left and right:
+        earlier, later = words[uint64(left - 1)], spare[uint64(right - 1)]
+        is_earlier = earlier >> low_bit > later >> low_bit
+        words[uint64(left + right - 1)] = earlier if is_earlier else later
+        left -= is_earlier
+        right -= 1 - is_earlier
+    for position in range(right):
+        words[position] = spare[position]
