@@ -82,7 +82,8 @@ def script_numbers(script, *arguments, **environment):
     """Run Python source in a new process, and return the numbers that it prints."""
     output = subprocess.check_output(
         [sys.executable, "-c", script, *arguments],
-        env={**os.environ, **environment},
+        # An installed package has bytecode, and a checkout gets it only if Python may write it.
+        env={**os.environ, "PYTHONDONTWRITEBYTECODE": "", **environment},
         cwd=os.path.dirname(__file__),
     )
     return [float(word) for word in output.split()]

@@ -6,12 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from harness import race, row, table, times
 
+from coalesce._backends.numba_backend import IdGrouping
 from coalesce._common.reductions import SUM
 from coalesce._kernels import merge
+from coalesce._kernels.labels import label_ids
 from coalesce._kernels.tuning import Tuning
 
 ROWS = 1 << 22
 ALWAYS = 1 << 40
+
+
+def _merge(coords, values, tuning):
+    return merge(coords, [(values, SUM)], tuning=tuning)[:2]
+
+
+def _reduce_by_id(coords, values, tuning):
+    return IdGrouping(label_ids(coords[:, 0], coords.max() + 1, tuning)).reduce(values, SUM)
 
 
 class Switch(NamedTuple):
@@ -23,6 +33,7 @@ class Switch(NamedTuple):
     varied: str
     points: tuple[int, ...]
     make: Callable
+    run: Callable = _merge
 
 
 def _uniform(high, rows=ROWS, columns=2):
@@ -70,8 +81,13 @@ def _rows(dtype):
 # fmt: off
 SWITCHES = {
     "`few_rows`": Switch(
-        "max_few_rows", ALWAYS, 0, "rows", _powers(7, 13, 17, 18),
-        lambda rows: _with(_uniform(1000, rows)),
+        "max_few_rows", ALWAYS, 0, "rows", _powers(7, 13), _rows(np.float32)
+    ),
+    "`few_rows`, on torch's threads": Switch(
+        "max_few_team_rows", ALWAYS, 0, "rows", _powers(18, 19, 20, 21), _rows(np.float32)
+    ),
+    "Torch's threads in `few_rows`": Switch(
+        "min_team_task_rows", 1 << 10, ALWAYS, "rows", _powers(13, 15, 16), _rows(np.float32)
     ),
     "`ordered`": Switch(
         "min_sampled_rows", 0, ALWAYS, "rows", _powers(14, 15, 16, 22), _sorted
@@ -100,11 +116,11 @@ SWITCHES = {
         lambda ids: _with(_uniform(1 << 62, ids, 1)[_uniform(ids), 0]),
     ),
     "`carried`": Switch(
-        "disabled", (), ("carried",), "rows", _powers(18, 20, 22),
+        "disabled", (), ("carried",), "rows", _powers(20, 22),
         lambda rows: _with(_uniform(30_000, rows)),
     ),
     "`carried`, from int64": Switch(
-        "min_converted_rows", 0, ALWAYS, "rows", _powers(18, 20, 22), _rows(np.int64)
+        "min_converted_rows", 0, ALWAYS, "rows", _powers(20, 22), _rows(np.int64)
     ),
     "`table`, from int64": Switch(
         "min_converted_rows", 0, ALWAYS, "rows", _powers(18, 22),
@@ -114,21 +130,33 @@ SWITCHES = {
         "max_digit_bits", 14, 11, "rows", _powers(14, 17, 22),
         lambda rows: _with(_uniform(int(rows**0.75), rows)),
     ),
+    "256 buckets at least": Switch(
+        "cheap_bucket_bits", 8, 0, "rows", (700_000, 1_000_000),
+        lambda rows: _with(_uniform(300_000, rows)),
+    ),
     "Merging into sorted rows": Switch(
         "min_presorted_percent", 1, 101, "percent sorted", (10, 25, 50, 99), _partly_sorted
     ),
     "Merge-sorting ties": Switch(
         "max_merge_sorted_tie", ALWAYS, 1, "rows a tie", _powers(8, 10, 11, 13), _tied
     ),
+    "Ids folded unsorted": Switch(
+        "max_unsorted_totals", ALWAYS, 0, "groups", _powers(10, 16, 18, 20),
+        lambda size: _with(_uniform(size, 4 * size, 1)), _reduce_by_id,
+    ),
+    "Ids folded unsorted, 100,000 rows": Switch(
+        "max_unsorted_values", ALWAYS, 0, "values a row", (16, 32, 64),
+        lambda width: _with(_uniform(1000, 100_000, 1), width=width), _reduce_by_id,
+    ),
     "Totals in registers": Switch(
         "register_widths", Tuning().register_widths, (), "values a row", (2, 8, 64, 128),
         lambda width: _with(_uniform(100, 100_000), width=width),
     ),
     "Threads": Switch(
-        "min_task_rows", 1 << 15, ALWAYS, "rows", (140_000, *_powers(18, 20)), _rows(np.float32)
+        "min_task_rows", 1 << 15, ALWAYS, "rows", _powers(20, 22), _rows(np.float32)
     ),
     "Threads, 64 values a row": Switch(
-        "min_task_rows", 1 << 14, ALWAYS, "rows", _powers(13, 14, 15, 17),
+        "min_team_task_rows", 1 << 10, ALWAYS, "rows", _powers(11, 13, 14),
         lambda rows: _with(_uniform(1000, rows), width=64),
     ),
 }
@@ -140,7 +168,7 @@ def _gain(switch, point):
 
     def merging(setting):
         tuning = Tuning(**{switch.field: setting})
-        return lambda: merge(coords, [(values, SUM)], tuning=tuning)[:2]
+        return lambda: switch.run(coords, values, tuning)
 
     best = race(merging(switch.on), {"off": merging(switch.off)}, np.testing.assert_equal)
     return best["off"] / best["ours"]

@@ -100,7 +100,8 @@ class IdGrouping(Grouping):
     def _merge(self) -> tuple[Array, grouping.Grouping]:
         """Return the ids that occur, and their grouping."""
         if self._merged is None:
-            used, _, found = _kernels.merge(self._labels.labels[:, None], wants_grouping=True)
+            ids, tuning = self._labels.labels[:, None], self._labels.tuning
+            used, _, found = _kernels.merge(ids, wants_grouping=True, tuning=tuning)
             self._merged = used.ravel(), found  # type: ignore[assignment]
         return self._merged  # type: ignore[return-value]
 
