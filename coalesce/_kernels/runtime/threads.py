@@ -123,7 +123,7 @@ def busy(rows: int, tuning: Tuning) -> int:
 
 
 def team_task_count(rows: int, tuning: Tuning, row_bytes: int = 0) -> int:
-    """Return the same for a kernel that starts the team itself, which pays for far fewer rows."""
+    """Return `task_count` for a kernel that starts the team, which pays for far fewer rows."""
     worth = rows * max(1, row_bytes // tuning.bytes_per_task_row) // tuning.min_team_task_rows
     if worth < 2:
         return 1
@@ -191,10 +191,14 @@ def run(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Resul
             errors.append(error)
             deque(pending, maxlen=0)
 
-    if borrowed := team():
-        torch_team.run(borrowed, work, count)
-    else:
-        _pool().run(work, count)
+    try:
+        if borrowed := team():
+            torch_team.run(borrowed, work, count)
+        else:
+            _pool().run(work, count)
+    finally:
+        # After Ctrl-C, the other threads must not go on with all that is left.
+        deque(pending, maxlen=0)
     if errors:
         raise errors[0]
     return [results[number] for number in range(len(tasks))]

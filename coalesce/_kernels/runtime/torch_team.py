@@ -12,13 +12,12 @@ from functools import cache
 from pathlib import Path
 from threading import get_ident, main_thread
 from time import monotonic, thread_time
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
 _Callback = ctypes.CFUNCTYPE(None, c_int64, c_int64, py_object)
 _ParallelFor = ctypes.CFUNCTYPE(ctypes.c_int32, c_int64, c_int64, c_int64, _Callback, py_object)
-_call_job = _Callback(lambda _begin, _end, job: job())
 _MAIN_THREAD = main_thread().ident
 _OMP_PAUSE_SOFT = 1
 _PF_FORKNOEXEC = 0x40
@@ -48,8 +47,26 @@ def watch(start: Callable[..., Result], *arguments: object) -> Result:
 
 
 def run(team: int, job: Callable[[], None], count: int) -> None:
-    """Call `job`, which must not raise, on this thread and on up to `count - 1` others."""
-    watch(_ParallelFor(team), 0, count, 1, _call_job, job)
+    """Call `job` on this thread and on up to `count - 1` others."""
+    # Ctrl-C can strike before the job's first line, and ctypes would only print it.
+    unraised: list[Any] = []
+    hook = sys.unraisablehook
+    try:
+        sys.unraisablehook = unraised.append
+        watch(_ParallelFor(team), 0, count, 1, _CALLBACK, job)
+    finally:
+        sys.unraisablehook = hook
+    for one in unraised:
+        if one.exc_traceback and one.exc_traceback.tb_frame.f_code is _call.__code__:
+            raise one.exc_value
+        hook(one)
+
+
+def _call(_begin: int, _end: int, job: Callable[[], None]) -> None:
+    job()
+
+
+_CALLBACK = _Callback(_call)
 
 
 @cache
