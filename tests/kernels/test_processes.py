@@ -1,3 +1,4 @@
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -6,7 +7,7 @@ from support import assert_equal, needs_team, run_script
 from torch.utils.data import DataLoader
 
 from coalesce import coalesce
-from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime import threads, torch_team
 
 
 def merge(seed, backend="auto", device="cpu"):
@@ -221,3 +222,49 @@ def test_cache_files_are_named_by_signature_and_not_by_who_came_first(tmp_path):
         names[dtypes] = {path.name for path in (tmp_path / dtypes).rglob("*.nb*")}
     assert names["i2"].isdisjoint(names["i8"])
     assert names["i2"] | names["i8"] == names["i8 i2"]
+
+
+@needs_team
+def test_an_exception_in_a_callback_of_the_team_reaches_the_caller():
+    def interrupted():
+        raise KeyboardInterrupt
+
+    hook = sys.unraisablehook
+    with pytest.raises(KeyboardInterrupt):
+        torch_team.run(torch_team._find_parallel_for(), interrupted, 2)
+    assert sys.unraisablehook is hook
+
+
+OWN_KERNEL = """
+import numpy, torch
+from coalesce._kernels.runtime import jit, threads
+
+@jit.task_kernel
+def write(task, out):
+    out[task[0]] = {}
+
+def run(*positions):
+    out = numpy.zeros(2, int)
+    try:
+        threads.run_kernel(write, numpy.array(positions)[:, None], out)
+    except IndexError:
+        return ["IndexError"]
+    return out
+"""
+
+
+def _run_own_kernel(folder, value, call, **environment):
+    (folder / "own.py").write_text(OWN_KERNEL.format(value))
+    script = f"import sys; sys.path.append(sys.argv[1]); from own import run; print({call})"
+    return run_script(script, str(folder), NUMBA_CACHE_DIR=str(folder / "cache"), **environment)
+
+
+@pytest.mark.slow
+def test_an_edited_task_kernel_compiles_again(tmp_path):
+    for value in ("1", "22"):
+        assert _run_own_kernel(tmp_path, value, "*run(0, 1)") == [value, value]
+
+
+def test_an_exception_in_a_task_kernel_reaches_the_caller(tmp_path):
+    found = _run_own_kernel(tmp_path, 7, "*run(0), *run(2), *run(0, 2)", NUMBA_BOUNDSCHECK="1")
+    assert found == ["7", "0", "IndexError", "IndexError"]

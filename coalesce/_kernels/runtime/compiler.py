@@ -2,11 +2,13 @@
 
 import pickle
 import secrets
+import sys
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from hashlib import sha256
+from inspect import getfile
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +64,7 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
     """
 
     def _path(self, signature: Any, codegen: Any) -> Path:
-        neighbours = _digest(Path(self._py_func.__code__.co_filename).parent, "*.py")
+        neighbours = _digest(Path(getfile(sys.modules[self._py_func.__module__])).parent, "*.py")
         key = (_ENGINE, neighbours, signature, codegen.magic_tuple())
         digest = sha256(repr(key).encode()).hexdigest()[:24]
         return Path(self.cache_path, f"{self._impl.filename_base}.{digest}.nbc")

@@ -70,7 +70,8 @@ def task_kernel(function: Kernel, *variant: object) -> Kernel:
     def perform_all(team: int, tasks: Array, *arguments: Any) -> None:
         run_tasks(team, len(tasks), perform_row, (tasks, arguments))
 
-    # The cache goes by the name.
+    # The cache goes by the name, and by the files beside the module.
+    perform_all.__module__ = function.__module__
     perform_all.__qualname__ = f"{function.__module__}.{function.__qualname__}"
     return kernel(perform_all, *variant)
 
