@@ -63,9 +63,11 @@ class Labels:
 
 def label_ids(ids: Array, size: int, tuning: Tuning) -> Labels | None:
     """Make a group of every id below `size`; `None` if one of the int64 `ids` is no such id."""
-    if len(ids) and np.maximum.reduce(ids.view(np.uint64)) >= size:
+    labels = ids.astype(np.uint32)
+    # Kernels write where the labels say, and another thread may be changing the ids.
+    if len(ids) and max(ids.view(np.uint64).max(), labels.max()) >= size:
         return None
-    return Labels(ids.astype(np.uint32), size, tuning)
+    return Labels(labels, size, tuning)
 
 
 def table_spans(size: int, distinct: int, tuning: Tuning) -> list[Span]:
