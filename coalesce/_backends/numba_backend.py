@@ -47,6 +47,7 @@ class Grouping:
         return False
 
     def _make_index(self, _name: str) -> None:
+        """One pass finds all three."""
         self.inverse, self.counts, self.first = map(torch.from_numpy, self._found.indices())
 
     def runs(self) -> grouping.Runs:
@@ -85,7 +86,8 @@ class IdGrouping(Grouping):
     """A group for every id below a size. Ids are sorted only for work that needs it."""
 
     def __init__(self, labels: Labels) -> None:
-        self._labels, self._runs = labels, None
+        super().__init__(labels)
+        self._labels = labels
         self._merged: tuple[Array, grouping.Grouping] | None = None
 
     @property

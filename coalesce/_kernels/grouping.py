@@ -1,4 +1,4 @@
-"""Which rows belong together, in the form that sorting gives or in the one that hashing gives."""
+"""Which rows belong together, in the form that sorting gives. `labels.py` has the other."""
 
 from dataclasses import dataclass
 from itertools import accumulate
@@ -12,6 +12,7 @@ from coalesce._kernels import plain, rows
 from coalesce._kernels.labels import Labels
 from coalesce._kernels.runtime import cold_start, threads
 from coalesce._kernels.runtime.intrinsics import (
+    LINE,
     LOOK_AHEAD,
     STREAM_AHEAD,
     assume,
@@ -27,7 +28,7 @@ from coalesce._kernels.tuning import Tuning
 Task = Array
 """`(start, stop, number of the first run)`. No run spans two tasks."""
 # A row wider than a cache line is asked for line by line, until the hardware would take over.
-_LINE, _MAX_FETCHED, _WIDE_LOOK_AHEAD = 64, 1024, 16
+_MAX_FETCHED, _WIDE_LOOK_AHEAD = 1024, 16
 
 
 @dataclass(slots=True)
@@ -108,14 +109,14 @@ def row_at(words: Array, position: int, row_mask: int, matrix: Array) -> Any:
     if not row_mask:
         return uint64(position)
     row_bytes = matrix.strides[0]
-    if row_bytes <= _LINE:
+    if row_bytes <= LINE:
         if position + LOOK_AHEAD < len(words):
             ahead = (words[uint64(position + LOOK_AHEAD)] & row_mask) * row_bytes
             prefetch(matrix, ahead)
             prefetch(matrix, ahead + row_bytes - 1)
     elif position + _WIDE_LOOK_AHEAD < len(words):
         ahead = (words[uint64(position + _WIDE_LOOK_AHEAD)] & row_mask) * row_bytes
-        for line in range(0, row_bytes if row_bytes < _MAX_FETCHED else _MAX_FETCHED, _LINE):
+        for line in range(0, row_bytes if row_bytes < _MAX_FETCHED else _MAX_FETCHED, LINE):
             prefetch(matrix, ahead + line)
         prefetch(matrix, ahead + row_bytes - 1)
     return uint64(words[uint64(position)] & row_mask)

@@ -48,11 +48,6 @@ class Problem:
         values, reduction = self.values[0]
         return 0 < values.size == self.size and can_fold(values.dtype, reduction)
 
-    def glance(self) -> list[list[int]]:
-        """Return a handful of rows, in their order. Mostly they spare taking a sample."""
-        step = self.size // 16 + 1
-        return [*self.coords[: min(step, 8)].tolist(), *self.coords[step::step].tolist()]
-
     def sample(self) -> Array:
         """Return a few rows, spread over all, as `(D, S)`."""
         if self._sample is None:

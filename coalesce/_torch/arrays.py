@@ -23,7 +23,8 @@ _WIDEST_FLOATS = {"cpu": torch.float64, "cuda": torch.float64, "mps": torch.floa
 _SINGLE_PRECISION = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 _SIGN_BIT = -(1 << 63)
 _WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
-_NUMPY_DTYPES = {
+# Those that NumPy has too: all such floats, and the integers that are worth a quick answer.
+_SHARED_DTYPES = {
     *(torch.int64, torch.int32, torch.float32, torch.float64, torch.float16),
     *(torch.complex64, torch.complex128),
 }
@@ -69,7 +70,7 @@ def to_numpy(array: Tensor | Array) -> Array:
     if not isinstance(array, Tensor):
         return array
     dtype = array.dtype
-    if dtype not in _NUMPY_DTYPES and (dtype.is_floating_point or dtype.is_complex):
+    if dtype not in _SHARED_DTYPES and (dtype.is_floating_point or dtype.is_complex):
         array = array.to(torch.complex64 if dtype.is_complex else torch.float32)
     try:
         return (array.detach() if array.requires_grad else array).numpy()
@@ -88,7 +89,7 @@ def same_kind(result: Tensor | Array, source: Tensor | Array) -> Any:
     if not isinstance(result, np.ndarray):
         return result
     tensor = torch.from_numpy(result)
-    is_widened = (dtype := source.dtype) not in _NUMPY_DTYPES and is_inexact(source)
+    is_widened = (dtype := source.dtype) not in _SHARED_DTYPES and is_inexact(source)
     return tensor.to(dtype) if is_widened else tensor
 
 

@@ -11,10 +11,9 @@ from coalesce._common.types import Array
 from coalesce._kernels.folds.steps import FOLDS, can_fold, total_dtype
 from coalesce._kernels.labels import Labels
 from coalesce._kernels.runtime import cold_start, threads
-from coalesce._kernels.runtime.intrinsics import cast_lanes, choose, load_lanes, store_lanes
+from coalesce._kernels.runtime.intrinsics import LINE, cast_lanes, choose, load_lanes, store_lanes
 from coalesce._kernels.runtime.jit import Kernel, kernel
-
-_LINE = 64
+from coalesce._kernels.sorting import sampling
 
 
 def suits(groups: Labels, values: Array, reduction: Reduction) -> bool:
@@ -28,7 +27,7 @@ def suits(groups: Labels, values: Array, reduction: Reduction) -> bool:
         return False
     if size >= tuning.min_sampled_rows:
         # Ids in order are quick to merge, and here each row would wait for the one before.
-        glance, busy = groups.labels[:: size // 16 + 1].tolist(), threads.busy(size, tuning)
+        glance, busy = sampling.glance(groups.labels), threads.busy(size, tuning)
         if glance == sorted(glance) or busy > tuning.max_unsplit_table_threads:
             return False
     return not cold_start.suits(values.size, tuning)
@@ -40,7 +39,7 @@ def fold(groups: Labels, values: Array, reduction: Reduction, out: Array) -> Non
     is_fixed = width == 1 or (dtype.kind == "f" and width in groups.tuning.register_widths)
     # Unless the total will be divided, a count says only whether the group has begun.
     counts = np.zeros(groups.size, np.uint32 if FOLDS[reduction.name].divides else np.uint8)
-    totals = np.empty(out.size + _LINE, dtype)
+    totals = np.empty(out.size + LINE // dtype.itemsize, dtype)
     if width == 1 and not reduction.picks_a_value:
         totals.fill(reduction.identity)
     loop = _loop(reduction.name, reduction.picks_a_value, dtype, width if is_fixed else 0)
@@ -57,7 +56,7 @@ def _loop(name: str, picks: bool, dtype: np.dtype[Any], fixed_width: int) -> Ker
     def loop(labels: Array, values: Array, room: Array, counts: Array, out: Array) -> None:
         width = fixed_width or len(values) // len(labels)
         # A vector that crosses cache lines takes twice as long to store.
-        totals = room[-int64(room.ctypes.data) % _LINE // room.itemsize :]
+        totals = room[-int64(room.ctypes.data) % LINE // room.itemsize :]
         for row in range(len(labels)):
             group = uint64(labels[row])
             count = counts[group]

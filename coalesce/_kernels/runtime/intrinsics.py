@@ -4,6 +4,8 @@ from coalesce._kernels.runtime.jit import instruction
 
 BLOCK = 128
 """Rows that a kernel takes at once: arithmetic in a loop that vectorises, then the rest."""
+LINE = 64
+"""The bytes in a cache line."""
 LOOK_AHEAD = 64
 """How many steps ahead a kernel prefetches a row that it will reach by a random jump."""
 STREAM_AHEAD = 2048

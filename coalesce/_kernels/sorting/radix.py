@@ -18,7 +18,10 @@ _TELLING_BITS = 7
 
 
 def workspace(largest: int, tuning: Tuning, tasks: int = 1) -> tuple[Array, int, int]:
-    """Return the memory and the thresholds for sorting buckets of up to `largest` words."""
+    """Return the memory and the thresholds for sorting buckets of up to `largest` words.
+
+    Several `tasks` can share it out, if `largest` is the number of all their words.
+    """
     counts = 2 * largest if 2 * largest < 1 << tuning.max_digit_bits else 1 << tuning.max_digit_bits
     scratch = np.empty(largest + tasks * counts, WORD)
     return scratch, tuning.max_digit_bits, tuning.min_presorted_percent

@@ -4,6 +4,7 @@ A sample can mislead, so each strategy checks its guess against all rows. Only s
 """
 
 from math import isqrt
+from typing import Any
 
 import numpy as np
 from numpy import uint64
@@ -15,6 +16,12 @@ from coalesce._kernels.tuning import Tuning
 
 GOLDEN = 0x9E3779B97F4A7C15
 """2**64 over the golden ratio: its multiples spread evenly."""
+
+
+def glance(rows: Array) -> list[Any]:
+    """Return a handful of `rows`, in their order. Mostly they spare taking a sample."""
+    step = len(rows) // 16 + 1
+    return [*rows[: min(step, 8)].tolist(), *rows[step::step].tolist()]
 
 
 def positions(size: int, tuning: Tuning) -> Array:

@@ -50,10 +50,10 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     coords, size, tuning = problem.coords, problem.size, problem.tuning
     team, count, buckets = _share_out(size, tuning) if size > tuning.min_team_task_rows else _ALONE
     words, tasks, columns = np.empty(size, WORD), np.empty((count, 3), WORD), coords.shape[1]
-    counts = np.empty((count + 1, buckets + _SLACK), WORD)
+    tables = np.empty((count + 1, buckets + _SLACK), WORD)
     sort = partial(torch_team.watch, _sort) if team else _sort
     found, packing = sort(
-        team, coords, (0,) * columns, words, tasks, counts, radix.workspace(size, tuning, count)
+        team, coords, (0,) * columns, words, tasks, tables, radix.workspace(size, tuning, count)
     )
     if not found:
         return replan(problem)
@@ -75,14 +75,17 @@ def _share_out(size: int, tuning: Tuning) -> tuple[int, int, int]:
 
 @kernel
 def _sort(
-    team: int, coords: Array, zeros: Any, words: Array, tasks: Array, counts: Array, workspace: Any
+    team: int, coords: Array, zeros: Any, words: Array, tasks: Array, tables: Array, workspace: Any
 ) -> tuple[int, keys.Packing]:
-    """Fill `words` and `tasks` as `Runs` has them. Count the runs; 0 if the keys do not fit."""
-    size, count, buckets = len(coords), len(tasks), counts.shape[1] - _SLACK
-    flip = HEAD if coords.dtype.type(-1) > 0 else 0
-    counts, offsets = counts[:count], counts[count]
-    run_tasks(team, count, _find_bounds, (coords, flip, zeros, counts))
-    packing = _packing(counts, flip, zeros, size)
+    """Fill `words` and `tasks` as `Runs` has them. Count the runs; 0 if the keys do not fit.
+
+    `tables` has a row for each task's bounds and later its counts, and one for the offsets.
+    """
+    count, buckets = len(tasks), tables.shape[1] - _SLACK
+    bounds = counts = tables[:count]
+    flip, offsets = HEAD if coords.dtype.type(-1) > 0 else 0, tables[count, : buckets + 1]
+    run_tasks(team, count, _find_bounds, (coords, flip, zeros, bounds))
+    packing = _packing(bounds, flip, zeros, len(coords))
     bits, row_bits = packing[2:]
     if bits + row_bits > 63:
         return 0, packing
@@ -90,25 +93,12 @@ def _sort(
     rest_bits = max(bits - (63 - leading_zeros(buckets)), 0)
     packed = workspace[0] if buckets > 1 else words
     run_tasks(team, count, _pack, (coords, packing, row_bits + rest_bits, packed, counts))
-    # Earlier tasks write first within each bucket, which keeps the order stable.
-    offsets[0] = total = 0
-    for bucket in range(buckets):
-        for task in range(count):
-            counts[task, bucket], total = total, total + counts[task, bucket]
-        offsets[bucket + 1] = total
+    _turn_into_cursors(counts, offsets)
     if buckets > 1:
         run_tasks(team, count, _spread, (packed, row_bits + rest_bits, counts, words))
-
-    bucket = 0
-    for task in range(count):
-        tasks[task, 0] = bucket
-        while bucket < buckets and offsets[bucket] < _share(task, count, size)[1]:
-            bucket += 1
-        tasks[task, 1] = bucket
     run_tasks(team, count, _sort_buckets, (tasks, words, offsets, rest_bits, row_bits, workspace))
     found = 0
     for task in range(count):
-        tasks[task, 0], tasks[task, 1] = offsets[tasks[task, 0]], offsets[tasks[task, 1]]
         tasks[task, 2], found = found, found + tasks[task, 2]
     return found, packing
 
@@ -156,18 +146,28 @@ def _pack(
     lows, widths, _, row_bits = packing
     assume(coords.shape[1] == len(lows))
     (start, stop), origin = _share(task, len(counts), len(coords)), keys.key_origin(lows, widths)
-    own = counts[task]
+    own = counts[task, :-_SLACK]
     for bucket in range(len(own)):
         own[bucket] = 0
     for block in range(start, stop, 4 * BLOCK):
         end = min(block + 4 * BLOCK, stop)
         for row in range(block, end):
             packed[uint64(row)] = int64(keys.pack(coords, row, widths) - origin) << row_bits | row
-        if len(own) == 1 + _SLACK:
+        if len(own) == 1:
             own[0] += end - block
             continue
         for row in range(block, end):
             own[uint64(packed[uint64(row)] >> shift)] += 1
+
+
+@helper
+def _turn_into_cursors(counts: Array, offsets: Array) -> None:
+    """Earlier tasks write first within each bucket, which keeps the order stable."""
+    offsets[0] = total = 0
+    for bucket in range(len(offsets) - 1):
+        for task in range(len(counts)):
+            counts[task, bucket], total = total, total + counts[task, bucket]
+        offsets[bucket + 1] = total
 
 
 @helper
@@ -184,10 +184,14 @@ def _spread(task: int, packed: Array, shift: int, cursors: Array, words: Array) 
 def _sort_buckets(
     task: int, tasks: Array, words: Array, offsets: Array, bits: int, low_bit: int, workspace: Any
 ) -> None:
-    scratch, span = workspace[0], (tasks[task, 0], tasks[task, 1])
+    """Sort the buckets that start in a share of the words. Note their span, and their runs."""
+    (low, high), scratch, first, last = _share(task, len(tasks), len(words)), workspace[0], 0, 0
+    for bucket in range(len(offsets) - 1):
+        first, last = first + (offsets[bucket] < low), last + (offsets[bucket] < high)
     # Each task's part is as long as its words, and has an even share of the room for counts.
-    own = scratch[offsets[span[0]] + task * ((len(scratch) - len(words)) // len(tasks)) :]
-    tasks[task, 2] = radix.sort_buckets(words, offsets, span, bits, low_bit, (own, *workspace[1:]))
+    own = scratch[offsets[first] + task * ((len(scratch) - len(words)) // len(tasks)) :]
+    runs = radix.sort_buckets(words, offsets, (first, last), bits, low_bit, (own, *workspace[1:]))
+    tasks[task, 0], tasks[task, 1], tasks[task, 2] = offsets[first], offsets[last], runs
 
 
 @task_kernel

@@ -11,13 +11,14 @@ from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import BLOCK, assume, read_ahead
 from coalesce._kernels.runtime.jit import PerColumn, kernel, per_column
+from coalesce._kernels.sorting import sampling
 from coalesce._kernels.words import HEAD, IN_PLACE
 
 
 def _applies(problem: Problem) -> bool:
     if problem.size < problem.tuning.min_sampled_rows:
         return False
-    if sorted(glance := problem.glance()) not in (glance, glance[::-1]):
+    if sorted(glance := sampling.glance(problem.coords)) not in (glance, glance[::-1]):
         return False
     before, after = problem.sample()[0, :-1], problem.sample()[0, 1:]
     return not ((before < after).any() and (before > after).any())
