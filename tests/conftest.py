@@ -1,12 +1,13 @@
 import gc
 from importlib import import_module
 from importlib.util import find_spec
+from math import inf
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from coalesce._kernels.runtime import cold_start
+from coalesce._kernels.runtime import cold_start, torch_team
 
 settings.register_profile(
     "seeded",
@@ -69,6 +70,12 @@ def set_threads():
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)
+
+
+@pytest.fixture
+def tireless_team(monkeypatch):
+    """On a busy machine, torch's team would otherwise get a rest."""
+    monkeypatch.setattr(torch_team, "monotonic", lambda: inf)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_equal, reference
+from support import assert_equal, needs_team, reference
 
 from coalesce import coalesce, coalesce_edges, group
 from coalesce._backends.torch_backend import MAX_SEGMENT_ROWS
@@ -427,3 +427,13 @@ def test_keys_that_agree_in_their_top_bits(size, clusters):
     coords = np.c_[rng.choice(rng.integers(2**24, size=clusters), size), _drawn(2**20, 1, size)]
     coords[0], coords[size // 2 :] = 2**24, coords[: size - size // 2]
     check(coords)
+
+
+@needs_team
+@pytest.mark.usefixtures("tireless_team")
+def test_the_team_takes_more_rows_unless_one_is_common(set_threads):
+    set_threads(2)
+    spread, common = _drawn(100_000), _drawn(3) << 10
+    with threads.thread_limit(None):
+        assert [chosen(spread), chosen(common)] == ["few_rows", "hashing"]
+        check(spread)

@@ -1,7 +1,5 @@
 """Random inputs with every threshold shrunk, so that a few rows reach each strategy's edges."""
 
-import math
-
 import numpy as np
 import pytest
 from support import members, needs_team, reference
@@ -10,7 +8,7 @@ from coalesce._common.reductions import find_reduction
 from coalesce._kernels import merge
 from coalesce._kernels.plan import STRATEGIES, make_plan
 from coalesce._kernels.problem import Problem
-from coalesce._kernels.runtime import threads, torch_team
+from coalesce._kernels.runtime import threads
 from coalesce._kernels.tuning import Tuning
 
 SHRUNK = Tuning(
@@ -98,9 +96,8 @@ def test_random_inputs_match_a_dictionary(dtype, columns, order):
 
 @pytest.mark.parametrize("count", [2, 5])
 @needs_team
-def test_few_rows_on_the_team_match_a_dictionary(count, set_threads, monkeypatch):
-    # On a busy machine the team would rest.
-    monkeypatch.setattr(torch_team, "monotonic", lambda: math.inf)
+@pytest.mark.usefixtures("tireless_team")
+def test_few_rows_on_the_team_match_a_dictionary(count, set_threads):
     set_threads(count)
     tuning, most_tasks = Tuning(min_team_task_rows=2, min_bucket_size_bits=2), 0
     for seed in range(150):

@@ -28,7 +28,7 @@ from coalesce._kernels.runtime.jit import (
     run_tasks,
     task_kernel,
 )
-from coalesce._kernels.sorting import keys, radix
+from coalesce._kernels.sorting import keys, radix, sampling
 from coalesce._kernels.sorting.buckets import bits_for_buckets
 from coalesce._kernels.tuning import Tuning
 from coalesce._kernels.words import HEAD, WORD
@@ -39,11 +39,17 @@ _ALONE = 0, 1, 1
 
 
 def _applies(problem: Problem) -> bool:
+    fits = problem.size <= problem.tuning.max_few_rows or _fits_the_team(problem)
+    return fits and problem.size > 0 and problem.coords.shape[1] <= MAX_UNROLLED_COLUMNS
+
+
+def _fits_the_team(problem: Problem) -> bool:
     size, tuning = problem.size, problem.tuning
-    fits = size <= tuning.max_few_rows or (
-        size <= tuning.max_few_team_rows and _share_out(size, tuning) != _ALONE
-    )
-    return fits and size > 0 and problem.coords.shape[1] <= MAX_UNROLLED_COLUMNS
+    if size > tuning.max_few_team_rows or _share_out(size, tuning) == _ALONE:
+        return False
+    # A row so common that it recurs among a handful would fill one task's bucket. Hashing may suit.
+    glance = sampling.glance(problem.coords)
+    return len(set(map(tuple, glance))) == len(glance)
 
 
 def _run(problem: Problem, replan: Replan) -> Merged:
