@@ -74,10 +74,11 @@ def meet(_task):
     both.wait(60)
     return threading.current_thread().name
 
+torch.set_num_threads(2)
 both = threading.Barrier(2)
 print(*sorted(threads.run(meet, range(2))))
 """
-    assert run_script(script, OMP_NUM_THREADS="2") == ["Dummy-1", "MainThread"]
+    assert run_script(script) == ["Dummy-1", "MainThread"]
 
 
 @needs_team
@@ -106,6 +107,7 @@ def merge():
 def add():
     return int(torch.ones(1000, 1000).sum()) // 1000
 
+torch.set_num_threads(2)
 before, *after = map(globals().get, sys.argv[1:])
 before()
 if not os.fork():
@@ -119,7 +121,7 @@ print(before())
 
 @pytest.mark.parametrize("calls", ["merge add merge", "add merge"])
 def test_a_child_never_waits_for_the_threads_of_its_parent(calls):
-    found = run_script(FORK_BETWEEN, *calls.split(), OMP_NUM_THREADS="2")
+    found = run_script(FORK_BETWEEN, *calls.split())
     assert found == ["1000"] * len(calls.split())
 
 
