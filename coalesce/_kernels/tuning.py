@@ -20,7 +20,7 @@ class Tuning:
     max_unsplit_table_bits: int = 16  # A larger table leaves the cache.
     max_unsplit_table_threads: int = 4  # One thread fills it, which more would overtake.
     max_table_slots_per_row: int = 3  # With more, going through the slots outweighs the sort.
-    min_converted_rows: int = 1 << 18  # Fewer values are gathered from the cache anyway.
+    min_converted_rows: int = 1 << 19  # Fewer values are gathered from the cache anyway.
     max_hashed_rows: int = 1 << 15  # More distinct rows leave the cache, and sorting wins.
     min_hashed_repeats: int = 16  # With fewer, filling the slots costs more than it saves.
     max_ranked_values: int = 1 << 18  # More than for whole rows, as wide keys sort slowly.
