@@ -26,6 +26,7 @@ from coalesce._kernels.runtime.jit import Kernel, helper, kernel, task_kernel
 from coalesce._kernels.sorting.payload import LOW_HALF
 
 _LINE_WORDS = 8  # A cache line.
+_LONG_RUN_LINES = 3  # Shorter runs end too often for a branch to be predicted.
 
 
 def fold_column(
@@ -63,7 +64,7 @@ def _count_heads(words: Array, line: int) -> int:
 @cache
 def _column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
     """Compile a fold of single values, with few branches: runs are too short to predict."""
-    (step, _, divides), as_total = FOLDS[name], dtype.type
+    (step, start_or_step, _, divides), as_total = FOLDS[name], dtype.type
 
     @helper
     def value_at(words: Array, position: int, stop: int, row_mask: int, values: Array) -> Any:
@@ -80,12 +81,13 @@ def _column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
 
     def loop(task: Task, words: Array, row_mask: int, values: Array, out: Array) -> None:
         start, stop, group = task
-        total, head, group = as_total(0), start, group - 1
+        total, head, group, lines_in_run = as_total(0), start, group - 1, 0
         for line in range(start, stop, _LINE_WORDS):
             prefetch(words, words.itemsize * line + STREAM_AHEAD)
             end = line + _LINE_WORDS
             heads = _count_heads(words, line) if end <= stop else -1
-            if heads == 0:
+            lines_in_run = choose(heads == 0, lines_in_run + 1, 0)
+            if lines_in_run > _LONG_RUN_LINES:
                 # Within a long run, each value waits for nothing but the step before.
                 for lane in range(_LINE_WORDS):
                     total = step(total, value_at(words, line + lane, stop, row_mask, values))
@@ -101,7 +103,7 @@ def _column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
             for position in range(line, end if end < stop else stop):
                 is_head = words[uint64(position)] < 0
                 value = value_at(words, position, stop, row_mask, values)
-                total = choose(is_head, value, step(total, value))
+                total = start_or_step(is_head, total, value)
                 group += is_head
                 if divides:
                     head = position if is_head else head
@@ -115,7 +117,7 @@ def _column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
 @cache
 def _row_loop(name: str) -> Kernel:
     """Compile a fold of rows with several values."""
-    step, _, divides = FOLDS[name]
+    step, *_, divides = FOLDS[name]
 
     def loop(words: Array, task: Task, mask: int, values: Array, totals: Array, out: Array) -> None:
         start, stop, group = task
@@ -152,7 +154,7 @@ def _row_loop(name: str) -> Kernel:
 @cache
 def _lanes_loop(name: str, dtype: np.dtype[Any], width: int) -> Kernel:
     """Compile a fold of rows of `width` floats, whose totals stay in registers."""
-    (step, _, divides), as_total = FOLDS[name], dtype.type
+    (step, *_, divides), as_total = FOLDS[name], dtype.type
 
     def loop(task: Task, words: Array, mask: int, values: Array, out: Array) -> None:
         assume(values.strides[0] == width * values.itemsize)

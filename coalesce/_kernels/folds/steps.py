@@ -10,7 +10,7 @@ import numpy as np
 
 from coalesce._common.reductions import Reduction
 from coalesce._kernels.plain import FoldAt
-from coalesce._kernels.runtime.intrinsics import select, select_rarely
+from coalesce._kernels.runtime.intrinsics import choose, select, select_rarely
 from coalesce._kernels.runtime.jit import Kernel, helper
 
 _FLOAT64, _UINT64 = np.dtype(np.float64), np.dtype(np.uint64)
@@ -20,24 +20,35 @@ class Fold(NamedTuple):
     """How a reduction goes through a group."""
 
     step: Kernel  # From the total so far and the next value to the new total, also on lanes.
-    plain: FoldAt | None = None  # The same in NumPy, if it has it: that spares loading Numba.
-    divides: bool = False  # Whether the result is the total divided by the number of rows.
+    start_or_step: Kernel  # The same behind a flag, with which the value starts a new total.
+    plain: FoldAt | None  # The step in NumPy, if it has it: that spares loading Numba.
+    divides: bool  # Whether the result is the total divided by the number of rows.
 
 
-def _nan_wins(operation: Kernel) -> Kernel:
-    """Make a step in which the latest NaN survives. The compiler would keep either of two."""
-    compiled = helper(operation)
-    return helper(lambda total, value: select_rarely(value != value, value, compiled(total, value)))
+def _fold(
+    operation: Kernel, plain: FoldAt | None = None, *, divides: bool = False, nan_wins: bool = True
+) -> Fold:
+    """With `nan_wins`, the latest NaN survives. The compiler would keep either of two."""
+    combine = helper(operation)
+
+    def step(total: Any, value: Any) -> Any:
+        return select_rarely(value != value, value, combine(total, value))
+
+    def start_or_step(starts: bool, total: Any, value: Any) -> Any:
+        # One choice for both, since the next value waits for each.
+        return choose(starts | (nan_wins & (value != value)), value, combine(total, value))
+
+    return Fold(helper(step) if nan_wins else combine, helper(start_or_step), plain, divides)
 
 
 FOLDS = {
-    "sum": Fold(_nan_wins(lambda total, value: total + value), np.add.at),
-    "mean": Fold(_nan_wins(lambda total, value: total + value), np.add.at, divides=True),
-    "prod": Fold(_nan_wins(lambda total, value: total * value), np.multiply.at),
-    "min": Fold(_nan_wins(lambda low, value: select(value < low, value, low)), np.minimum.at),
-    "max": Fold(_nan_wins(lambda high, value: select(value > high, value, high)), np.maximum.at),
-    "first": Fold(helper(lambda kept, _value: kept), lambda *_: None),
-    "last": Fold(helper(lambda _kept, value: value), np.put),
+    "sum": _fold(lambda total, value: total + value, np.add.at),
+    "mean": _fold(lambda total, value: total + value, np.add.at, divides=True),
+    "prod": _fold(lambda total, value: total * value, np.multiply.at),
+    "min": _fold(lambda low, value: select(value < low, value, low), np.minimum.at),
+    "max": _fold(lambda high, value: select(value > high, value, high), np.maximum.at),
+    "first": _fold(lambda kept, _value: kept, lambda *_: None, nan_wins=False),
+    "last": _fold(lambda _kept, value: value, np.put, nan_wins=False),
 }
 # Numba has neither foreign byte orders nor float16, and an integer total may wrap around.
 _FOLDED_DTYPES = {

@@ -51,7 +51,7 @@ def fold(groups: Labels, values: Array, reduction: Reduction, out: Array) -> Non
 @cache
 def _loop(name: str, picks: bool, dtype: np.dtype[Any], fixed_width: int) -> Kernel:
     """Compile a fold of rows of one width, or with 0, of any."""
-    (step, _, divides), as_total = FOLDS[name], dtype.type
+    (step, *_, divides), as_total = FOLDS[name], dtype.type
 
     def loop(labels: Array, values: Array, room: Array, counts: Array, out: Array) -> None:
         width = fixed_width or len(values) // len(labels)

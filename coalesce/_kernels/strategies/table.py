@@ -98,7 +98,7 @@ STRATEGY = Strategy("table", _applies, _run)
 @cache
 def _loops(reduction: Reduction) -> tuple[Kernel, Kernel, Any]:
     """Return the two kernels, and what an unused slot holds."""
-    (step, _, divides), picks = FOLDS[reduction.name], reduction.picks_a_value
+    (step, *_, divides), picks = FOLDS[reduction.name], reduction.picks_a_value
     empty = 0 if picks else reduction.identity
 
     @helper
