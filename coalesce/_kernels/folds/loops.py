@@ -16,7 +16,6 @@ from coalesce._kernels.runtime.intrinsics import (
     STREAM_AHEAD,
     assume,
     cast_lanes,
-    choose,
     copy_bytes,
     load_lanes,
     prefetch,
@@ -26,7 +25,7 @@ from coalesce._kernels.runtime.jit import Kernel, helper, kernel, task_kernel
 from coalesce._kernels.sorting.payload import LOW_HALF
 
 _LINE_WORDS = 8  # A cache line.
-_LONG_RUN_LINES = 3  # Shorter runs end too often for a branch to be predicted.
+_LONG_RUN = 32  # From this average length on, few lines have a head.
 
 
 def fold_column(
@@ -81,13 +80,13 @@ def _column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
 
     def loop(task: Task, words: Array, row_mask: int, values: Array, out: Array) -> None:
         start, stop, group = task
-        total, head, group, lines_in_run = as_total(0), start, group - 1, 0
+        total, head, group = as_total(0), start, group - 1
         for line in range(start, stop, _LINE_WORDS):
             prefetch(words, words.itemsize * line + STREAM_AHEAD)
             end = line + _LINE_WORDS
-            heads = _count_heads(words, line) if end <= stop else -1
-            lines_in_run = choose(heads == 0, lines_in_run + 1, 0)
-            if lines_in_run > _LONG_RUN_LINES:
+            heads = _count_heads(words, line) if end <= stop else 1
+            # As a sum, since a branch on `heads` alone is mispredicted where runs are short.
+            if heads + (line - start < _LONG_RUN * (group - task[2])) == 0:
                 # Within a long run, each value waits for nothing but the step before.
                 for lane in range(_LINE_WORDS):
                     total = step(total, value_at(words, line + lane, stop, row_mask, values))
