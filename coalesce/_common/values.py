@@ -24,7 +24,7 @@ def flatten(values: Any, reduce: Reduce = "first", name: str = "values") -> list
     parts: list[tuple[Any, Any, Reduce]]
     if isinstance(reduce, str) or not isinstance(reduce, Mapping):
         reduction = find_reduction(reduce)
-        if hasattr(values, "shape"):
+        if hasattr(values, "ndim"):
             return [Leaf(name, values, reduction)]
         if values is None:
             return []
@@ -47,7 +47,7 @@ def flatten(values: Any, reduce: Reduce = "first", name: str = "values") -> list
 
 def rebuild(values: Any, arrays: Iterator[Any]) -> Any:
     """Return the structure of `values` with `arrays` for its leaves."""
-    if hasattr(values, "shape"):
+    if hasattr(values, "ndim"):
         return next(arrays)
     if values is None:
         return None

@@ -43,8 +43,11 @@ def _fold(groups: Grouping, values: Array, reduction: Reduction) -> Array:
         and (totals := _fold_plainly(groups, values, reduction)) is not None
     ):
         return totals
-    dtype, size = reduction.result_dtype(values.dtype), len(values)
-    out = np.empty(groups.size if values.ndim == 1 else (groups.size, *values.shape[1:]), dtype)
+    dtype = reduction.result_dtype(values.dtype)
+    if values.ndim == 1 and isinstance(groups, Runs):
+        loops.fold_column(groups, values, reduction, out := np.empty(groups.size, dtype))
+        return out
+    out, size = np.empty((groups.size, *values.shape[1:]), dtype), len(values)
     if not isinstance(groups, Runs):
         unsorted.fold(groups, values, reduction, out)
     elif values.size == size:

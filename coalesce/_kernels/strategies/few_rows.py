@@ -56,11 +56,9 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     coords, size, tuning = problem.coords, problem.size, problem.tuning
     team, count, buckets = _share_out(size, tuning) if size > tuning.min_team_task_rows else _ALONE
     words, tasks, columns = np.empty(size, WORD), np.empty((count, 3), WORD), coords.shape[1]
-    tables = np.empty((count + 1, buckets + _SLACK), WORD)
+    workspace = radix.workspace(size + (count + 1) * (buckets + _SLACK), tuning, count)
     sort = partial(torch_team.watch, _sort) if team else _sort
-    found, packing = sort(
-        team, coords, (0,) * columns, words, tasks, tables, radix.workspace(size, tuning, count)
-    )
+    found, packing = sort(team, coords, (0,) * columns, words, tasks, buckets, workspace)
     if not found:
         return replan(problem)
     distinct = np.empty((found, columns), coords.dtype, problem.order)
@@ -81,13 +79,13 @@ def _share_out(size: int, tuning: Tuning) -> tuple[int, int, int]:
 
 @kernel
 def _sort(
-    team: int, coords: Array, zeros: Any, words: Array, tasks: Array, tables: Array, workspace: Any
+    team: int, coords: Array, zeros: Any, words: Array, tasks: Array, buckets: int, workspace: Any
 ) -> tuple[int, keys.Packing]:
-    """Fill `words` and `tasks` as `Runs` has them. Count the runs; 0 if the keys do not fit.
-
-    `tables` has a row for each task's bounds and later its counts, and one for the offsets.
-    """
-    count, buckets = len(tasks), tables.shape[1] - _SLACK
+    """Fill `words` and `tasks` as `Runs` has them. Count the runs; 0 if the keys do not fit."""
+    # A row for each task's bounds and later its counts, and one for the offsets.
+    count, room = len(tasks), (len(tasks) + 1) * (buckets + _SLACK)
+    tables = workspace[0][:room].reshape(count + 1, buckets + _SLACK)
+    workspace = (workspace[0][room:], *workspace[1:])
     bounds = counts = tables[:count]
     flip, offsets = HEAD if coords.dtype.type(-1) > 0 else 0, tables[count, : buckets + 1]
     run_tasks(team, count, _find_bounds, (coords, flip, zeros, bounds))
