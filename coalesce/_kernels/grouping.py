@@ -1,5 +1,6 @@
 """Which rows belong together, in the form that sorting gives. `labels.py` has the other."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -22,7 +23,7 @@ from coalesce._kernels.runtime.intrinsics import (
     read_ahead,
 )
 from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column, task_kernel
-from coalesce._kernels.runtime.threads import Span
+from coalesce._kernels.runtime.threads import Result, Span
 from coalesce._kernels.tuning import Tuning
 
 Task = Array
@@ -60,11 +61,16 @@ class Runs:
         return out
 
     def tasks_for(self, matrix: Array) -> Array:
-        """Return tasks for a pass over `matrix`, whose wide rows may be worth more of them."""
-        count = threads.team_task_count(len(matrix), self.tuning, matrix.shape[1] * matrix.itemsize)
-        if count < 2 * len(self.tasks):
-            return self.tasks
-        return split_runs(self.words, count)[0]
+        """Return tasks for a `task_kernel` over `matrix`, whose wide rows may be worth more."""
+        return self._tasks(threads.team_task_count(len(matrix), self.tuning, matrix.strides[0]))
+
+    def run(self, function: Callable[[Task], Result], matrix: Array) -> list[Result]:
+        """Map a Python function over such tasks, which must then be larger to pay."""
+        count = threads.task_count(len(matrix), self.tuning, matrix.strides[0])
+        return threads.run(function, list(self._tasks(count)))
+
+    def _tasks(self, count: int) -> Array:
+        return self.tasks if count < 2 * len(self.tasks) else split_runs(self.words, count)[0]
 
     def distinct_rows(self, coords: Array, order: Order) -> Array:
         """Return the row of `coords` that each run consists of."""

@@ -25,7 +25,7 @@ def share_among_ties(runs: Runs, marks: Array, grad: Array) -> Array:
         ties, shares = (threads.private_array(out.shape[1], kind) for kind in (np.int32, out.dtype))
         _share(runs.words, task, runs.row_mask, marks, grad, ties, shares, out)
 
-    threads.run(share, list(runs.tasks_for(out)))
+    runs.run(share, out)
     return out
 
 
@@ -37,7 +37,7 @@ def multiply_others(runs: Runs, values: Array, grad: Array) -> Array | None:
         products, zeros = (threads.private_array(out.shape[1], np.float64) for _ in range(2))
         return bool(_multiply(runs.words, task, runs.row_mask, values, grad, products, zeros, out))
 
-    return out if all(threads.run(multiply, list(runs.tasks_for(out)))) else None
+    return out if all(runs.run(multiply, out)) else None
 
 
 @task_kernel

@@ -22,7 +22,7 @@ def locate_extremes(runs: Runs, matrix: Array, reduction: Reduction) -> tuple[Ar
         leaders = tuple(threads.private_array(shape[1], kind) for kind in (matrix.dtype, np.int32))
         loop(runs.words, task, runs.row_mask, matrix, leaders, found)
 
-    threads.run(locate, list(runs.tasks_for(matrix)))
+    runs.run(locate, matrix)
     return found
 
 

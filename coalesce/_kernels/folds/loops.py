@@ -49,7 +49,7 @@ def fold_rows(runs: Runs, matrix: Array, reduction: Reduction, out: Array) -> No
         totals = threads.private_array(width, dtype)
         loop(runs.words, task, runs.row_mask, matrix, totals, out)
 
-    threads.run(fold_task, list(runs.tasks_for(matrix)))
+    runs.run(fold_task, matrix)
 
 
 @helper
