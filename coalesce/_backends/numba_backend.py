@@ -96,8 +96,11 @@ class IdGrouping(Grouping):
         return not self._labels.counts().all()
 
     def _make_index(self, name: str) -> None:
-        made = getattr(self._labels, name)()
-        setattr(self, name, torch.from_numpy(made if name == "inverse" else made.copy()))
+        """A mean's gradient needs only the counts, which its forward pass has found."""
+        if name == "counts":
+            self.counts = torch.from_numpy(self._labels.counts().copy())
+        else:
+            super()._make_index(name)
 
     def _merge(self) -> tuple[Array, grouping.Grouping]:
         """Return the ids that occur, and their grouping."""

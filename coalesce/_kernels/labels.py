@@ -17,9 +17,8 @@ class Labels:
     def __init__(
         self, labels: Array, size: int, tuning: Tuning, first: Array | None = None
     ) -> None:
-        self.labels, self.size, self.tuning = labels, size, tuning
+        self.labels, self.size, self.tuning, self._first = labels, size, tuning, first
         # Not `cached_property`, whose lock a fork could copy while another thread holds it.
-        self._first = first
         self._counts: Array | None = None
 
     def counts(self) -> Array:
@@ -32,7 +31,7 @@ class Labels:
 
     def keep_counts(self, counts: Array) -> None:
         """Take counts that were found on the way. The gradient of a mean will ask for them."""
-        self._counts = counts.astype(np.int64)
+        self._counts = counts.astype(np.int64, copy=False)
 
     def _count_span(self, span: Span) -> Array:
         if cold_start.suits(len(self.labels), self.tuning):
@@ -41,38 +40,45 @@ class Labels:
         _count(self.labels[slice(*span)], counts)
         return counts
 
-    def first(self) -> Array:
-        """Return each group's first row, or -1 if it has none."""
-        if self._first is None:
-            first = np.full(self.size, -1, np.int64)
-            if cold_start.suits(len(self.labels), self.tuning):
-                np.put(first, self.labels[::-1], np.arange(len(self.labels))[::-1])
-            else:
-                _find_first(self.labels, first)
-            self._first = first
-        return self._first
-
-    def inverse(self) -> Array:
-        """Return a new int64 array of the labels."""
-        return rows.copy(self.labels, np.dtype(np.int64), self.tuning)
-
     def indices(self) -> tuple[Array, Array, Array]:
-        """Return what `Runs.indices` does."""
-        return self.inverse(), self.counts().copy(), self.first().copy()
+        """Return what `Runs.indices` does. An empty group's first row is -1."""
+        labels = self.labels
+        if self._first is not None:
+            inverse = rows.copy(labels, np.dtype(np.int64), self.tuning)
+            return inverse, self.counts().copy(), self._first.copy()
+        if cold_start.suits(len(labels), self.tuning):
+            first = np.full(self.size, -1, np.int64)
+            np.put(first, labels[::-1], np.arange(len(labels))[::-1])
+            return labels.astype(np.int64), self.counts().copy(), first
+        inverse, counts = np.empty(len(labels), np.int64), np.empty(self.size, np.int64)
+        _index(labels, inverse, counts, first := np.empty(self.size, np.int64))
+        return inverse, counts, first
 
 
 def label_ids(ids: Array, size: int, tuning: Tuning) -> Labels | None:
     """Make a group of every id below `size`; `None` if one of the int64 `ids` is no such id."""
-    labels = ids.astype(np.uint32)
     # Kernels write where the labels say, and another thread may be changing the ids.
-    if len(ids) and max(ids.view(np.uint64).max(), labels.max()) >= size:
-        return None
-    return Labels(labels, size, tuning)
+    if cold_start.suits(len(ids), tuning):
+        copy = ids.astype(np.uint64)
+        labels, highest = copy.astype(np.uint32), copy.max(initial=0)
+    else:
+        highest = _copy_ids(ids, labels := np.empty(len(ids), np.uint32))
+    return None if len(ids) and highest >= size else Labels(labels, size, tuning)
 
 
 def table_spans(size: int, distinct: int, tuning: Tuning) -> list[Span]:
     """Cut rows into tasks that each need a table of `distinct` rows, and so are few."""
     return threads.even_spans(size, min(threads.busy(size, tuning), size // (8 * distinct + 1) + 1))
+
+
+@kernel
+def _copy_ids(ids: Array, labels: Array) -> np.uint64:
+    """Return the highest id, where negative ones count as huge."""
+    highest = uint64(0)
+    for row in range(len(ids)):
+        labels[row] = label = uint64(ids[row])
+        highest = label if label > highest else highest
+    return highest
 
 
 @kernel
@@ -82,6 +88,9 @@ def _count(labels: Array, counts: Array) -> None:
 
 
 @kernel
-def _find_first(labels: Array, first: Array) -> None:
+def _index(labels: Array, inverse: Array, counts: Array, first: Array) -> None:
+    for label in range(len(counts)):
+        counts[label], first[label] = 0, -1
     for row in range(len(labels) - 1, -1, -1):
-        first[labels[uint64(row)]] = row
+        inverse[uint64(row)] = label = labels[uint64(row)]
+        counts[label], first[label] = counts[label] + 1, row

@@ -8,6 +8,7 @@ from support import run_script, takes
 
 from coalesce._common.reductions import REDUCTIONS
 from coalesce._kernels import merge
+from coalesce._kernels.labels import label_ids
 from coalesce._kernels.tuning import Tuning
 
 PLAIN = Tuning(max_plain_seconds=inf)
@@ -55,6 +56,16 @@ def test_values_fold_alike(dtype, width):
         assert_same_bits(
             coords, [(values, one) for name, one in REDUCTIONS.items() if takes(name, dtype)]
         )
+
+
+@pytest.mark.parametrize("tuning", [PLAIN, Tuning()], ids=["plain", "compiled"])
+def test_ids_are_checked_and_indexed_alike(tuning):
+    ids = np.array([3, 9, 0, 9, 3, 9])[::2]
+    expected = [3, 0, 3], [1, 0, 0, 2, 0], [1, -1, -1, 0, -1]
+    assert _described(label_ids(ids, 5, tuning).indices()) == _described(map(np.array, expected))
+    assert label_ids(ids[:0], 0, tuning).size == 0
+    for bad in (-1, 5, 2**32 + 1, -(2**63)):
+        assert label_ids(np.array([0, bad, 1]), 5, tuning) is None
 
 
 SMALL_CALLS = """
