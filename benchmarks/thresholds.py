@@ -24,6 +24,10 @@ def _reduce_by_id(coords, values, tuning):
     return IdGrouping(label_ids(coords[:, 0], coords.max() + 1, tuning)).reduce(values, SUM)
 
 
+def _sort_ids(coords, _values, tuning):
+    return IdGrouping(label_ids(coords[:, 0], len(coords) // 10, tuning)).runs().size
+
+
 class Switch(NamedTuple):
     """A field of `Tuning`, its values with and without a strategy, and inputs to try."""
 
@@ -145,8 +149,12 @@ SWITCHES = {
         lambda size: _with(_uniform(size, 4 * size, 1)), _reduce_by_id,
     ),
     "Ids folded unsorted, 100,000 rows": Switch(
-        "max_unsorted_values", ALWAYS, 0, "values a row", (16, 32, 64),
+        "max_unsorted_width", ALWAYS, 0, "values a row", (16, 32, 64),
         lambda width: _with(_uniform(1000, 100_000, 1), width=width), _reduce_by_id,
+    ),
+    "Ids sorted by their counts": Switch(
+        "max_counted_rows", ALWAYS, 0, "rows", _powers(13, 15, 17),
+        lambda rows: _with(_uniform(rows // 10, rows, 1)), _sort_ids,
     ),
     "Totals in registers": Switch(
         "register_widths", Tuning().register_widths, (), "values a row", (2, 8, 64, 128),

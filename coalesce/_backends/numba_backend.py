@@ -18,6 +18,7 @@ from coalesce._kernels.folds.reduce import reduce_groups
 from coalesce._kernels.labels import Labels, label_ids
 from coalesce._kernels.runtime import cold_start, threads
 from coalesce._kernels.search import RowTable
+from coalesce._kernels.sorting import counting
 from coalesce._kernels.sorting.sort import as_runs
 from coalesce._kernels.tuning import DEFAULT_TUNING
 from coalesce._torch.arrays import in_native_order, same_kind, to_numpy
@@ -104,7 +105,9 @@ class IdGrouping(Grouping):
 
     def _merge(self) -> tuple[Array, grouping.Grouping]:
         """Return the ids that occur, and their grouping."""
-        if self._merged is None:
+        if self._merged is None and counting.suits(self._labels):
+            self._merged = counting.sort_labels(self._labels)
+        elif self._merged is None:
             ids, tuning = self._labels.labels[:, None], self._labels.tuning
             used, _, found = _kernels.merge(ids, wants_grouping=True, tuning=tuning)
             self._merged = used.ravel(), found  # type: ignore[assignment]

@@ -17,7 +17,7 @@ from coalesce._kernels.labels import label_ids
 from coalesce._kernels.plan import STRATEGIES, make_plan
 from coalesce._kernels.problem import Problem
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.sorting import buckets, payload, sampling
+from coalesce._kernels.sorting import buckets, counting, payload, sampling
 from coalesce._kernels.sorting.labelling import label_rows
 from coalesce._kernels.tuning import DEFAULT_TUNING as TUNING
 from coalesce._kernels.tuning import Tuning
@@ -418,6 +418,17 @@ def test_ids_fold_unsorted_to_the_bits_that_sorting_gives(dtype, width, reduces)
         expected = np.full((800, width), reduction.default_fill, reduced.dtype)
         expected[used[:, 0]] = reduced
         assert group(ids, size=800).reduce(values, reduce).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("used", [[0], [799], [0, 400, 799], range(1, 700), range(800)], ids=len)
+def test_counted_ids_give_the_runs_that_sorting_gives(used):
+    ids = np.random.default_rng(0).choice(used, 999)
+    labels = label_ids(ids, 800, TUNING)
+    assert counting.suits(labels)
+    found, runs = counting.sort_labels(labels)
+    expected, _, sorted_runs = merge(ids[:, None], wants_grouping=True, tuning=ONLY_SORT)
+    np.testing.assert_equal((found, runs.indices()), (expected[:, 0], sorted_runs.indices()))
+    np.testing.assert_equal(labels.counts(), np.bincount(ids, minlength=800))
 
 
 @pytest.mark.parametrize("size", [2, 300, 5000, ROWS])
