@@ -47,8 +47,8 @@ class Tuning:
     # Folding. Each of these common widths of float rows gets a loop of its own, compiled apart.
     register_widths: tuple[int, ...] = (1, 2, 3, 4, 8, 16, 32, 64, 128)
     max_unsorted_totals: int = 1 << 18  # More leave the cache, so ids are sorted first.
-    max_unsorted_width: int = 8  # Wider rows repay a sort, after which all threads can fold.
-    max_unsorted_values: int = 1 << 20  # Unless there are no more values than this.
+    max_unsorted_width: int = 32  # Wider rows repay a sort, after which all threads can fold.
+    max_unsorted_values: int = 1 << 19  # Unless there are no more values than this.
 
     # Searching.
     rows_per_search_slot: int = 2  # A finer table misses the cache more than it shortens a search.
