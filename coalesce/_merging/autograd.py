@@ -11,6 +11,7 @@ from torch import Tensor
 from coalesce._backends import INDICES, Grouping, torch_backend
 from coalesce._common.reductions import SUM, Reduction
 from coalesce._torch.arrays import (
+    as_dtype,
     in_32_bits_or_more,
     per_row,
     take_rows,
@@ -34,7 +35,7 @@ def expand(values: Tensor, grouping: Grouping) -> Tensor:
 
 def shared_evenly(grad: Tensor, counts: Tensor) -> Tensor:
     """Return each row's share of the gradient of its group's mean."""
-    return (in_32_bits_or_more(grad) / per_row(counts.clamp(min=1), grad)).to(grad.dtype)
+    return as_dtype(in_32_bits_or_more(grad) / per_row(counts.clamp(min=1), grad), grad.dtype)
 
 
 def _run(values: Tensor, grouping: Grouping, reduction: Reduction | None) -> Tensor:

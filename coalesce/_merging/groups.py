@@ -390,10 +390,10 @@ def group(
     if size is None:
         check_coords(coords, "coords")
         return group_checked(to_tensor(coords), backend, coords)
-    column, size = to_tensor(checked_rows(coords, 1, "with size=")), check_size(size, "size")
-    chosen = choose_backend(backend, column.device)
-    grouping = group_ids(column[:, 0], size, chosen, "coords")
-    distinct = torch.arange(size, device=column.device)[:, None]
+    ids = to_tensor(checked_rows(coords, 1, "with size=")).squeeze(1)
+    size, chosen = check_size(size, "size"), choose_backend(backend, ids.device)
+    grouping = group_ids(ids, size, chosen, "coords")
+    distinct = torch.arange(size, device=ids.device).unsqueeze(1)
     return _publish(distinct, grouping, chosen, coords)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from coalesce._backends import Grouping, load_backend, torch_backend
 from coalesce._common.checks import MAX_ROWS
+from coalesce._torch.arrays import as_dtype
 from coalesce._torch.operators import define_operator
 from coalesce._torch.private import (
     assert_of_shapes,
@@ -85,7 +86,7 @@ def unbatched(index: Tensor) -> Tensor:
 
 
 def _group_plain_ids(ids: Tensor, size: int, backend: str, name: str) -> Grouping:
-    if (grouping := load_backend(backend).group_ids(ids.long(), size)) is None:
+    if (grouping := load_backend(backend).group_ids(as_dtype(ids, torch.int64), size)) is None:
         raise _out_of_range(ids, size, name)
     return grouping
 

@@ -73,7 +73,8 @@ def to_numpy(array: Tensor | Array) -> Array:
     if dtype not in _SHARED_DTYPES and (dtype.is_floating_point or dtype.is_complex):
         array = array.to(torch.complex64 if dtype.is_complex else torch.float32)
     try:
-        return (array.detach() if array.requires_grad else array).numpy()
+        is_tracked = array.requires_grad and torch.is_grad_enabled()
+        return (array.detach() if is_tracked else array).numpy()
     except RuntimeError:
         # Three times as slow, so kept for tensors with a conjugate or a negative bit.
         return array.numpy(force=True)
@@ -99,6 +100,11 @@ def as_list(integers: Tensor) -> list[int]:
         return integers.tolist()
     with outside_transforms():
         return unwrapped(integers).tolist()
+
+
+def as_dtype(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return `tensor.to(dtype)`, which takes microseconds even when it has nothing to do."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
 def is_inexact(tensor: Tensor) -> bool:

@@ -24,7 +24,7 @@ class GroupedIndex:
     def __init__(self, ids: Tensor, dim: int, size: int, margin: int = 0) -> None:
         """Take `ids` from `_aligned`. `margin` more groups at each end get rows that none wants."""
         self.length, self.size, self._margin = ids.shape[dim], size, margin
-        batch = [axis for axis in range(ids.dim()) if axis != dim and ids.shape[axis] != 1]
+        batch = _batch_axes(ids, dim)
         self._axes, self._batch_shape = [*batch, dim], [ids.shape[axis] for axis in batch]
         self._is_plain = not batch and dim == 0
         total = size + 2 * margin
@@ -135,8 +135,14 @@ def _size_from(integers: Tensor, extra: int, name: str) -> int:
 
 def _grouped(ids: Tensor, dim: int, size: int) -> GroupedIndex:
     # In a batch, an id out of range would become one of the next index's ids.
-    is_batch = any([ids.shape[axis] != 1 for axis in range(ids.dim()) if axis != dim])
-    return GroupedIndex(checked_ids(ids, size, "index") if is_batch else ids, dim, size)
+    checked = checked_ids(ids, size, "index") if _batch_axes(ids, dim) else ids
+    return GroupedIndex(checked, dim, size)
+
+
+def _batch_axes(ids: Tensor, dim: int) -> list[int]:
+    if ids.dim() == 1:
+        return []
+    return [axis for axis in range(ids.dim()) if axis != dim and ids.shape[axis] != 1]
 
 
 def _resized(src: Tensor, dim: int, length: int) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from coalesce._common.reductions import MAX, MEAN, PROD, SUM, Reduction
 from coalesce._merging.derivatives import reduce_differentiably
 from coalesce._merging.grouping import fill_empty
 from coalesce._merging.locating import locate
-from coalesce._torch.arrays import in_32_bits_or_more, is_inexact
+from coalesce._torch.arrays import as_dtype, in_32_bits_or_more, is_inexact
 from coalesce.torch_scatter._checks import check_dtype
 from coalesce.torch_scatter._index import GroupedIndex
 
@@ -20,13 +20,13 @@ def _reduce(src: Tensor, index: GroupedIndex, reduction: Reduction) -> Tensor:
 
 def add(src: Tensor, index: GroupedIndex, out: Tensor | None) -> Tensor:
     """Return each group's sum."""
-    totals = _reduce(src, index, SUM).to(src.dtype)
+    totals = as_dtype(_reduce(src, index, SUM), src.dtype)
     return totals if out is None else out.add_(totals)
 
 
 def multiply(src: Tensor, index: GroupedIndex, out: Tensor | None) -> Tensor:
     """Return each group's product."""
-    products = _reduce(src, index, PROD).to(src.dtype)
+    products = as_dtype(_reduce(src, index, PROD), src.dtype)
     return products if out is None else out.mul_(products)
 
 

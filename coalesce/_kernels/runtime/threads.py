@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
-from itertools import pairwise
 from queue import SimpleQueue
 from threading import Lock, Thread
 from typing import TypeVar
@@ -140,7 +139,7 @@ def even_spans(rows: int, tasks: int) -> list[Span]:
     """Cut `range(rows)` into `tasks` spans."""
     if tasks == 1:
         return [(0, rows)]
-    return list(pairwise(rows * task // tasks for task in range(tasks + 1)))
+    return [(rows * task // tasks, rows * (task + 1) // tasks) for task in range(tasks)]
 
 
 def even_tasks(rows: int, tasks: int) -> Array:
