@@ -66,7 +66,8 @@ def _column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
     (step, start_or_step, _, divides), as_total = FOLDS[name], dtype.type
 
     @helper
-    def value_at(words: Array, position: int, stop: int, row_mask: int, values: Array) -> Any:
+    def value_at(position: int, given: Any) -> Any:
+        words, stop, row_mask, values = given
         if carried:
             row = 2 * position + LOW_HALF
         elif row_mask:
@@ -78,37 +79,39 @@ def _column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
             row = position
         return as_total(values[uint64(row)])
 
+    @helper
+    def fold_words(start: int, count: int, state: Any, given: Any, out: Array) -> Any:
+        """Fold `count` words into the state: a total, where its run began, and its group."""
+        (total, head, group), words = state, given[0]
+        for lane in range(count):
+            is_head = words[uint64(start + lane)] < 0
+            total = start_or_step(is_head, total, value_at(start + lane, given))
+            head, group = start + lane if is_head else head, group + is_head
+            out[uint64(group)] = total / (start + lane - head + 1) if divides else total
+        return total, head, group
+
     def loop(task: Task, words: Array, row_mask: int, values: Array, out: Array) -> None:
         start, stop, group = task
         total, head, group = as_total(0), start, group - 1
-        for line in range(start, stop, _LINE_WORDS):
+        given, tail = (words, stop, row_mask, values), stop - (stop - start) % _LINE_WORDS
+        for line in range(start, tail, _LINE_WORDS):
             prefetch(words, words.itemsize * line + STREAM_AHEAD)
-            end = line + _LINE_WORDS
-            heads = _count_heads(words, line) if end <= stop else 1
+            end, heads = line + _LINE_WORDS, _count_heads(words, line)
             # As a sum, since a branch on `heads` alone is mispredicted where runs are short.
             if heads + (line - start < _LONG_RUN * (group - task[2])) == 0:
                 # Within a long run, each value waits for nothing but the step before.
                 for lane in range(_LINE_WORDS):
-                    total = step(total, value_at(words, line + lane, stop, row_mask, values))
+                    total = step(total, value_at(line + lane, given))
                 out[uint64(group)] = total / (end - head) if divides else total
-                continue
-            if heads == _LINE_WORDS:
+            elif heads == _LINE_WORDS:
                 # Where no row repeats, no value has to wait for the total before it.
                 for lane in range(_LINE_WORDS):
-                    total = value_at(words, line + lane, stop, row_mask, values)
-                    out[uint64(group + 1 + lane)] = total
+                    out[uint64(group + 1 + lane)] = total = value_at(line + lane, given)
                 head, group = end - 1, group + _LINE_WORDS
-                continue
-            for position in range(line, end if end < stop else stop):
-                is_head = words[uint64(position)] < 0
-                value = value_at(words, position, stop, row_mask, values)
-                total = start_or_step(is_head, total, value)
-                group += is_head
-                if divides:
-                    head = position if is_head else head
-                    out[uint64(group)] = total / (position - head + 1)
-                else:
-                    out[uint64(group)] = total
+            else:
+                # With a constant count, the loop is unrolled.
+                total, head, group = fold_words(line, _LINE_WORDS, (total, head, group), given, out)
+        fold_words(tail, stop - tail, (total, head, group), given, out)
 
     return task_kernel(loop, name, dtype, carried)
 
