@@ -51,8 +51,9 @@ class Problem:
     def sample(self) -> Array:
         """Return a few rows, spread over all, as `(D, S)`."""
         if self._sample is None:
-            rows = self.coords[sampling.positions(self.size, self.tuning)]
-            self._sample = rows.T.copy()
+            # By column, NumPy's loop is so short that the cache misses overlap.
+            positions = sampling.positions(self.size, self.tuning)
+            self._sample = np.array([column[positions] for column in self.coords.T])
         return self._sample
 
     def histogram(self) -> buckets.BucketHistogram:
