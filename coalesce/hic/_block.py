@@ -4,6 +4,7 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
+from coalesce._kernels.runtime.intrinsics import assume
 from coalesce._kernels.runtime.jit import helper, kernel
 from coalesce.hic._bins import MAX_BINS
 
@@ -75,19 +76,21 @@ def _measure(
 
     They are -1 if the pixels met are out of order.
     """
+    assume(coords.shape[1] == 2)
     stop = stored = size = 0
     for row in range(top, bottom):
-        start = _seek(coords, stop, row, left)
-        stop = _seek(coords, start, row, right)
-        spans[row - top, 0], spans[row - top, 1] = start, stop
+        start = stop = _seek(coords, stop, row, left)
         least = left if left > row else row
-        for position in range(start, stop):
-            column = coords[uint64(position), 1]
-            if coords[uint64(position), 0] != row or not least <= column < right:
-                return -1, -1
-            least = column + 1
+        while stop < len(coords) and coords[uint64(stop), 0] == row:
+            column = coords[uint64(stop), 1]
+            if column < least or column >= right:
+                break
+            least, stop = column + 1, stop + 1
             if _is_mirrored_in_block(row, column, bottom, left):
                 cursors[uint64(column - top)] += 1
+        if stop < len(coords) and _is_before(coords, stop, row, right):
+            return -1, -1
+        spans[row - top, 0], spans[row - top, 1] = start, stop
         stored += stop - start
         cursors[row - top], size = size, size + cursors[row - top] + stop - start
     return stored, size
@@ -106,6 +109,7 @@ def _fill(
     positions: Array,
 ) -> None:
     """Mirror images come from earlier rows and lie left of a row's own pixels: no sort is due."""
+    assume((coords.shape[1] == 2) & (local.shape[1] == 2))
     source = 0
     for row in range(top, bottom):
         place = uint64(cursors[row - top])
