@@ -30,8 +30,11 @@ class ScaledMap(NamedTuple):
         """Return what `Contacts.block` does."""
         return self.matrix.block(range(window.top, window.bottom), range(window.left, window.right))
 
-    def scaled(self, window: Window, coords: Array, counts: Array) -> Pixels:
-        """Return float32 values, which are NaN on masked bins."""
+    def scaled(self, window: Window, coords: Array, sources: Array, counts: Array) -> Pixels:
+        """Give a block float32 values, which are NaN on masked bins."""
+        if self.by_bin is None and self.by_distance is None:
+            return Pixels(coords, counts.astype(np.float32).take(sources))
+        counts = counts.take(sources)
         if self.by_bin is not None:
             counts = counts * _weights(self.by_bin, window.top, window.left, coords)
         if self.by_distance is not None:
@@ -41,8 +44,7 @@ class ScaledMap(NamedTuple):
 
     def read(self, window: Window) -> Pixels:
         """Return a window's stored pixels."""
-        coords, sources, counts = self.block(window)
-        return self.scaled(window, coords, counts.take(sources))
+        return self.scaled(window, *self.block(window))
 
 
 def _weights(by_bin: Array, top: int, left: int, coords: Array) -> Array:

@@ -280,17 +280,17 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         """Return the input and the target."""
         target = self._targets[sample]
         coords, sources, counts = target.block(window)
-        deep = target.scaled(window, coords, counts.take(sources))
+        deep = target.scaled(window, coords, sources, counts)
         if self._inputs:
             return self._inputs[sample].read(window), deep
         if self._downsample is None:
             return Pixels(coords, deep.values.copy()), deep
         # A pixel is thinned once for both triangles, so the input stays symmetric.
-        thinned = self._thin(counts, self._downsample, index).take(sources)
+        thinned = self._thin(counts, self._downsample, index)
         if target.by_distance is not None:
             # The thinned map's own means are this share of the target's.
             thinned = thinned / self._downsample
-        return target.scaled(window, coords, thinned), deep
+        return target.scaled(window, coords, sources, thinned), deep
 
     def _thin(self, counts: Array, share: float, index: int) -> Array:
         _check_not_negative(counts)
