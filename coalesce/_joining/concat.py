@@ -81,7 +81,7 @@ def concat(
             try:
                 if (joined := _by_torch(tensors, dim, pad_to, fill)) is not None:
                     return joined
-            except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
+            except (RuntimeError, TypeError, ValueError, LookupError, AttributeError):
                 # Checking only now costs good input nothing; the checks below name the culprit.
                 pass
         elif pad_to is None:
@@ -121,7 +121,9 @@ def concat(
 
 def _by_torch(tensors: Any, dim: int, pad_to: int | None, fill: Any) -> Tensor | None:
     """Return what `torch.cat` gives, unless it is slower than our own way, or not enough."""
-    size, first = sum(map(_nbytes, tensors)), tensors[0]
+    # Only speed depends on the size, so some of many inputs stand for the others.
+    step = len(tensors) // 16 + 1
+    size, first = sum(map(_nbytes, tensors[::step])) * step, tensors[0]
     if pad_to is not None:
         # Torch's backward pass never enters Python. Zeros suit every dtype, but not every layout.
         shape = [*first.shape]
