@@ -79,18 +79,17 @@ def _measure(
     assume(coords.shape[1] == 2)
     stop = stored = size = 0
     for row in range(top, bottom):
-        start = stop = _seek(coords, stop, row, left)
+        start = _seek(coords, stop, row, left)
+        stop = _seek(coords, start, row, right)
+        spans[row - top, 0], spans[row - top, 1] = start, stop
         least = left if left > row else row
-        while stop < len(coords) and coords[uint64(stop), 0] == row:
-            column = coords[uint64(stop), 1]
-            if column < least or column >= right:
-                break
-            least, stop = column + 1, stop + 1
+        for position in range(start, stop):
+            column = coords[uint64(position), 1]
+            if coords[uint64(position), 0] != row or not least <= column < right:
+                return -1, -1
+            least = column + 1
             if _is_mirrored_in_block(row, column, bottom, left):
                 cursors[uint64(column - top)] += 1
-        if stop < len(coords) and _is_before(coords, stop, row, right):
-            return -1, -1
-        spans[row - top, 0], spans[row - top, 1] = start, stop
         stored += stop - start
         cursors[row - top], size = size, size + cursors[row - top] + stop - start
     return stored, size

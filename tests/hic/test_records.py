@@ -71,6 +71,14 @@ def test_edits_are_caught_where_they_matter():
             use()
 
 
+def test_a_pixel_moved_to_a_later_row_does_not_cut_a_block_short():
+    pixels = np.argwhere(np.triu(np.ones((6, 6)))).copy()
+    edited = Contacts(pixels, np.ones(len(pixels), int), Bins({"a": 60}, 10), {})
+    edited.coords[2, 0] = 5
+    with pytest.raises(ValueError, match="ascending"):
+        edited.block(range(4), range(4))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
