@@ -121,7 +121,7 @@ def concat(
 
 def _by_torch(tensors: Any, dim: int, pad_to: int | None, fill: Any) -> Tensor | None:
     """Return what `torch.cat` gives, unless it is slower than our own way, or not enough."""
-    # Only speed depends on the size, so some of many inputs stand for the others.
+    # The size only chooses between two ways to the same values, so a sample will do.
     step = len(tensors) // 16 + 1
     size, first = sum(map(_nbytes, tensors[::step])) * step, tensors[0]
     if pad_to is not None:

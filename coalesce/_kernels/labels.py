@@ -50,19 +50,22 @@ class Labels:
             first = np.full(self.size, -1, np.int64)
             np.put(first, labels[::-1], np.arange(len(labels))[::-1])
             return labels.astype(np.int64), self.counts().copy(), first
-        inverse, counts = np.empty(len(labels), np.int64), np.empty(self.size, np.int64)
-        _index(labels, inverse, counts, first := np.empty(self.size, np.int64))
+        inverse = np.empty(len(labels), np.int64)
+        counts, first = np.empty(self.size, np.int64), np.empty(self.size, np.int64)
+        _index(labels, inverse, counts, first)
         return inverse, counts, first
 
 
 def label_ids(ids: Array, size: int, tuning: Tuning) -> Labels | None:
     """Make a group of every id below `size`; `None` if one of the int64 `ids` is no such id."""
-    # Kernels write where the labels say, and another thread may be changing the ids.
+    # Another thread may be changing the ids, so the very numbers that are copied are checked.
+    # As unsigned numbers, negative ones are huge.
     if cold_start.suits(len(ids), tuning):
         copy = ids.astype(np.uint64)
         labels, highest = copy.astype(np.uint32), copy.max(initial=0)
     else:
-        highest = _copy_ids(ids, labels := np.empty(len(ids), np.uint32))
+        labels = np.empty(len(ids), np.uint32)
+        highest = _copy_ids(ids, labels)
     return None if len(ids) and highest >= size else Labels(labels, size, tuning)
 
 
@@ -73,7 +76,7 @@ def table_spans(size: int, distinct: int, tuning: Tuning) -> list[Span]:
 
 @kernel
 def _copy_ids(ids: Array, labels: Array) -> np.uint64:
-    """Return the highest id, where negative ones count as huge."""
+    """Fill `labels`, and return the highest id."""
     highest = uint64(0)
     for row in range(len(ids)):
         labels[row] = label = uint64(ids[row])

@@ -51,7 +51,7 @@ class Problem:
     def sample(self) -> Array:
         """Return a few rows, spread over all, as `(D, S)`."""
         if self._sample is None:
-            # By column, NumPy's loop is so short that the cache misses overlap.
+            # NumPy gathers single numbers far quicker than rows.
             positions = sampling.positions(self.size, self.tuning)
             self._sample = np.array([column[positions] for column in self.coords.T])
         return self._sample

@@ -73,6 +73,7 @@ def to_numpy(array: Tensor | Array) -> Array:
     if dtype not in _SHARED_DTYPES and (dtype.is_floating_point or dtype.is_complex):
         array = array.to(torch.complex64 if dtype.is_complex else torch.float32)
     try:
+        # Without grad mode, as inside a Function, `numpy` takes any tensor.
         is_tracked = array.requires_grad and torch.is_grad_enabled()
         return (array.detach() if is_tracked else array).numpy()
     except RuntimeError:

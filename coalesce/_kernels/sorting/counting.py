@@ -1,4 +1,4 @@
-"""Sorts a few labels by their counts, which is quicker than merging them as rows."""
+"""Sorts labels that fit the cache by their counts, which is quicker than merging them as rows."""
 
 import numpy as np
 from numpy import uint64
@@ -30,6 +30,7 @@ def sort_labels(groups: Labels) -> tuple[Array, Runs]:
 
 @kernel
 def _sort(labels: Array, counts: Array, cursors: Array, words: Array) -> None:
+    """Fill `counts`, which start as zeros, and `words`."""
     for row in range(len(labels)):
         counts[labels[row]] += 1
     total = 0
