@@ -24,10 +24,12 @@ print(time.perf_counter() - start, imported)
 """
 
 _SHORT_EPOCH = """
-import functools, time, torch, collate, joining
+import functools, gc, time, torch, collate, joining
 items = joining.make_items() * 16
 
 def epoch(collate_fn):
+    # Otherwise the workers of either side may inherit a full collection that is about due.
+    gc.collect()
     start = time.perf_counter()
     for _ in torch.utils.data.DataLoader(items, 32, collate_fn=collate_fn, num_workers=2):
         pass
