@@ -1,10 +1,12 @@
 """Each strategy of the CPU kernels forced on and off, on both sides of its threshold."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from harness import race, row, table, times
+from workloads import contacts
 
 from coalesce._backends.numba_backend import IdGrouping
 from coalesce._common.reductions import SUM
@@ -18,6 +20,10 @@ ALWAYS = 1 << 40
 
 def _merge(coords, values, tuning):
     return merge(coords, [(values, SUM)], tuning=tuning)[:2]
+
+
+def _merge_without_team(coords, values, tuning):
+    return _merge(coords, values, replace(tuning, max_few_team_rows=0))
 
 
 def _reduce_by_id(coords, values, tuning):
@@ -108,9 +114,9 @@ SWITCHES = {
         "max_hashed_rows", ALWAYS, 0, "distinct rows", _powers(8, 12, 15, 16, 17),
         lambda distinct: _with(_drawn(distinct, 100_000)),
     ),
-    "`hashing`, 262,144 rows": Switch(
+    "`hashing`, 262,144 rows without torch's threads": Switch(
         "min_hashed_repeats", 1, ALWAYS, "repeats", (4, 8, 16, 64),
-        lambda repeats: _with(_drawn((1 << 18) // repeats, 100_000, 1 << 18)),
+        lambda repeats: _with(_drawn((1 << 18) // repeats, 100_000, 1 << 18)), _merge_without_team,
     ),
     "`ranks`": Switch(
         "min_ranked_saving", 1, ALWAYS, "bits saved a column", (4, 8, 12, 16, 32), _spread_ids
@@ -131,8 +137,8 @@ SWITCHES = {
         lambda rows: _with(_uniform(int(rows**0.5), rows), np.int64),
     ),
     "Digits of 14 bits, against 11": Switch(
-        "max_digit_bits", 14, 11, "rows", _powers(14, 17, 22),
-        lambda rows: _with(_uniform(int(rows**0.75), rows)),
+        "max_digit_bits", 14, 11, "contacts", (10_000, 100_000, 10_000_000),
+        lambda rows: _with(np.asarray(contacts(rows, 300_000))),
     ),
     "256 buckets at least": Switch(
         "cheap_bucket_bits", 8, 0, "rows", (700_000, 1_000_000),
