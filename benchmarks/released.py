@@ -50,20 +50,34 @@ def _compare(name, *calls):
     row(name, ms(now), ms(then), times(then / now))
 
 
-def _batching_jobs(coalesce, collate, pairs):
+def _graph_jobs(coalesce, collate, count):
     torch.manual_seed(0)
-    graphs = [coalesce.pyg.from_pyg(molecule()) for _ in range(256)]
+    molecules = [molecule() for _ in range(count)]
+    graphs = [coalesce.pyg.from_pyg(data) for data in molecules]
     store, joined = collate.GraphStore(graphs), collate.batch(graphs)
-    sizes, indices = collate.find_tight_size_constraints(store, batch_size=256), list(range(256))
-    item = {"coords": torch.randint(256, (5000, 2)), "features": torch.rand(5000, 1)}
-    items = [{**item, "target": torch.rand(5000)}] * 64
-    contacts = coalesce.hic.read_contacts(pairs, bin_size="10kb")
-    windows = collate.hic.ContactWindows(contacts, 64)
+    sizes = collate.find_tight_size_constraints(store, batch_size=count)
+    indices = list(range(count))
     return {
+        "`from_pyg`": lambda: [coalesce.pyg.from_pyg(data) for data in molecules],
+        "`to_pyg`": lambda: coalesce.pyg.to_pyg(joined).edge_index,
         "`batch`": lambda: collate.batch(graphs),
+        "`unbatch`": lambda: collate.unbatch(joined),
+        "`GraphStore`": lambda: len(collate.GraphStore(graphs)),
         "`GraphStore.take`": lambda: store.take(indices),
         "`pad_to_total_sizes`": lambda: collate.pad_to_total_sizes(joined, sizes),
         "`to_simple`": lambda: coalesce.to_simple(joined, reduce="sum"),
+    }
+
+
+def _other_jobs(coalesce, collate, pairs):
+    torch.manual_seed(0)
+    item = {"coords": torch.randint(256, (5000, 2)), "features": torch.rand(5000, 1)}
+    items, parts = [{**item, "target": torch.rand(5000)}] * 64, [torch.rand(30, 8)] * 4
+    contacts = coalesce.hic.read_contacts(pairs, bin_size="10kb")
+    windows = collate.hic.ContactWindows(contacts, 64)
+    return {
+        "the torch back end": lambda: coalesce.coalesce(*item.values(), backend="torch"),
+        "`concat`, 4 of 30 x 8": lambda: coalesce.concat(parts),
         "`sparse_collate_fn`": lambda: collate.sparse_collate_fn(items),
         "`read_contacts`": lambda: coalesce.hic.read_contacts(pairs, bin_size="10kb").coords,
         "windows": lambda: [window["coords"] for window in windows],
@@ -79,6 +93,10 @@ def main(_device):
             _compare(f"`{name}`", *(partial(one.coalesce, *inputs) for one, _ in versions))
         simulator = Path(__file__).parents[1] / "examples" / "simulate_pairs.py"
         runpy.run_path(str(simulator))["simulate"](pairs, 2_000_000)
-        now, then = (_batching_jobs(*version, pairs) for version in versions)
+        for count in (32, 256):
+            now, then = (_graph_jobs(*version, count) for version in versions)
+            for name in now:
+                _compare(f"{name}, {count} graphs", now[name], then[name])
+        now, then = (_other_jobs(*version, pairs) for version in versions)
         for name in now:
             _compare(name, now[name], then[name])
