@@ -15,11 +15,11 @@ ANY_DEVICE = {
     "awkward": "merging.awkward",
     "reuse": "merging.reuse",
     "segments": "segments.main",
-}
-CPU_ONLY = {
     "sizes": "training_steps.forward",
     "calls": "training_steps.other_calls",
     "backward": "training_steps.backward",
+}
+CPU_ONLY = {
     "first": "first_calls.main",
     "costs": "merging.costs",
     "thresholds": "thresholds.main",

@@ -3,6 +3,8 @@
 With one input, the processor would learn its branches by heart.
 """
 
+from functools import partial
+
 import merge_peers
 import torch
 import workloads
@@ -20,10 +22,13 @@ def _seeds(rows):
     return range(max(1, min(32, 100_000 // rows)))
 
 
-def _contacts(rows, bins, width=None, dtype=torch.float32):
+def _contacts(rows, bins, device, width=None, dtype=torch.float32):
     shape = (rows,) if width is None else (rows, width)
     return [
-        (torch.from_numpy(workloads.contacts(rows, bins, seed)), (9 * torch.rand(shape)).to(dtype))
+        (
+            torch.from_numpy(workloads.contacts(rows, bins, seed)).to(device),
+            (9 * torch.rand(shape)).to(device, dtype),
+        )
         for seed in _seeds(rows)
     ]
 
@@ -62,13 +67,13 @@ def _microseconds(elapsed):
     return f"{elapsed * 1e6:,.0f}"
 
 
-def forward(_device):
+def forward(device):
     """Print the lead at each size, and return it by the bins' name and the number of rows."""
     table("Merging by size", "Rows", "Bins", "Ours, µs", "Fastest peer", "Its µs", "Speed-up")
     leads = {"300,000 bins": {}, "rows^0.75 bins": {}}
     for rows in ROWS:
         for name, bins in zip(leads, (300_000, round(rows**0.75)), strict=True):
-            inputs = _contacts(rows, bins)
+            inputs = _contacts(rows, bins, device)
             ours, peers = _calls(coalesce.coalesce, inputs), _merging_peers(inputs)
             best = _race(ours, peers, same_merge)
             leads[name][rows], peer = _lead(best)
@@ -94,13 +99,13 @@ def _by_hand(coords, values, reduce):
     return torch.stack([keys >> 20, keys & (1 << 20) - 1]).T, out
 
 
-def _sums(rows, **options):
-    inputs = _contacts(rows, 300_000, **options)
+def _sums(rows, device, **options):
+    inputs = _contacts(rows, 300_000, device, **options)
     return _race(_calls(coalesce.coalesce, inputs), _merging_peers(inputs), same_merge)
 
 
-def _edges(rows):
-    inputs = _contacts(rows, 300_000)
+def _edges(rows, device):
+    inputs = _contacts(rows, 300_000, device)
     edges = [(coords.T.contiguous(), values) for coords, values in inputs]
     return _race(
         _calls(coalesce.coalesce_edges, edges),
@@ -109,18 +114,18 @@ def _edges(rows):
     )
 
 
-def _reduction(rows, reduce):
-    inputs = _contacts(rows, round(rows**0.75))
+def _reduction(rows, device, reduce):
+    inputs = _contacts(rows, round(rows**0.75), device)
     peers = {"torch.unique": _calls(lambda *given: _by_hand(*given, reduce), inputs)}
-    if reduce in merge_peers.UFUNCS:
+    if reduce in merge_peers.UFUNCS and device == "cpu":
         found = [merge_peers.sorting_words(*given, (1 << 20, 1 << 20), reduce) for given in inputs]
         peers["NumPy"] = [peers["NumPy"] for peers in found]
     ours = _calls(lambda *given: coalesce.coalesce(*given, reduce=reduce), inputs)
     return _race(ours, peers, same_merge)
 
 
-def _grouping(rows):
-    inputs = [(coords,) for coords, _ in _contacts(rows, 300_000)]
+def _grouping(rows, device):
+    inputs = [(coords,) for coords, _ in _contacts(rows, 300_000, device)]
     return _race(
         _calls(coalesce.group, inputs),
         {"torch.unique": _calls(_unique, inputs)},
@@ -128,12 +133,12 @@ def _grouping(rows):
     )
 
 
-def _voxels(rows):
+def _voxels(rows, device):
     def by_hand(points):
         x, y, z = (points / 0.1).floor().long().T
         return torch.unique((x << 40) + (y << 20) + z, return_inverse=True, return_counts=True)
 
-    inputs = [(torch.randn(rows, 3) * 5,) for _ in _seeds(rows)]
+    inputs = [(torch.randn(rows, 3).to(device) * 5,) for _ in _seeds(rows)]
     return _race(
         _calls(lambda points: coalesce.voxelize(points, 0.1), inputs),
         {"torch.unique": _calls(by_hand, inputs)},
@@ -145,27 +150,25 @@ OTHER_CALLS = {
     "`coalesce_edges`": _edges,
     "`group`": _grouping,
     "`voxelize`": _voxels,
-    "16 values a row": lambda rows: _sums(rows, width=16),
-    "float64": lambda rows: _sums(rows, dtype=torch.float64),
-    "int64": lambda rows: _sums(rows, dtype=torch.int64),
-    **{
-        f"`{reduce}`": lambda rows, reduce=reduce: _reduction(rows, reduce)
-        for reduce in ("mean", "max", "prod")
-    },
+    "16 values a row": partial(_sums, width=16),
+    "float64": partial(_sums, dtype=torch.float64),
+    "int64": partial(_sums, dtype=torch.int64),
+    **{f"`{reduce}`": partial(_reduction, reduce=reduce) for reduce in ("mean", "max", "prod")},
 }
 
 
-def other_calls(_device):
+def other_calls(device):
     sizes = ROWS[:-1]
     table("Other calls by size: the speed-up", "Call", *(f"{rows:,} rows" for rows in sizes))
     for name, measure in OTHER_CALLS.items():
-        row(name, *(times(_lead(measure(rows))[0]) for rows in sizes))
+        row(name, *(times(_lead(measure(rows, device))[0]) for rows in sizes))
 
 
-def _forward_and_backward(rows, reduce):
+def _forward_and_backward(rows, device, reduce):
     coords = torch.from_numpy(workloads.rmat(rows * len(_seeds(rows)), rows.bit_length() - 4))
+    parts = coords.to(device).split(rows)
     # Never 0, where torch's gradient of a maximum counts one tie too many.
-    inputs = [(part, (1 - torch.rand(rows, 16)).requires_grad_()) for part in coords.split(rows)]
+    inputs = [(part, (1 - torch.rand(rows, 16)).to(device).requires_grad_()) for part in parts]
     inputs = [(*given, torch.rand_like(coalesce.coalesce(*given)[1])) for given in inputs]
 
     def through(merge):
@@ -177,10 +180,10 @@ def _forward_and_backward(rows, reduce):
     return _race(through(coalesce.coalesce), {"torch.unique": through(_by_hand)}, close)
 
 
-def backward(_device):
+def backward(device):
     sizes = (2_000, 50_000, 1_000_000)
     table("Forward and backward: µs, and the speed-up", "`reduce`", *(f"{n:,} rows" for n in sizes))
     for reduce in ("sum", "mean", "max", "prod"):
-        found = [_forward_and_backward(rows, reduce) for rows in sizes]
+        found = [_forward_and_backward(rows, device, reduce) for rows in sizes]
         cells = (f"{_microseconds(best['ours'])}; {times(_lead(best)[0])}" for best in found)
         row(f"`{reduce}`", *cells)
