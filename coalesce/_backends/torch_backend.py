@@ -16,6 +16,7 @@ from coalesce._common.checks import MAX_ROWS
 from coalesce._common.pieces import split_halves
 from coalesce._common.reductions import MAX, MIN, SUM, Reduction
 from coalesce._torch.arrays import (
+    as_dtype,
     fill_rows,
     from_ordered,
     take_rows,
@@ -67,7 +68,7 @@ class Grouping:
             return torch.complex(*(self.reduce(x, reduction) for x in (values.real, values.imag)))
         matrix = values.reshape(values.shape[0], prod(values.shape[1:]))
         out = REDUCERS[reduction.name](self, matrix, reduction)
-        out = out.to(values.dtype) if values.is_floating_point() else out
+        out = as_dtype(out, values.dtype) if values.is_floating_point() else out
         out = fill_rows(out, self.counts == 0, 0) if self.may_have_empty else out
         return out.reshape(self.counts.shape[0], *values.shape[1:])
 
@@ -118,20 +119,18 @@ class Grouping:
 
         It goes chunk by chunk, so that the sorted and widened copies stay small.
         """
+        passes = matrix.numel() // _MIN_CHUNK_ELEMENTS
+        if passes < 2:
+            totals = self._fold_stretch(matrix, rows.order, rows.offsets, reduction)
+            return (totals.div_(self.counts[:, None]) if divides else totals).to(matrix.dtype)
         out = matrix.new_empty(self.counts.shape[0], matrix.shape[1])
-        step = -(-len(rows.chunks) // max(matrix.numel() // _MIN_CHUNK_ELEMENTS, 1))
+        step = -(-len(rows.chunks) // passes)
         unfinished: tuple[int, Tensor] | None = None
         for number in range(0, len(rows.chunks), step):
             start, _, first, _ = rows.chunks[number]
             _, stop, _, last = rows.chunks[number : number + step][-1]
-            totals = matrix.index_select(0, rows.order[start:stop]).to(widest_float(matrix))
             offsets = rows.offsets[first : last + 2].clamp(start, stop) - start
-            if rows.has_long_groups:
-                cuts = torch.arange(0, stop - start, MAX_SEGMENT_ROWS, device=offsets.device)
-                pieces = torch.cat([offsets, cuts]).sort().values
-                totals = self.reduce_segments(totals, pieces, reduction)
-                offsets = torch.searchsorted(pieces, offsets)
-            totals = self.reduce_segments(totals, offsets, reduction)
+            totals = self._fold_stretch(matrix, rows.order[start:stop], offsets, reduction)
             if unfinished is not None and unfinished[0] == first:
                 both = torch.cat([unfinished[1], totals[:1]])
                 whole = torch.arange(0, 3, 2, device=both.device)
@@ -140,6 +139,18 @@ class Grouping:
             groups = slice(first, last + 1)
             out[groups] = totals.div_(self.counts[groups, None]) if divides else totals
         return out
+
+    def _fold_stretch(
+        self, matrix: Tensor, order: Tensor, offsets: Tensor, reduction: Reduction
+    ) -> Tensor:
+        """Fold the rows that `order` names, between its `offsets`, in the widest precision."""
+        totals = matrix.index_select(0, order).to(widest_float(matrix))
+        if self.rows and self.rows.has_long_groups:
+            cuts = torch.arange(0, len(order), MAX_SEGMENT_ROWS, device=offsets.device)
+            pieces = torch.cat([offsets, cuts]).sort().values
+            totals = self.reduce_segments(totals, pieces, reduction)
+            offsets = torch.searchsorted(pieces, offsets)
+        return self.reduce_segments(totals, offsets, reduction)
 
     def reduce_segments(self, matrix: Tensor, offsets: Tensor, reduction: Reduction) -> Tensor:
         """Fold the floats between each offset and the next."""
@@ -166,7 +177,7 @@ def group(coords: Tensor, kind: type[Grouping] = Grouping) -> tuple[Tensor, Grou
 
     rows = _sorted_rows(ids, order)
     inverse = torch.empty_like(order).scatter_(0, order, ids)
-    counts, first = rows.offsets.diff(), order[rows.offsets[:-1]]
+    counts, first = rows.offsets.diff(), order.index_select(0, rows.offsets[:-1])
     return take_rows(coords, first), kind(inverse, counts, first, rows)
 
 
@@ -208,18 +219,16 @@ def _ordered_key(rows: Tensor) -> Tensor:
 
 def _sorted_rows(ids: Tensor, order: Tensor, size: int = 0) -> SortedRows:
     """Tell the host, in one wait, what it needs to know of the sorted rows' group numbers."""
-    count, device = min(len(ids), _CHUNKS), ids.device
-    has_long = (ids[MAX_SEGMENT_ROWS:] == ids[:-MAX_SEGMENT_ROWS]).any()
-    cuts = torch.arange(count + 1, device=device) * len(ids) // count
-    facts = torch.cat([cuts, ids[cuts[:-1]], ids[cuts[1:] - 1], has_long[None]]).tolist()
-    bounds, firsts, lasts = (
-        facts[: count + 1],
-        facts[count + 1 : -count - 1],
-        facts[-count - 1 : -1],
-    )
-    chunks = list(zip(bounds[:-1], bounds[1:], firsts, lasts, strict=True))
-    offsets = torch.searchsorted(ids, torch.arange(max(size, lasts[-1] + 1) + 1, device=device))
-    return SortedRows(order, offsets, bool(facts[-1]), chunks)
+    rows = ids.shape[0]
+    step = -(-rows // _CHUNKS)
+    starts = range(0, rows, step)
+    has_long = (ids[MAX_SEGMENT_ROWS:] == ids[:-MAX_SEGMENT_ROWS]).any(0, keepdim=True)
+    # Each chunk's first group, and then each one's last. The last chunk may be shorter.
+    facts = torch.cat([ids[::step], ids[step - 1 : -1 : step], ids[-1:], has_long]).tolist()
+    firsts, lasts = facts[: len(starts)], facts[len(starts) : -1]
+    chunks = list(zip(starts, [*starts[1:], rows], firsts, lasts, strict=True))
+    numbers = torch.arange(max(size, lasts[-1] + 1) + 1, device=ids.device)
+    return SortedRows(order, torch.searchsorted(ids, numbers), bool(facts[-1]), chunks)
 
 
 def _pack(columns: Tensor) -> list[Tensor]:
