@@ -176,7 +176,9 @@ def finder(distinct: Tensor) -> Finder | None:
 
 def merge(index: Tensor | Array, leaves: list[Leaf], transposed: bool) -> tuple[Any, list[Any]]:
     """Return the distinct rows, or columns, and the reduced values. It needs no grouping."""
-    coords, values = in_native_order(to_numpy(index)), []
+    # Coordinates are integers, so they are spared the calls for byte order or for widened floats.
+    coords = to_numpy(index) if isinstance(index, Tensor) else in_native_order(index)
+    values, results = [], []
     for leaf in leaves:
         values.append((to_numpy(leaf.array), leaf.reduction))
     if transposed:
@@ -184,6 +186,6 @@ def merge(index: Tensor | Array, leaves: list[Leaf], transposed: bool) -> tuple[
         distinct = distinct.T
     else:
         distinct, reduced, _ = _kernels.merge(coords, values)
-    for number, leaf in enumerate(leaves):
-        reduced[number] = same_kind(reduced[number], leaf.array)
-    return same_kind(distinct, index), reduced
+    for leaf in leaves:
+        results.append(same_kind(reduced.pop(0), leaf.array))
+    return torch.from_numpy(distinct) if isinstance(index, Tensor) else distinct, results

@@ -25,7 +25,7 @@ def kind_of(array: Any) -> str:
     return "b" if str(dtype) == "torch.bool" else "u"
 
 
-def check_coords(coords: Any, name: str = "coords", *, transposed: bool = False) -> tuple[int, int]:
+def check_coords(coords: Any, name: str = "coords", transposed: bool = False) -> tuple[int, int]:
     """Require integers of shape `(N, D)`, or `(D, N)` if `transposed`; return `N` and `D`."""
     if (kind := kind_of(coords)) not in "iu":
         hint = "; voxelize turns points into integer coordinates" if kind == "f" else ""

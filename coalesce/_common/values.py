@@ -10,7 +10,7 @@ Values = TypeVar("Values")
 """An array, or a list, tuple or dict of them. Results have the same kinds and structure."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Leaf:
     """One array of `values`, with its name for errors and its reduction."""
 

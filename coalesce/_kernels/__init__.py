@@ -13,7 +13,6 @@ def merge(
     coords: Array,
     values: Sequence[tuple[Array, Reduction]] = (),
     order: Order = "C",
-    *,
     wants_grouping: bool = False,
     tuning: Tuning = DEFAULT_TUNING,
 ) -> Merged:

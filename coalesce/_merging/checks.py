@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from coalesce._common import checks
 from coalesce._common.reductions import Reduce
@@ -15,17 +16,19 @@ from coalesce._torch.private import is_eager, is_forward_mode, is_traced
 _SUSPICIOUS_COLUMNS = 64
 
 
-def check_coords(coords: Any, name: str, *, transposed: bool = False) -> None:
-    """Check `(N, D)` coordinates or `(K, E)` edges, and warn of edges passed as rows."""
+def check_coords(coords: Any, name: str, transposed: bool = False) -> int:
+    """Check and count `(N, D)` coordinates or `(K, E)` edges. Warn of edges passed as rows."""
     check_array(coords, name)
-    size, width = checks.check_coords(coords, name, transposed=transposed)
-    # Only too many rows, or two rows that may be an edge index, need a closer look.
-    if is_traced() or (size != 2 and size <= checks.MAX_ROWS):
-        return
-    checks.check_row_count(size, name)
-    if width > _SUSPICIOUS_COLUMNS:
+    size, width = checks.check_coords(coords, name, transposed)
+    # Comparing a traced size would fix it in the graph.
+    if is_dynamo_compiling() or type(size) is not int:
+        return size
+    if size > checks.MAX_ROWS:  # Spares a small merge the call.
+        checks.check_row_count(size, name)
+    if size == 2 and not is_traced() and width > _SUSPICIOUS_COLUMNS:
         advice = "(N, D) rows, use coalesce" if transposed else "(2, E) edges, use coalesce_edges"
         warnings.warn(f"{name} has shape {tuple(coords.shape)}; for {advice}", stacklevel=3)
+    return size
 
 
 def checked_rows(coords: Any, columns: int, reason: str) -> Any:

@@ -58,8 +58,7 @@ def coalesce(
         (tensor([[0, 2],
                 [1, 0]]), tensor([2., 5.]))
     """
-    check_coords(coords, "coords")
-    return _merge(coords, values, reduce, backend, edges=False)
+    return _merge(coords, check_coords(coords, "coords"), values, reduce, backend)
 
 
 @overload
@@ -94,16 +93,16 @@ def coalesce_edges(
         (tensor([[0, 1],
                 [2, 0]]), {'w': tensor([2, 5])})
     """
-    check_coords(edge_index, "edge_index", transposed=True)
-    return _merge(edge_index, values, reduce, backend, edges=True)
+    size = check_coords(edge_index, "edge_index", transposed=True)
+    return _merge(edge_index, size, values, reduce, backend, edges=True)
 
 
 def _merge(
-    index: Any, values: Any, reduce: Reduce, backend: str, *, edges: bool
+    index: Any, size: int, values: Any, reduce: Reduce, backend: str, edges: bool = False
 ) -> tuple[Any, Any]:
     device, per = device_of(index), "edge" if edges else "row of coords"
     backend = choose_backend(backend, device)
-    leaves = checked_leaves(values, reduce, index.shape[1 if edges else 0], device, per)
+    leaves = checked_leaves(values, reduce, size, device, per)
     if backend == "numba" and are_constants(leaves):
         # With no backward pass to come, nothing needs `inverse`, the dearest part of a grouping.
         merged, reduced = numba_backend.merge(index, leaves, edges)
@@ -161,7 +160,7 @@ def to_undirected(
         (tensor([[0, 1, 2],
                 [1, 0, 2]]), tensor([2., 2., 1.]))
     """
-    check_coords(edge_index, "edge_index", transposed=True)
+    size = check_coords(edge_index, "edge_index", transposed=True)
     if edge_index.shape[0] != 2:
         raise ValueError(f"edge_index must have shape (2, E); got {tuple(edge_index.shape)}")
     if reduce is None and flatten(values):
@@ -173,12 +172,13 @@ def to_undirected(
     one, other = to_ordered(index)
     folded = torch.stack([torch.minimum(one, other), torch.maximum(one, other)])
     pairs, values = _merge(
-        folded, values, "first" if reduce is None else reduce, backend, edges=True
+        folded, size, values, "first" if reduce is None else reduce, backend, edges=True
     )
 
     numbers = torch.arange(pairs.shape[1], device=pairs.device)
     mirrored = torch.cat([pairs, pairs.flip(0)], dim=1)
-    both, pair = _merge(mirrored, torch.cat([numbers, numbers]), "first", backend, edges=True)
+    twice = torch.cat([numbers, numbers])
+    both, pair = _merge(mirrored, twice.shape[0], twice, "first", backend, edges=True)
     arrays = [leaf.array for leaf in flatten(values)]
     spread = [
         array[same_kind(pair, array)] if isinstance(array, np.ndarray) else take_rows(array, pair)

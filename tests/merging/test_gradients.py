@@ -355,3 +355,14 @@ def test_values_and_results_may_be_edited_before_the_backward_pass(reduce):
     values.zero_(), out.add_(9)
     expected = _gradient(coords, given, reduce, torch.ones(2))
     assert torch.equal(torch.autograd.grad(out.sum(), given)[0], expected)
+
+
+@needs_unknown_lengths
+def test_two_rows_export_with_any_number_of_columns():
+    class Merger(torch.nn.Module):
+        def forward(self, coords):
+            return coalesce(coords)[0]
+
+    example, shapes = (torch.zeros(2, 3, dtype=torch.int64),), ({1: torch.export.Dim("width")},)
+    program = torch.export.export(Merger(), example, dynamic_shapes=shapes, strict=False)
+    assert program.module()(torch.ones(2, 70, dtype=torch.int64)).tolist() == [[1] * 70]
