@@ -23,6 +23,8 @@ from coalesce._torch.private import assert_of_shapes, is_eager, is_forward_mode
 # joined, then shifted together while still in cache.
 MIN_SEPARATE_ELEMENTS = 1 << 15
 _NUMPY_DTYPES = (torch.int64, torch.int32, torch.float32, torch.float64)
+# Fewer inputs than this are all measured, which is quicker than sampling them.
+_SAMPLED = 16
 _nbytes = attrgetter("nbytes")
 
 
@@ -79,8 +81,10 @@ def concat(
     if increments is None and not shared and not numbered:
         if not is_compiling():
             try:
-                if (joined := _by_torch(tensors, dim, pad_to, fill)) is not None:
-                    return joined
+                parts = tensors if pad_to is None else _with_zeros(tensors, dim, pad_to, fill)
+                size = sum(map(_nbytes, parts)) if len(parts) < _SAMPLED else _estimate_bytes(parts)
+                if parts and (size < memory.HUGE_BYTES or not parts[0].is_cpu):
+                    return torch.cat(parts, dim)  # type: ignore[arg-type]
             except (RuntimeError, TypeError, ValueError, LookupError, AttributeError):
                 # Checking only now costs good input nothing; the checks below name the culprit.
                 pass
@@ -119,19 +123,20 @@ def concat(
     return _write(tensors, job)
 
 
-def _by_torch(tensors: Any, dim: int, pad_to: int | None, fill: Any) -> Tensor | None:
-    """Return what `torch.cat` gives, unless it is slower than our own way, or not enough."""
-    # The size only chooses between two ways to the same values, so a sample will do.
-    step = len(tensors) // 16 + 1
-    size, first = sum(map(_nbytes, tensors[::step])) * step, tensors[0]
-    if pad_to is not None:
-        # Torch's backward pass never enters Python. Zeros suit every dtype, but not every layout.
-        shape = [*first.shape]
-        if not (first.requires_grad and type(fill) is int and not fill and len(shape) < 4):
-            return None
-        shape[dim] = pad_to - sum([tensor.shape[dim] for tensor in tensors])
-        tensors = [*tensors, first.new_zeros(shape)]
-    return torch.cat(tensors, dim) if size < memory.HUGE_BYTES or not first.is_cpu else None
+def _with_zeros(tensors: Sequence[Tensor], dim: int, pad_to: int, fill: Any) -> list[Tensor]:
+    """Append the padding for `torch.cat`. Return nothing if our own way is quicker, or needed."""
+    # Torch's backward pass never enters Python. Zeros suit every dtype, but not every layout.
+    first, shape = tensors[0], [*tensors[0].shape]
+    if not (first.requires_grad and type(fill) is int and not fill and len(shape) < 4):
+        return []
+    shape[dim] = pad_to - sum([tensor.shape[dim] for tensor in tensors])
+    return [*tensors, first.new_zeros(shape)]
+
+
+def _estimate_bytes(tensors: Sequence[Tensor]) -> int:
+    """The size only chooses between two ways to the same values, so a sample will do."""
+    step = len(tensors) // _SAMPLED + 1
+    return sum(map(_nbytes, tensors[::step])) * step
 
 
 def _is_special(tensors: Sequence[Tensor], steps: Tensor | None) -> bool:
