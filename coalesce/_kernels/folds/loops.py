@@ -90,15 +90,32 @@ def _column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
             out[uint64(group)] = total / (start + lane - head + 1) if divides else total
         return total, head, group
 
+    @helper
+    def fold_even_runs(task: Task, given: Any, out: Array) -> tuple[int, int]:
+        """While runs keep one length, their ends are predicted. Return the next row and group."""
+        (start, stop, group), words, length = task, given[0], 0
+        while start < stop:
+            total, end = value_at(start, given), start + 1
+            while end < stop and words[uint64(end)] >= 0:
+                total, end = step(total, value_at(end, given)), end + 1
+            out[uint64(group)] = total / (end - start) if divides else total
+            is_even = end - start > 1 and length in (0, end - start)
+            start, group, length = end, group + 1, end - start
+            if not is_even:
+                break
+        return start, group
+
     def loop(task: Task, words: Array, row_mask: int, values: Array, out: Array) -> None:
-        start, stop, group = task
-        total, head, group = as_total(0), start, group - 1
-        given, tail = (words, stop, row_mask, values), stop - (stop - start) % _LINE_WORDS
+        stop = task[1]
+        given = words, stop, row_mask, values
+        start, first = fold_even_runs(task, given, out)
+        total, head, group = as_total(0), start, first - 1
+        tail = stop - (stop - start) % _LINE_WORDS
         for line in range(start, tail, _LINE_WORDS):
             prefetch(words, words.itemsize * line + STREAM_AHEAD)
             end, heads = line + _LINE_WORDS, _count_heads(words, line)
             # As a sum, since a branch on `heads` alone is mispredicted where runs are short.
-            if heads + (line - start < _LONG_RUN * (group - task[2])) == 0:
+            if heads + (line - start < _LONG_RUN * (group - first)) == 0:
                 # Within a long run, each value waits for nothing but the step before.
                 for lane in range(_LINE_WORDS):
                     total = step(total, value_at(line + lane, given))
