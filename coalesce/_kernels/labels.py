@@ -21,6 +21,11 @@ class Labels:
         # Not `cached_property`, whose lock a fork could copy while another thread holds it.
         self._counts: Array | None = None
 
+    @property
+    def are_all_used(self) -> bool:
+        """Whether no group can be empty, as after hashing."""
+        return self._first is not None
+
     def counts(self) -> Array:
         """Return the number of rows in each group."""
         if self._counts is None:

@@ -37,14 +37,18 @@ def fold(groups: Labels, values: Array, reduction: Reduction, out: Array) -> Non
     """Fold contiguous `values`, of any shape, into `out`."""
     dtype, width = total_dtype(values.dtype, reduction), values.size // len(values)
     is_fixed = width == 1 or (dtype.kind == "f" and width in groups.tuning.register_widths)
-    # Unless the total will be divided, a count says only whether the group has begun.
-    counts = np.zeros(groups.size, np.uint32 if FOLDS[reduction.name].divides else np.uint8)
+    divides = FOLDS[reduction.name].divides
+    starts_filled = width == 1 and not reduction.picks_a_value
+    # Unless the total will be divided, a count says only whether the group has begun. With no
+    # group empty and every total filled beforehand, all have.
+    tallies = divides or not (starts_filled and groups.are_all_used)
+    counts = (np.zeros if tallies else np.ones)(groups.size, np.uint32 if divides else np.uint8)
     totals = np.empty(out.size + LINE // dtype.itemsize, dtype)
-    if width == 1 and not reduction.picks_a_value:
+    if starts_filled:
         totals.fill(reduction.identity)
     loop = _loop(reduction.name, reduction.picks_a_value, dtype, width if is_fixed else 0)
-    loop(groups.labels, values.ravel(), totals, counts, out.ravel())
-    if counts.itemsize > 1:
+    loop(groups.labels, values.ravel(), totals, counts, tallies, out.ravel())
+    if divides:
         groups.keep_counts(counts)
 
 
@@ -53,14 +57,17 @@ def _loop(name: str, picks: bool, dtype: np.dtype[Any], fixed_width: int) -> Ker
     """Compile a fold of rows of one width, or with 0, of any."""
     (step, *_, divides), as_total = FOLDS[name], dtype.type
 
-    def loop(labels: Array, values: Array, room: Array, counts: Array, out: Array) -> None:
+    def loop(
+        labels: Array, values: Array, room: Array, counts: Array, tallies: bool, out: Array
+    ) -> None:
         width = fixed_width or len(values) // len(labels)
         # A vector that crosses cache lines takes twice as long to store.
         totals = room[-int64(room.ctypes.data) % LINE // room.itemsize :]
         for row in range(len(labels)):
             group = uint64(labels[row])
             count = counts[group]
-            counts[group] = count + 1 if divides else 1
+            if tallies:
+                counts[group] = count + 1 if divides else 1
             if fixed_width == 1:
                 # For so little work, a mispredicted branch would cost most of the time.
                 value = as_total(values[row])
