@@ -29,6 +29,7 @@ class Tuning:
 
     # Hashing.
     first_hash_slot_bits: int = 13  # The slots start small enough for the fastest cache.
+    max_cached_hash_slot_bits: int = 17  # More slots repay hashing each row twice, to prefetch.
     hash_slots_per_row: int = 8  # Nearly empty slots make collisions, and mispredictions, rare.
     max_hash_table_rows: int = 1 << 19  # Rare rows escape the estimate, but seldom miss the cache.
     max_hash_collisions: int = 2  # For each row. Some evenly spaced ids crowd together.

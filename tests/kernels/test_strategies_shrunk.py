@@ -20,6 +20,7 @@ SHRUNK = Tuning(
     min_hashed_repeats=4,
     max_hashed_rows=40,
     first_hash_slot_bits=4,
+    max_cached_hash_slot_bits=4,
     max_unsplit_table_bits=5,
     min_converted_rows=0,
     max_merge_sorted_tie=6,

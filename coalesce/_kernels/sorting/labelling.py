@@ -4,12 +4,12 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from numpy import uint64
+from numpy import int64, uint64
 
 from coalesce._common.types import Array, Order
 from coalesce._kernels.labels import Labels, table_spans
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.intrinsics import assume, read_ahead
+from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, assume, prefetch, read_ahead
 from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column
 from coalesce._kernels.sorting.sampling import GOLDEN, estimate_distinct
 from coalesce._kernels.sorting.sort import sort_rows
@@ -56,7 +56,9 @@ def _label_span(
             return None
         slots = np.full(1 << bits, -1, np.int32)
         table = (slots, 64 - bits, seen[: len(slots) // tuning.hash_slots_per_row], found, first)
-        start, found = _label(coords, (start, stop), columns, table, patience, labels)
+        # `None` compiles a loop of its own, since even the test would slow small tables.
+        ahead = None if bits <= tuning.max_cached_hash_slot_bits else LOOK_AHEAD
+        start, found = _label(coords, (start, stop), columns, table, patience, ahead, labels)
         bits += 2
     return seen[:found], first[:found]
 
@@ -80,7 +82,13 @@ def _is_same(seen: Array, known: int, coords: Array, row: int, columns: PerColum
 
 @kernel
 def _label(
-    coords: Array, span: threads.Span, columns: PerColumn, table: Any, patience: int, labels: Array
+    coords: Array,
+    span: threads.Span,
+    columns: PerColumn,
+    table: Any,
+    patience: int,
+    ahead: int | None,
+    labels: Array,
 ) -> tuple[int, int]:
     """Label rows until `seen` is full; return the next row or `_CROWDED`, and `seen`'s count."""
     (start, stop), (slots, shift, seen, found, first) = span, table
@@ -94,6 +102,9 @@ def _label(
     collisions = 0
     for row in range(start, stop):
         read_ahead(coords, row)
+        if ahead is not None and row + ahead < stop:
+            later = _hash(coords, row + ahead, columns) >> uint64(shift)
+            prefetch(slots, slots.itemsize * int64(later))
         slot = _hash(coords, row, columns) >> uint64(shift)
         known = int(slots[slot])
         while known >= 0 and not _is_same(seen, known, coords, row, columns):
