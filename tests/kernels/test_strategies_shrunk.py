@@ -1,5 +1,9 @@
 """Random inputs with every threshold shrunk, so that a few rows reach each strategy's edges."""
 
+from dataclasses import replace
+from itertools import product
+from math import inf
+
 import numpy as np
 import pytest
 from support import members, needs_team, reference
@@ -110,3 +114,37 @@ def test_few_rows_on_the_team_match_a_dictionary(count, set_threads):
         assert (rows[runs.indices()[0]] == coords).all(), seed
         most_tasks = max(most_tasks, len(runs.tasks))
     assert most_tasks == count
+
+
+def _layouts(size):
+    rng, distinct = np.random.default_rng(0), np.arange(size)
+    mostly_alone = rng.integers(20 * size, size=size)
+    repeats = np.minimum(rng.geometric(0.25, size), 30)
+    return distinct, distinct[::-1], distinct // 2, mostly_alone, mostly_alone // 16, repeats
+
+
+def _from_each_strategy_on(size):
+    yield replace(SHRUNK, max_plain_seconds=inf)
+    names = [strategy.name for strategy in STRATEGIES]
+    for first in range(1, len(names)):
+        few = size if names[first] == "few_rows" else 0
+        yield replace(SHRUNK, disabled=tuple(names[:first]), max_few_rows=few)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+@pytest.mark.parametrize(("dtype", "width"), [("f4", 1), ("f8", 1), ("f4", 4), ("f8", 5)])
+def test_the_last_nan_keeps_its_sign_and_payload_in_every_strategy(dtype, width, reduce):
+    size, words, reduction = 400, np.dtype(dtype.replace("f", "u")), find_reduction(reduce)
+    rng, quiet = np.random.default_rng(0), words.type(1 << np.finfo(dtype).nmant - 1)
+    bits = rng.choice([inf, -inf], (size, width)).astype(dtype).view(words)
+    bits |= np.arange(1, size + 1, dtype=words)[:, None] | quiet * (rng.random(bits.shape) < 0.5)
+    for ids in _layouts(size):
+        expected = bits[size - 1 - np.unique(ids[::-1], return_index=True)[1]]
+        # Arithmetic may make a signalling NaN quiet.
+        allowed = expected, expected if reduction.picks_a_value else expected | quiet
+        for tuning, count in product(_from_each_strategy_on(size), (1, 3)):
+            with threads.thread_limit(count):
+                (out,) = merge(ids[:, None], [(bits.view(dtype), reduction)], tuning=tuning).values
+            assert (out.view(words) == allowed).any(axis=0).all(), tuning.disabled

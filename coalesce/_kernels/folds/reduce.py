@@ -60,7 +60,7 @@ def _fold(groups: Grouping, values: Array, reduction: Reduction) -> Array:
 def _fold_plainly(groups: Grouping, values: Array, reduction: Reduction) -> Array | None:
     """Return `None` where NumPy may keep another NaN than the kernels, or another zero."""
     *_, fold_at, divides = FOLDS[reduction.name]
-    if fold_at is None or not isinstance(groups, Runs):
+    if not isinstance(groups, Runs):
         return None
     dtype, matrix = total_dtype(values.dtype, reduction), values.reshape(len(values), -1)
     totals = plain.fold(groups.words, groups.row_mask, matrix, fold_at, dtype, divides)

@@ -1,7 +1,8 @@
 """What the loops do with each value, for every reduction that is a fold.
 
 A total starts as its group's first value, and takes the others in input order on one thread. So
-results have the same bits at any thread count and in any strategy.
+results have the same bits at any thread count and in any strategy. The exception is whether
+arithmetic makes a signalling NaN quiet: settling that would slow a fold by up to a fifth.
 """
 
 from typing import Any, NamedTuple
@@ -21,12 +22,12 @@ class Fold(NamedTuple):
 
     step: Kernel  # From the total so far and the next value to the new total, also on lanes.
     start_or_step: Kernel  # The same behind a flag, with which the value starts a new total.
-    plain: FoldAt | None  # The step in NumPy, if it has it: that spares loading Numba.
+    plain: FoldAt  # The step in NumPy, which spares loading Numba.
     divides: bool  # Whether the result is the total divided by the number of rows.
 
 
 def _fold(
-    operation: Kernel, plain: FoldAt | None = None, *, divides: bool = False, nan_wins: bool = True
+    operation: Kernel, plain: FoldAt, *, divides: bool = False, nan_wins: bool = True
 ) -> Fold:
     """With `nan_wins`, the latest NaN survives. The compiler would keep either of two."""
     combine = helper(operation)
