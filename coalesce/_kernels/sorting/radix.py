@@ -38,7 +38,8 @@ def sort_buckets(
         home = words[offsets[bucket] : offsets[bucket + 1]]
         # Rows appended to sorted ones are sorted alone, and merged in.
         kept = _sorted_length(home, low_bit)
-        kept = kept if 100 * kept >= min_presorted_percent * len(home) else 0
+        if 100 * kept < min_presorted_percent * len(home):
+            kept = _common_key_first(home, scratch, low_bit)
         rest, spare = home[kept:], scratch[: len(home) - kept]
         if _sorted_length(rest, low_bit) < len(rest):
             counts = scratch[len(rest) :].view(np.uint32)
@@ -54,6 +55,26 @@ def sort_buckets(
             home[position] = word | (HEAD if is_head else 0)
             runs += is_head
     return runs
+
+
+@helper
+def _common_key_first(words: Array, spare: Array, low_bit: int) -> int:
+    """If most words seem to have one key, move them to the front in order, and count them.
+
+    In a radix pass, each of them would wait for the one before to advance their cursor.
+    """
+    quarter = len(words) // 4
+    key = words[2 * quarter] >> low_bit
+    if words[quarter] >> low_bit != key or words[3 * quarter] >> low_bit != key:
+        return 0
+    common = others = 0
+    for position in range(len(words)):
+        words[uint64(common)] = spare[uint64(others)] = word = words[position]
+        is_common = word >> low_bit == key
+        common, others = common + is_common, others + (not is_common)
+    for position in range(others):
+        words[uint64(common + position)] = spare[position]
+    return common
 
 
 @helper
