@@ -1,6 +1,6 @@
 """What a `Graph`'s constructor checks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import torch
@@ -24,18 +24,22 @@ class GraphParts(Protocol):
     def num_components(self) -> int: ...
 
 
-def _sets(graph: GraphParts) -> Iterator[tuple[str, NodeSet | EdgeSet]]:
-    yield from ((f"nodes[{name!r}]", items) for name, items in graph.nodes.items())
-    yield from ((f"edges[{name!r}]", items) for name, items in graph.edges.items())
+def _sets(graph: GraphParts) -> list[tuple[str, NodeSet | EdgeSet]]:
+    return [
+        *[(f"nodes[{name!r}]", items) for name, items in graph.nodes.items()],
+        *[(f"edges[{name!r}]", items) for name, items in graph.edges.items()],
+    ]
 
 
 def row_count(feature: Any, name: str) -> int:
     """Return a feature's number of rows or entries."""
-    if not isinstance(feature, (Tensor, list)):
+    if isinstance(feature, list):
+        return len(feature)
+    if not isinstance(feature, Tensor):
         raise TypeError(f"{name} must be a tensor or a list; got {type(feature).__name__}")
-    if isinstance(feature, Tensor) and not feature.dim():
+    if not feature.dim():
         raise ValueError(f"{name} has no dimensions; it must have one row per item")
-    return len(feature)
+    return feature.shape[0]
 
 
 def check_edge_index(edge_index: Any, name: str) -> None:
@@ -93,8 +97,13 @@ def check_contents(graph: GraphParts) -> None:
     """Check sizes, row counts, and that every node id names a node."""
     check_sizes(graph)
     for name, edges in graph.edges.items():
+        # With one node set, one pass takes all rows. They go alone only to name the culprit.
+        has_one_set = len(set(edges.endpoints)) == 1
+        if has_one_set and not _fault(graph, edges.edge_index, edges.endpoints[0]):
+            continue
         for row, (ids, target) in enumerate(zip(edges.edge_index, edges.endpoints, strict=True)):
-            _check_ids(graph, ids, target, f"edges[{name!r}].edge_index[{row}]", sentinels=False)
+            if fault := _fault(graph, ids, target):
+                raise ValueError(f"edges[{name!r}].edge_index[{row}] {fault}")
 
     for name, items in _sets(graph):
         for feature, target in items.node_ids.items():
@@ -104,7 +113,8 @@ def check_contents(graph: GraphParts) -> None:
                     f"{name}.node_ids lists {feature!r}, which is not an integer tensor "
                     "among its features"
                 )
-            _check_ids(graph, ids, target, f"{name}.features[{feature!r}]", sentinels=True)
+            if fault := _fault(graph, ids, target, sentinels=True):
+                raise ValueError(f"{name}.features[{feature!r}] {fault}")
 
 
 def _check_rows(features: Mapping[str, Any], rows: int, where: str, per: str) -> None:
@@ -115,17 +125,15 @@ def _check_rows(features: Mapping[str, Any], rows: int, where: str, per: str) ->
             )
 
 
-def _check_ids(graph: GraphParts, ids: Tensor, target: str, where: str, *, sentinels: bool) -> None:
+def _fault(graph: GraphParts, ids: Tensor, target: str, *, sentinels: bool = False) -> str | None:
+    """Say what is wrong with ids of the node set `target`, if anything is."""
     if target not in graph.nodes:
-        raise ValueError(
-            f"{where} refers to the node set {target!r}; the graph has {list(graph.nodes)}"
-        )
+        return f"refers to the node set {target!r}; the graph has {list(graph.nodes)}"
     if not ids.numel():
-        return
+        return None
     low, high = map(int, (ids if ids.dtype.is_signed else ids.long()).aminmax())
     total = graph.nodes[target].total_size
-    if high >= total or (low < 0 and not sentinels):
-        raise ValueError(
-            f"{where} holds the node id {high if high >= total else low}; "
-            f"the node set {target!r} has {total} nodes"
-        )
+    if high < total and (low >= 0 or sentinels):
+        return None
+    stray = high if high >= total else low
+    return f"holds the node id {stray}; the node set {target!r} has {total} nodes"

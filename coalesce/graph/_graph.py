@@ -77,14 +77,11 @@ class Graph(Versioned):
 
     def _move_sizes_to_the_data(self) -> None:
         """Masks and PyG's `batch` are made from the sizes, also of a set without features."""
-        sets: list[NodeSet | EdgeSet] = [*self.nodes.values(), *self.edges.values()]
-        device = accelerator_of(
-            [
-                *[edges.edge_index for edges in self.edges.values()],
-                *[value for items in sets for value in items.features.values()],
-                *self.context.values(),
-            ]
-        )
+        data = [edges.edge_index for edges in self.edges.values()]
+        owners: list[NodeSet | EdgeSet] = [*self.nodes.values(), *self.edges.values()]
+        for owner in owners:
+            data += owner.features.values()
+        device = accelerator_of([*data, *self.context.values()])
         for named in (self.nodes, self.edges) if device else ():
             for name, items in named.items():
                 if isinstance(items.sizes, Tensor) and items.sizes.is_cpu:

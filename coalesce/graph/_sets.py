@@ -40,7 +40,10 @@ def _normalize(items: "NodeSet | EdgeSet") -> None:
 
 def accelerator_of(values: Iterable[Any]) -> torch.device | None:
     """Return the device of the first tensor that is not on the CPU."""
-    return next((one.device for one in values if isinstance(one, Tensor) and not one.is_cpu), None)
+    for value in values:
+        if isinstance(value, Tensor) and not value.is_cpu:
+            return value.device
+    return None
 
 
 def describe_features(features: Features, node_ids: Mapping[str, str]) -> str:
@@ -90,7 +93,7 @@ class NodeSet(Versioned):
         """The number of nodes in all components."""
         # A shape, unlike a sum, is known to the compiler and never waits for a GPU.
         for value in self.features.values():
-            return len(value)
+            return value.shape[0] if isinstance(value, Tensor) else len(value)
         return int(self.sizes.sum())
 
     @property
