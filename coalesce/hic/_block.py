@@ -4,7 +4,7 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels.runtime.intrinsics import assume
+from coalesce._kernels.runtime.intrinsics import LINE, STREAM_AHEAD, assume, prefetch
 from coalesce._kernels.runtime.jit import helper, kernel
 from coalesce.hic._bins import MAX_BINS
 
@@ -27,17 +27,16 @@ def cut_block(
     coords: Array, counts: Array, rows: range, columns: range
 ) -> tuple[Array, Array, Array]:
     """Return what `Contacts.block` does, from sorted upper-triangle pixels."""
-    window = (rows.start, rows.stop, columns.start, columns.stop)
-    spans, cursors = np.empty((len(rows), 2), np.int64), np.zeros(len(rows), np.int64)
-    stored, size = _measure(coords, *window, spans, cursors)
+    by_row = np.zeros((3, len(rows)), np.int64)
+    stored, size = _measure(coords, rows.start, columns.start, columns.stop, by_row)
     if stored < 0:
         raise ValueError(
             "coords was edited, and is no longer distinct, ascending and upper-triangle"
         )
     local, sources = np.empty((size, 2), np.int64), np.empty(size, np.int64)
-    positions = np.empty(stored, np.int64)
-    _fill(coords, *window[:3], spans, cursors, local, sources, positions)
-    return local, sources, counts.take(positions)
+    kept = np.empty(stored, counts.dtype)
+    _fill(coords, counts, rows.start, columns.start, by_row, local, sources, kept)
+    return local, sources, kept
 
 
 @helper
@@ -69,19 +68,20 @@ def _is_mirrored_in_block(row: int, column: int, bottom: int, left: int) -> bool
 
 
 @kernel
-def _measure(
-    coords: Array, top: int, bottom: int, left: int, right: int, spans: Array, cursors: Array
-) -> tuple[int, int]:
+def _measure(coords: Array, top: int, left: int, right: int, by_row: Array) -> tuple[int, int]:
     """Find each row's stored pixels and its first place in the output; return both totals.
 
     They are -1 if the pixels met are out of order.
     """
     assume(coords.shape[1] == 2)
+    starts, stops, cursors, bottom = by_row[0], by_row[1], by_row[2], top + by_row.shape[1]
     stop = stored = size = 0
     for row in range(top, bottom):
         start = _seek(coords, stop, row, left)
+        # Skipping the pixels beyond the block throws the hardware's own prefetching off.
+        for ahead in range(STREAM_AHEAD, 2 * STREAM_AHEAD, LINE):
+            prefetch(coords, start * coords.strides[0] + ahead)
         stop = _seek(coords, start, row, right)
-        spans[row - top, 0], spans[row - top, 1] = start, stop
         least = left if left > row else row
         for position in range(start, stop):
             column = coords[uint64(position), 1]
@@ -90,6 +90,7 @@ def _measure(
             least = column + 1
             if _is_mirrored_in_block(row, column, bottom, left):
                 cursors[uint64(column - top)] += 1
+        starts[row - top], stops[row - top] = start, stop
         stored += stop - start
         cursors[row - top], size = size, size + cursors[row - top] + stop - start
     return stored, size
@@ -98,31 +99,28 @@ def _measure(
 @kernel
 def _fill(
     coords: Array,
+    counts: Array,
     top: int,
-    bottom: int,
     left: int,
-    spans: Array,
-    cursors: Array,
+    by_row: Array,
     local: Array,
     sources: Array,
-    positions: Array,
+    kept: Array,
 ) -> None:
     """Mirror images come from earlier rows and lie left of a row's own pixels: no sort is due."""
     assume((coords.shape[1] == 2) & (local.shape[1] == 2))
+    starts, stops, cursors, bottom = by_row[0], by_row[1], by_row[2], top + by_row.shape[1]
     source = 0
     for row in range(top, bottom):
         place = uint64(cursors[row - top])
-        for position in range(spans[row - top, 0], spans[row - top, 1]):
+        for position in range(starts[row - top], stops[row - top]):
             column = coords[uint64(position), 1]
             local[place, 0], local[place, 1], sources[place] = row - top, column - left, source
             place += uint64(1)
             if _is_mirrored_in_block(row, column, bottom, left):
                 mirror = uint64(cursors[uint64(column - top)])
                 cursors[uint64(column - top)] += 1
-                local[mirror, 0], local[mirror, 1], sources[mirror] = (
-                    column - top,
-                    row - left,
-                    source,
-                )
-            positions[uint64(source)] = position
+                local[mirror, 0], local[mirror, 1] = column - top, row - left
+                sources[mirror] = source
+            kept[uint64(source)] = counts[uint64(position)]
             source += 1
