@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from coalesce._common.extras import require
 from coalesce._common.pickling import public
 from coalesce._torch.arrays import per_row
 from coalesce.graph._graph import Graph
-from coalesce.graph._sets import EdgeSet, NodeSet
+from coalesce.graph._sets import EdgeSet, NodeSet, as_feature
 from coalesce.pyg._levels import LEVELS, guess_level, per_component
 from coalesce.pyg._rules import ORIGINS, RANK_MARKS, end_name, is_connectivity, is_id_matrix, warn
 from coalesce.pyg._store import Store
@@ -179,6 +178,8 @@ class _Reader:
                 f"otherwise, so batches will differ from PyG's; say what it is with "
                 f"node_ids={{{name!r}: ...}} or levels=, or set num_nodes"
             )
+        if self.components == 1:
+            return EdgeSet(torch.tensor(index.shape[1:], device=index.device), index, ends)
         bounds = sizes[0].cumsum(0)[:-1].to(index.device)
         owners = torch.bucketize(index[0].long().contiguous(), bounds, right=True)
         if (owners.diff() < 0).any():
@@ -206,7 +207,7 @@ class _Reader:
                 sets, key = owners[level]
                 if level == "edge" and name not in self.levels:
                     key = self._index_beside(name, taken, key)
-                sets[key] = self._with_feature(sets[key], name, value, target)
+                self._add_feature(sets[key], name, value, target)
             else:
                 raise ValueError(f"levels puts {name!r} on {level}s, which its store lacks")
 
@@ -218,13 +219,14 @@ class _Reader:
                 return index
         return main
 
-    def _with_feature(self, items: NodeSet | EdgeSet, name: str, value: Any, target: Any) -> Any:
+    def _add_feature(self, items: Any, name: str, value: Any, target: Any) -> None:
+        """Edit a set in place, which nobody else holds yet."""
         if self.is_batch and isinstance(value, list):
             value = [entry for part in value for entry in part]
         if target:
             value = self._shifted(name, torch.as_tensor(value), items.sizes, target)
-            items = replace(items, node_ids={**items.node_ids, name: target})
-        return replace(items, features={**items.features, name: value})
+            items.node_ids[name] = target
+        items.features[name] = as_feature(value)
 
     def _shifted(self, name: str, ids: Tensor, lengths: Tensor, target: Any) -> Tensor:
         """Turn each graph's own ids into those of the batch, leaving negative sentinels alone."""

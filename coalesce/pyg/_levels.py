@@ -17,9 +17,8 @@ _END_SUFFIXES = ("s", "src", "source"), ("t", "dst", "target")
 def guess_level(store: Store, name: str, sizes: Mapping[str, Tensor]) -> str:
     """Return the level whose sizes are the attribute's lengths. Names break ties."""
     lengths = store.lengths(name)
-    fitting = [
-        level for level, each in sizes.items() if lengths in (each.tolist(), [int(each.sum())])
-    ]
+    counts = {level: each.tolist() for level, each in sizes.items()}
+    fitting = [level for level, each in counts.items() if lengths in (each, [sum(each)])]
     is_one_each = lengths is not None and set(lengths) == {1}
     if not fitting or (name == "y" and is_one_each):
         return "context"

@@ -4,8 +4,11 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from coalesce._common.types import Array
 
 ORIGINS = "_coalesce_origins"
 """Where `to_pyg` records each feature's level and node set, by store and name."""
@@ -17,18 +20,18 @@ class Rule(NamedTuple):
     """A value's `__cat_dim__` and `__inc__`. The latter is `None` where PyG cannot tell."""
 
     cat_dim: Any
-    increment: Tensor | None
+    increment: Array | None
 
     def shifts(self) -> bool:
         """Return whether the next graph's value would be shifted."""
-        return self.increment is not None and bool(self.increment.any())
+        return self.increment is not None and bool(np.count_nonzero(self.increment))
 
     def shifts_by(self, counts: Sequence[int]) -> bool:
         """Return whether matrices are joined by column, with each row shifted by its count."""
         step = self.increment
-        if step is None or self.cat_dim not in (-1, 1) or step.numel() not in (1, len(counts)):
+        if step is None or self.cat_dim not in (-1, 1) or step.size not in (1, len(counts)):
             return False
-        return step.flatten().expand(len(counts)).tolist() == list(counts)
+        return step.ravel().tolist() * (len(counts) // step.size) == list(counts)
 
     def row_counts(self, rows: int) -> list[int] | None:
         """Return each row's own shift, if it has one, as the two ends of bipartite edges do."""
@@ -42,7 +45,9 @@ def rule_of(data: Any, store: Any, name: str, value: Any) -> Rule:
     """Ask `data`, whose class may have rules of its own."""
     cat_dim = data.__cat_dim__(name, value, store)
     try:
-        return Rule(cat_dim, torch.as_tensor(data.__inc__(name, value, store)))
+        step = data.__inc__(name, value, store)
+        numbers = step if isinstance(step, int) else torch.as_tensor(step).tolist()
+        return Rule(cat_dim, np.array(numbers))
     except (RuntimeError, TypeError, ValueError, AttributeError):
         # PyG could not batch this either, as when it cannot count the nodes.
         return Rule(cat_dim, None)

@@ -21,6 +21,7 @@ class Store:
         self.count = data.num_graphs if is_batch else 1
         self.device = accelerator_of(value for one in data.stores for value in one.values())
         self._slices, self._shifts = self._recorded("_slice_dict"), self._recorded("_inc_dict")
+        self._rules: dict[str, Rule] = {}
 
     def _recorded(self, table: str) -> Mapping[str, Any]:
         whole = getattr(self._data, table, {}) if self.is_batch else {}
@@ -54,7 +55,9 @@ class Store:
 
     def is_sparse(self, name: str) -> bool:
         """Return whether an attribute is one of torch's sparse tensors, or torch-sparse's."""
-        return bool(require("torch_geometric.utils", "pyg").is_sparse(self[name]))
+        if getattr(value := self[name], "layout", None) == torch.strided:
+            return False
+        return bool(require("torch_geometric.utils", "pyg").is_sparse(value))
 
     def index(self, name: str) -> Tensor:
         """Return an edge index as a plain tensor."""
@@ -72,15 +75,18 @@ class Store:
 
     def _rule(self, name: str, data: Any = None) -> Rule:
         """Ask a single graph: this one, or one of the batch."""
-        store = self._store if data is None else data._store
-        return rule_of(self._data if data is None else data, store, name, store[name])
+        if data is not None:
+            return rule_of(data, data._store, name, data._store[name])
+        if name not in self._rules:
+            self._rules[name] = rule_of(self._data, self._store, name, self[name])
+        return self._rules[name]
 
     def shifts_by(self, name: str, sizes: Sequence[Tensor]) -> bool:
         """Return whether each row of a matrix is shifted by the nodes of the graphs before it."""
         if self.count == 1:
-            return self._rule(name).shifts_by([int(each.sum()) for each in sizes])
-        if not isinstance(shift := self._shifts.get(name), Tensor):
-            return True  # It was put on the batch as a whole.
+            return self._rule(name).shifts_by([sum(each.tolist()) for each in sizes])
+        if not isinstance(shift := self._shifts.get(name), Tensor) or not self.count:
+            return True  # It was put on the batch as a whole, or there is no graph to shift.
         starts = torch.stack([(each.cumsum(0) - each).cpu() for each in sizes], dim=1)
         shift = shift.cpu().reshape(self.count, -1)
         return shift.shape[1] in (1, len(sizes)) and bool((shift == starts).all())
@@ -117,6 +123,8 @@ class Store:
     def lengths(self, name: str) -> list[int] | None:
         """Return how many rows of an attribute each graph has, where that is known."""
         value, slices = self[name], self._slices.get(name)
+        if isinstance(value, Tensor) and slices is None:
+            return list(value.shape[:1]) or None
         parts = value if self.is_batch and isinstance(value, list) else [value]
         if not all(isinstance(part, (list, tuple)) or getattr(part, "ndim", 0) for part in parts):
             return None

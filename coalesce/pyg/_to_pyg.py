@@ -14,6 +14,8 @@ from coalesce.graph._graph import Graph
 from coalesce.graph._sets import EdgeSet, NodeSet
 from coalesce.pyg._rules import ORIGINS, RANK_MARKS, end_name, is_connectivity
 
+_Items = NodeSet | EdgeSet
+
 
 @public("coalesce.pyg")
 def to_pyg(graph: Graph, *, as_batch: bool = False) -> Any:
@@ -65,31 +67,43 @@ class _Writer:
         self._graph, self._data, self._is_plain, self._is_batch = graph, data, is_plain, is_batch
         self._slices: dict[Any, Any] = {}
         self._shifts: dict[Any, Any] = {}
+        self._known_bounds: dict[_Items, Tensor] = {}
         self._origins: dict[Any, Any] = vars(data).setdefault(ORIGINS, {})
-        self._starts = {name: _bounds(nodes.sizes)[:-1] for name, nodes in graph.nodes.items()}
-        self._ones = torch.ones(graph.num_components, dtype=torch.int64)
 
     def _put(
-        self, key: Any, name: str, value: Any, sizes: Tensor, shift: Tensor | None = None
+        self, key: Any, name: str, value: Any, items: _Items | None, shift: Tensor | None = None
     ) -> None:
+        """Store a value with a row for each of `items`, or without them, for each graph."""
         store = self._data.stores[0] if key is None else self._data[key]
         if name in store:
             raise ValueError(f"two features are named {name!r}; PyG has room for one")
         store[name] = value
-        for table, entry in ((self._slices, _bounds(sizes)), (self._shifts, shift)):
-            (table if key is None else table.setdefault(key, {}))[name] = entry
+        if self._is_batch:
+            count = self._graph.num_components
+            bounds = torch.arange(count + 1) if items is None else self._bounds(items).clone()
+            for table, entry in ((self._slices, bounds), (self._shifts, shift)):
+                (table if key is None else table.setdefault(key, {}))[name] = entry
 
-    def put_features(self, key: Any, items: NodeSet | EdgeSet, level: str) -> None:
+    def _bounds(self, items: _Items) -> Tensor:
+        if items not in self._known_bounds:
+            self._known_bounds[items] = items.offsets.cpu()
+        return self._known_bounds[items]
+
+    def _starts(self, target: str | None) -> Tensor | None:
+        """Return what a batch has added to the ids of a node set."""
+        return self._bounds(self._graph.nodes[target])[:-1] if target and self._is_batch else None
+
+    def put_features(self, key: Any, items: _Items, level: str) -> None:
         for name, value in items.features.items():
             if name in RANK_MARKS.values():
                 continue
             target = items.node_ids.get(name)
             self._origins[key, name] = level, target
             if self._is_batch and isinstance(value, list):
-                bounds = _bounds(items.sizes).tolist()
-                self._put(key, name, [value[a:b] for a, b in pairwise(bounds)], self._ones)
+                bounds = self._bounds(items).tolist()
+                self._put(key, name, [value[a:b] for a, b in pairwise(bounds)], None)
             else:
-                self._put(key, name, value, items.sizes, self._starts.get(target or ""))
+                self._put(key, name, value, items, self._starts(target))
 
     def put_nodes(self, name: str, nodes: NodeSet) -> None:
         key = None if self._is_plain else name
@@ -103,21 +117,25 @@ class _Writer:
                     self._slices.setdefault(name, {})
         if self._is_batch:
             store.batch = nodes.batch
-            store.ptr = nodes.offsets
+            store.ptr = self._bounds(nodes).to(nodes.sizes.device, copy=True)
 
     def put_edges(self, name: str, edges: EdgeSet) -> None:
         index, rank = edges.edge_index, _rank(edges)
-        shift = torch.stack([self._starts[end] for end in edges.endpoints], dim=1)[..., None]
+        shift = None
+        if self._is_batch:
+            starts = [self._bounds(self._graph.nodes[end]) for end in edges.endpoints]
+            shift = torch.stack(starts, dim=1)[:-1, :, None]
+            shift = shift.flatten() if rank == 1 else shift
         if rank:
             key, attribute = self._home(name)
             self._origins[key, attribute] = "context", edges.endpoints
-            index, shift = (index[0], shift.flatten()) if rank == 1 else (index, shift)
+            index = index[0] if rank == 1 else index
         else:
             key = None if self._is_plain else _triple(name, edges)
             attribute = name if self._is_plain and name != "edges" else "edge_index"
         if ends := _own_ends(name, edges):
             self._origins[key, attribute, "ends"] = [self._graph.nodes[end].sizes for end in ends]
-        self._put(key, attribute, index, edges.sizes, shift)
+        self._put(key, attribute, index, edges, shift)
         self.put_features(key, edges, "edge")
 
     def _home(self, name: str) -> tuple[Any, str]:
@@ -134,7 +152,7 @@ class _Writer:
         for name, value in self._graph.context.items():
             self._origins[None, name] = "context", None
             is_entry = isinstance(value, list) and not self._is_batch
-            self._put(None, name, value[0] if is_entry else value, self._ones)
+            self._put(None, name, value[0] if is_entry else value, None)
         data = self._data
         if self._is_batch:
             data._num_graphs = self._graph.num_components
@@ -152,10 +170,6 @@ def _own_ends(name: str, edges: EdgeSet) -> tuple[str, ...]:
     attribute = "edge_index" if name == "edges" else name
     ends = tuple(end_name(attribute, row) for row in range(len(edges.endpoints)))
     return ends if ends == edges.endpoints else ()
-
-
-def _bounds(sizes: Tensor) -> Tensor:
-    return torch.nn.functional.pad(sizes.cpu().cumsum(0), (1, 0))
 
 
 def _triple(name: str, edges: EdgeSet) -> tuple[str, str, str]:

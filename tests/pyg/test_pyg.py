@@ -6,7 +6,7 @@ from torch_geometric import EdgeIndex, utils
 from torch_geometric.data import Batch, Data, HeteroData
 
 from coalesce import Graph, NodeSet, pyg
-from collate import batch
+from collate import GraphStore, batch
 
 INDEX = torch.randint(5, (2, 40), generator=torch.Generator().manual_seed(0))
 ATTR = torch.arange(80.0).view(40, 2) % 3 + 1
@@ -125,3 +125,15 @@ def test_a_second_index_in_an_edge_type_is_refused():
     data["buys"].edge_label_index = INDEX[:, :3]
     with pytest.raises(ValueError, match="'edge_label_index' holds node ids"):
         pyg.from_pyg(data)
+
+
+def test_a_batch_of_no_graphs_round_trips():
+    none = GraphStore([Graph.from_edges(torch.tensor([[0], [1]]))]).take([])
+    assert contents(pyg.from_pyg(pyg.to_pyg(none))) == contents(none)
+
+
+def test_each_attribute_of_a_batch_has_its_own_slices():
+    data = pyg.to_pyg(Graph({"nodes": NodeSet([2, 2], {"x": torch.ones(4), "z": torch.ones(4)})}))
+    data.z = data.z.repeat_interleave(2)
+    data._slice_dict["z"] *= 2
+    assert [(len(one.x), len(one.z)) for one in data.to_data_list()] == [(2, 4)] * 2
