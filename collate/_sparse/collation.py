@@ -9,7 +9,7 @@ from torch import Tensor
 from coalesce import coalesce, concat, group, split_at
 from collate._pickling import public
 from collate._sparse.coordinates import convert
-from collate._sparse.items import as_tensor, check_rows, in_worker, join, stack
+from collate._sparse.items import as_tensor, check_rows, in_worker, join, keep_freed_memory, stack
 from collate._sparse.keys import check_keys
 
 if TYPE_CHECKING:
@@ -71,6 +71,8 @@ def sparse_collate_fn(
         out[key] = join(parts, f"item {{}}: {key}", **options)
     rows, places = sum([part.shape[0] for part in coords]), None
     if reduce is not None:
+        if final["shared"]:
+            keep_freed_memory(4 * out["coords"].nbytes)
         merged, out, places = _merge(out.pop("coords"), out, reduce, inverse)
         out, rows = {"coords": merged, **out}, len(merged)
         if pad_to is not None or final["shared"]:

@@ -10,10 +10,21 @@ from torch.utils.data import get_worker_info
 
 import coalesce
 
+# Just below the largest block that glibc learns from.
+_MAX_KEPT_BYTES = 30 << 20
+
 
 def in_worker() -> bool:
     """Return whether this is a DataLoader worker, whose batches travel in shared memory."""
     return get_worker_info() is not None
+
+
+def keep_freed_memory(size: int) -> None:
+    """Have glibc keep about twice `size` bytes for reuse, by freeing one block that large.
+
+    A new worker would else hand a merge's temporaries back, and map them again for every batch.
+    """
+    np.empty(min(size, _MAX_KEPT_BYTES), np.uint8)
 
 
 def as_tensor(array: Any, name: str) -> Tensor:
