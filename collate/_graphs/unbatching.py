@@ -1,6 +1,6 @@
 """`unbatch`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +9,8 @@ from torch import Tensor
 
 from coalesce import Graph
 from collate._graphs.batching import Items
-from collate._graphs.checks import check_whole
+from collate._graphs.checks import as_list, check_whole
 from collate._graphs.features import split
-from collate._graphs.node_ids import shift_ids
 from collate._pickling import public
 
 
@@ -36,27 +35,14 @@ def unbatch(graph: Graph) -> list[Graph]:
     """
     check_whole(graph)
 
-    def localize(ids: Tensor, sizes: Tensor, target: str, what: str) -> Tensor:
-        owners = torch.repeat_interleave(sizes.to(ids.device))
-        bounds = graph.nodes[target].offsets.to(ids.device)
-        shape = (-1, *[1] * (ids.dim() - 1))
-        wide, start, stop = ids.long(), bounds[owners].view(shape), bounds[owners + 1].view(shape)
-        if (crosses := (wide >= 0) & ((wide < start) | (wide >= stop))).any():
-            position = tuple(crosses.nonzero()[0].tolist())
-            raise ValueError(
-                f"{what} crosses components: item {position[0]} of component "
-                f"{int(owners[position[0]])} refers to node {int(wide[position])} of {target!r}"
-            )
-        return shift_ids(ids, -start, what)
-
     def split_set(items: Items, where: str) -> list[dict[str, Any]]:
         features = dict(items.features)
         for name, target in items.node_ids.items():
-            features[name] = localize(
-                features[name], items.sizes, target, f"{where}.features[{name!r}]"
-            )
-        parts = _split_features(features, items.sizes.tolist())
-        return [{"sizes": items.sizes[i : i + 1], "features": part} for i, part in enumerate(parts)]
+            what = f"{where}.features[{name!r}]"
+            features[name] = _local_ids(graph, features[name][None], items, [target], what)[0]
+        parts = _split_features(features, as_list(items.sizes))
+        sizes = split(items.sizes, [1] * graph.num_components)
+        return [{"sizes": one, "features": part} for one, part in zip(sizes, parts, strict=True)]
 
     nodes, edges = {}, {}
     for name, node_set in graph.nodes.items():
@@ -65,9 +51,8 @@ def unbatch(graph: Graph) -> list[Graph]:
         ]
     for name, edge_set in graph.edges.items():
         where = f"edges[{name!r}]"
-        rows = zip(edge_set.edge_index, edge_set.endpoints, strict=True)
-        local = torch.stack([localize(ids, edge_set.sizes, end, where) for ids, end in rows])
-        indices = local.split_with_sizes(edge_set.sizes.tolist(), 1)
+        local = _local_ids(graph, edge_set.edge_index, edge_set, edge_set.endpoints, where)
+        indices = local.split_with_sizes(as_list(edge_set.sizes), 1)
         edges[name] = [
             replace(edge_set, edge_index=index.contiguous(), **part)
             for index, part in zip(indices, split_set(edge_set, where), strict=True)
@@ -82,6 +67,26 @@ def unbatch(graph: Graph) -> list[Graph]:
         )
         for number, context in enumerate(_split_features(graph.context, [1] * graph.num_components))
     ]
+
+
+def _local_ids(
+    graph: Graph, ids: Tensor, items: Items, targets: Sequence[str], what: str
+) -> Tensor:
+    """Count ids from their component's first node. They have a row for each target."""
+    owners = torch.repeat_interleave(items.sizes.to(ids.device))
+    sizes = torch.stack([graph.nodes[target].sizes.to(ids.device) for target in targets])
+    shape = (*ids.shape[:2], *[1] * (ids.dim() - 2))
+    starts, counts = (sizes.cumsum(1) - sizes)[:, owners].view(shape), sizes[:, owners].view(shape)
+    wide = ids.long()
+    local, is_id = wide - starts, wide >= 0
+    if (crosses := is_id & ((local < 0) | (local >= counts))).any():
+        position = tuple(crosses.nonzero()[0].tolist())
+        row, item = position[:2]
+        raise ValueError(
+            f"{what} crosses components: item {item} of component {int(owners[item])} "
+            f"refers to node {int(wide[position])} of {targets[row]!r}"
+        )
+    return torch.where(is_id, local, wide).to(ids.dtype)
 
 
 def _split_features(features: Mapping[str, Any], sizes: list[int]) -> list[dict[str, Any]]:

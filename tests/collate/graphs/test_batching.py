@@ -74,6 +74,16 @@ def test_unbatch_refuses_crossing_edges():
         unbatch(Graph({"n": NodeSet([1, 1])}, {"e": edges}))
 
 
+def test_unbatch_names_the_item_that_crosses():
+    nodes = {"a": NodeSet([1, 1]), "b": NodeSet([2, 2])}
+    edges = EdgeSet([1, 2], torch.tensor([[0, 1, 1], [1, 3, 1]]), ("a", "b"))
+    with pytest.raises(ValueError, match="item 2 of component 1 refers to node 1 of 'b'"):
+        unbatch(Graph(nodes, {"e": edges}))
+    nodes["a"] = NodeSet([1, 1], {"near": torch.tensor([[-1, 2], [2, 3]])}, {"near": "b"})
+    with pytest.raises(ValueError, match="item 0 of component 0 refers to node 2 of 'b'"):
+        unbatch(Graph(nodes))
+
+
 @given(libraries, st.lists(st.integers(0, 99), min_size=1))
 def test_take_equals_batch(device, graphs, picks):
     graphs = [graph.to(device) for graph in [*graphs, batch(graphs)]]
