@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coalesce import Graph
+from coalesce import EdgeSet, Graph, NodeSet
 from collate._graphs.checks import checked_sizes
+from collate._torch import index_array
 
 NO_COMPONENT = np.iinfo(np.int64).max
 """The smallest component of a graph that has none."""
@@ -62,3 +63,17 @@ class SizeTable(NamedTuple):
         if schema is None:
             raise ValueError("graphs is empty; it must hold at least one graph")
         return cls(schema, np.array(totals, np.int64), np.array(smallest, np.int64))
+
+    @classmethod
+    def of_joined(cls, joined: Graph, components: list[int]) -> "SizeTable":
+        """Measure the graphs that were joined, given how many components each had."""
+        sets: list[NodeSet | EdgeSet] = [*joined.nodes.values(), *joined.edges.values()]
+        ones, counts = np.ones(joined.num_components, np.int64), np.array(components)
+        sizes = np.stack([ones, *[index_array(items.sizes) for items in sets]], axis=1)
+        totals = np.zeros((len(counts), sizes.shape[1]), np.int64)
+        smallest = np.full((len(counts), len(joined.nodes)), NO_COMPONENT)
+        has_any = counts > 0
+        starts = (counts.cumsum() - counts)[has_any]
+        totals[has_any] = np.add.reduceat(sizes, starts)
+        smallest[has_any] = np.minimum.reduceat(sizes[:, 1 : 1 + len(joined.nodes)], starts)
+        return cls(Schema.of(joined), totals, smallest)

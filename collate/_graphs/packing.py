@@ -139,25 +139,27 @@ def _chunks(graphs: Iterable[Graph]) -> Iterator[list[Graph]]:
 
 
 def _bytes_of(graph: Graph) -> int:
-    parts = [*graph.context.values(), *[edges.edge_index for edges in graph.edges.values()]]
-    for *_, items in _sets(graph):
-        parts += items.features.values()
+    parts = [*graph.context.values()]
+    for nodes in graph.nodes.values():
+        parts += nodes.features.values()
+    for edges in graph.edges.values():
+        parts += edges.edge_index, *edges.features.values()
     return sum(map(_estimate_bytes, parts))
 
 
 def _estimate_bytes(value: Any) -> int:
     """A list is judged by its first entry."""
-    if isinstance(value, (list, tuple)):
-        return len(value) * _estimate_bytes(value[0]) if value else 0
     if isinstance(value, (Tensor, np.ndarray)) and not is_sparse(value):
         return value.nbytes
+    if isinstance(value, (list, tuple)):
+        return len(value) * _estimate_bytes(value[0]) if value else 0
     return sys.getsizeof(value)
 
 
 def _join(sample: Graph | None, chunk: list[Graph], done: int) -> tuple[Graph, SizeTable]:
     graphs = chunk if sample is None else [sample, *chunk]
     try:
-        return join(graphs, shift=False), SizeTable.of(graphs)
+        joined = join(graphs, shift=False)
     except (TypeError, ValueError) as error:
         if sample is None:
             raise
@@ -166,6 +168,7 @@ def _join(sample: Graph | None, chunk: list[Graph], done: int) -> tuple[Graph, S
             return f"graphs[{done + int(found[1]) - 1}]" if int(found[1]) else "an earlier graph"
 
         raise type(error)(re.sub(r"graphs\[(\d+)\]", renumber, str(error))) from None
+    return joined, SizeTable.of_joined(joined, [graph.num_components for graph in graphs])
 
 
 def _copy(rows: Any) -> Any:

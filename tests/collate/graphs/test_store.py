@@ -23,6 +23,7 @@ import collate
 from coalesce import EdgeSet, Graph, NodeSet
 from collate import GraphStore
 from collate._graphs import packing
+from collate._graphs.store import size_table
 
 GRAPHS = [library(seed) for seed in range(9)]
 
@@ -66,6 +67,15 @@ def test_any_choice_from_any_slice(make, small_chunks, graphs, data):
     assert collate.find_tight_size_constraints(
         store, batch_size=3
     ) == collate.find_tight_size_constraints(graphs, batch_size=3)
+
+
+def test_a_store_measures_graphs_of_any_number_of_components(make, small_chunks):
+    several = collate.batch([library(seed) for seed in range(5)])
+    none = GraphStore([several]).take([])
+    graphs = [none, several, library(7), none, none, library(8), several, none]
+    stored, listed = size_table(make(graphs)), size_table(graphs)
+    assert stored.totals.tolist() == listed.totals.tolist()
+    assert stored.smallest.tolist() == listed.smallest.tolist()
 
 
 def test_a_slice_has_its_own_bounds(make):
@@ -313,3 +323,10 @@ def test_a_store_can_be_read_inside_a_gradient(make):
     store = make([with_nodes(2, x=torch.ones(2), names=["a", "b"])] * 3)
     slope = torch.func.grad(lambda w: (w * store.take([0, 2]).nodes["n"].features["x"]).sum())
     assert slope(torch.tensor(1.0)) == 4
+
+
+def test_a_list_entry_may_answer_to_any_attribute():
+    class Record(dict):
+        __getattr__ = dict.get
+
+    assert GraphStore([Graph(context={"m": [Record(a=1)]})])[0].context == {"m": [{"a": 1}]}
