@@ -16,18 +16,23 @@ def register_collation(kind: type, join: Callable[[Any], Any]) -> None:
     default_collate_fn_map[kind] = lambda items, **_: join(items)
 
 
+def is_wrapped(tensor: Tensor) -> bool:
+    """Return whether `torch.func` wraps a tensor. Its `numpy()` may then point at no memory."""
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
 def is_tracked(tensor: Tensor) -> bool:
     """Return whether a copy of the bytes alone would lose a derivative, or `vmap`'s batch."""
     return (
         tensor.requires_grad
-        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        or forward_ad.unpack_dual(tensor).tangent is not None
+        or is_wrapped(tensor)
+        or (forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None)
     )
 
 
 def index_array(indices: Tensor) -> NDArray[np.int64]:
     """Return a view on the CPU, also inside `torch.func.grad`, where `numpy()` refuses."""
-    while torch._C._functorch.is_functorch_wrapped_tensor(indices):
+    while is_wrapped(indices):
         indices = torch._C._functorch.get_unwrapped(indices)
     with torch._C._DisableFuncTorch():
         return (indices if indices.is_cpu else indices.cpu()).numpy()

@@ -1,7 +1,6 @@
 """Takes rows of a feature: a list, or a tensor that may be sparse."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -9,10 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from coalesce import concat
-from collate._torch import index_array
+from collate._torch import is_tracked
 
 
 def is_sparse(feature: Any) -> bool:
@@ -33,11 +31,12 @@ def as_array(tensor: Tensor) -> NDArray[Any] | None:
 
     Torch wakes its threads for work of a batch's size, and on a busy machine then waits for them.
     """
-    with suppress(RuntimeError, TypeError):
-        is_plain = type(tensor) is Tensor and tensor.is_cpu and not torch.compiler.is_compiling()
-        if is_plain and tensor.is_contiguous() and forward_ad.unpack_dual(tensor).tangent is None:
-            return tensor.numpy()
-    return None
+    if type(tensor) is not Tensor or not tensor.is_cpu or torch.compiler.is_compiling():
+        return None
+    try:
+        return tensor.numpy() if tensor.is_contiguous() and not is_tracked(tensor) else None
+    except (RuntimeError, TypeError):
+        return None
 
 
 def as_bytes(tensor: Tensor) -> memoryview:
@@ -54,25 +53,25 @@ def ranges(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.
     return rows
 
 
-def gather(feature: Any, rows: Tensor) -> Any:
+def gather(feature: Any, rows: NDArray[np.int64]) -> Any:
     """Return a copy of some rows. A store's list on disk takes them itself."""
     if isinstance(feature, list):
-        return [feature[row] for row in index_array(rows).tolist()]
+        return [feature[row] for row in rows.tolist()]
     if not isinstance(feature, Tensor):
-        return feature.take(index_array(rows))
-    if (array := as_array(feature)) is not None and rows.is_cpu:
-        return torch.from_numpy(array.take(rows.numpy(), axis=0))
-    rows = rows if feature.is_cpu else rows.to(feature.device)
+        return feature.take(rows)
+    if (array := as_array(feature)) is not None:
+        return torch.from_numpy(array.take(rows, axis=0))
+    index = torch.from_numpy(rows).to(feature.device)
     if feature.layout != torch.strided:
-        return _in_layout_of(feature, feature.to_sparse_coo().index_select(0, rows))
+        return _in_layout_of(feature, feature.to_sparse_coo().index_select(0, index))
     if feature.dtype in (torch.uint16, torch.uint32, torch.uint64):
-        return feature[rows]
-    return feature.index_select(0, rows)
+        return feature[index]
+    return feature.index_select(0, index)
 
 
 def cut(feature: Any, start: int, stop: int) -> Any:
     """Return a range of rows, as a view where torch has one."""
-    return gather(feature, torch.arange(start, stop)) if is_sparse(feature) else feature[start:stop]
+    return gather(feature, np.arange(start, stop)) if is_sparse(feature) else feature[start:stop]
 
 
 def split(feature: Any, sizes: list[int]) -> Sequence[Any]:

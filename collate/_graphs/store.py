@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import Any, Self, overload
 
@@ -177,15 +177,16 @@ class GraphStore(Versioned, Dataset[Graph]):
         chosen = self._checked(indices)
         packed, lengths = self._packed, index_array(self._totals)[:, chosen]
         new_starts = lengths.cumsum(axis=1) - lengths
-        spans = zip(index_array(self._starts)[:, chosen], lengths, strict=True)
-        components, *rows = (torch.from_numpy(ranges(*span)) for span in spans)
+        numbers = ranges(index_array(self._starts)[:, chosen].ravel(), lengths.ravel())
+        bounds = accumulate(lengths.sum(axis=1).tolist(), initial=0)
+        components, *rows = (numbers[start:stop] for start, stop in pairwise(bounds))
         shifts = dict(zip(packed.nodes, new_starts[1:], strict=False))
         sets = iter(zip(rows, lengths[1:], strict=True))
 
         def steps(target: str, length: _Indices, like: Tensor) -> Tensor:
-            return torch.from_numpy(np.repeat(shifts[target], length)).to(like.device)
+            return torch.from_numpy(shifts[target].repeat(length)).to(like.device)
 
-        def features(items: Items, picked: Tensor, length: _Indices) -> dict[str, Any]:
+        def features(items: Items, picked: _Indices, length: _Indices) -> dict[str, Any]:
             found = _gather_all(items.features, picked)
             for name, target in items.node_ids.items():
                 found[name] = shift_ids(found[name], steps(target, length, found[name]), name)
@@ -197,8 +198,8 @@ class GraphStore(Versioned, Dataset[Graph]):
             nodes[name] = NodeSet(sizes, features(items, *next(sets)), items.node_ids)
         for name, links in packed.edges.items():
             picked, length = next(sets)
-            moves = np.repeat([shifts[end] for end in links.endpoints], length, axis=1)
-            index = _add(gather(links.edge_index.T, picked).T, moves)
+            moves = np.array([shifts[end] for end in links.endpoints]).repeat(length, axis=1)
+            index = _add_transposed(gather(links.edge_index.T, picked), moves)
             edges[name] = EdgeSet(
                 gather(links.sizes, components),
                 narrow_ids(index, links.edge_index.dtype, name),
@@ -229,14 +230,14 @@ def _as_tensors(table: SizeTable) -> list[Tensor]:
     return [torch.from_numpy(part.copy()) for part in parts]
 
 
-def _add(ids: Tensor, moves: _Indices) -> Tensor:
-    """Return the sum as contiguous int64, in the memory of `moves` if `ids` is on the CPU."""
-    if not ids.is_cpu or (array := as_array(ids.T)) is None:
-        return torch.from_numpy(moves).to(ids.device) + ids.long()
+def _add_transposed(ids: Tensor, moves: _Indices) -> Tensor:
+    """Return `ids.T + moves` as contiguous int64, in the memory of `moves` if on the CPU."""
+    if (array := as_array(ids)) is None:
+        return torch.from_numpy(moves).to(ids.device) + ids.T.long()
     return torch.from_numpy(np.add(moves, array.T, out=moves, dtype=np.int64, casting="unsafe"))
 
 
-def _gather_all(features: Mapping[str, Any], rows: Tensor) -> dict[str, Any]:
+def _gather_all(features: Mapping[str, Any], rows: _Indices) -> dict[str, Any]:
     return {name: gather(value, rows) for name, value in features.items()}
 
 
