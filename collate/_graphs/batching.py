@@ -85,9 +85,10 @@ class _Joiner:
 
     def _join_sizes(self, sets: Sequence[Items]) -> tuple[Tensor, list[int]]:
         """Return the size of each component, and of each graph."""
-        sizes = concat([items.sizes for items in sets])
+        parts = [items.sizes for items in sets]
+        sizes = concat(parts)
         listed = as_list(sizes)
-        if len(listed) != self._bounds[-1] or min(listed, default=0) < 0:
+        if [*map(Tensor.numel, parts)] != self.components or min(listed, default=0) < 0:
             refuse(self.graphs)
         if max(self.components) == min(self.components) == 1:
             return sizes, listed

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from coalesce import EdgeSet, Graph, NodeSet
+from collate._torch import is_wrapped
 
 
 def check_whole(graph: Graph, name: str = "graph") -> None:
@@ -69,7 +70,7 @@ def ids_stay_within(
     ids: Tensor, lengths: NDArray[np.int64], counts: NDArray[np.int64], *, sentinels: bool
 ) -> bool:
     """Return whether each graph's `lengths` rows of `ids` are below its count of nodes."""
-    if not ids.numel() or torch.compiler.is_compiling():
+    if not ids.numel() or torch.compiler.is_compiling() or is_wrapped(ids):
         return True
     try:
         array = ids.cpu().numpy()

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from coalesce import EdgeSet, Graph, concat
+from collate._graphs.checks import have_rows, refuse
 from collate._graphs.features import cut, is_sparse, join_tensors
 
 CONTEXT = "the context"
@@ -61,6 +62,8 @@ def graphs_to_join(
     odd = {i for i in numbers if features[i].keys() != names or node_ids[i] != declared}
     for number in sorted(odd):
         if not sizes[number]:
+            if not have_rows(list(features[number].values()), [0] * len(features[number])):
+                refuse(graphs)
             continue
         if differing := features[number].keys() ^ names:
             name = min(differing, key=str)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import assert_equal
 
 import collate
-from coalesce import Graph, to_bidirected, to_simple
+from coalesce import Graph, NodeSet, to_bidirected, to_simple
 from coalesce.pyg import to_pyg
 
 SIZES = collate.SizeConstraints(5, {"nodes": 20}, {"edges": 20})
@@ -115,3 +115,30 @@ def test_batching_under_a_function_transform():
         return collate.batch([path(x=x)] * 2).nodes["nodes"].features["x"].sum()
 
     assert torch.func.grad(total)(torch.ones(3)).tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("join", [collate.batch, lambda two: collate.GraphStore(two).take([0, 1])])
+def test_batching_and_unbatching_when_functionalized(join):
+    def round_trip(x):
+        joined = join([path(x=x), path(x=2 * x)])
+        last = collate.unbatch(joined)[1]
+        return joined.edges["edges"].edge_index, last.nodes["nodes"].features["x"]
+
+    index, x = torch.func.functionalize(round_trip)(torch.ones(3))
+    assert (index.tolist(), x.tolist()) == ([[0, 1, 3, 4], [1, 2, 4, 5]], [2, 2, 2])
+
+
+@pytest.mark.parametrize("join", [collate.batch, collate.GraphStore])
+def test_rows_added_to_an_empty_set_are_not_dropped(join):
+    graphs = [Graph({"n": NodeSet([size])}) for size in (2, 0)]
+    graphs[1].nodes["n"].features["x"] = torch.ones(5)
+    with pytest.raises(ValueError, match=r"graphs\[1\].* has 5 rows; it must have 0"):
+        join(graphs)
+
+
+@pytest.mark.parametrize("join", [collate.batch, collate.GraphStore])
+def test_components_do_not_move_between_graphs(join):
+    one, other = (Graph({"n": NodeSet(sizes)}) for sizes in ([2, 3], [4]))
+    one.nodes["n"], other.nodes["n"] = other.nodes["n"], one.nodes["n"]
+    with pytest.raises(ValueError, match=r"graphs\[0\].* must hold 2 non-negative counts"):
+        join([one, other])
