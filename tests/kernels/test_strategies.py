@@ -452,9 +452,10 @@ def test_the_team_takes_more_rows_unless_one_is_common(set_threads):
 
 @pytest.mark.parametrize("reduce", ["sum", "mean", "max", "last"])
 @pytest.mark.parametrize("odd_run", [0, 1, 150, 299])
-def test_runs_of_one_length_but_for_one(odd_run, reduce):
+@pytest.mark.parametrize("odd_length", [11, 100])
+def test_runs_of_one_length_but_for_one(odd_length, odd_run, reduce):
     lengths = np.full(300, 3)
-    lengths[odd_run] = 11
+    lengths[odd_run] = odd_length
     coords = np.repeat(np.arange(300), lengths)[:, None]
     values = np.random.default_rng(0).integers(99, size=(len(coords), 1)).astype(float)
     rows, out = coalesce(coords, values, reduce=reduce)

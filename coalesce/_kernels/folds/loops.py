@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from coalesce._common.reductions import Reduction
+from coalesce._common.reductions import Reduction, find_reduction
 from coalesce._common.types import Array
 from coalesce._kernels.folds.steps import FOLDS, total_dtype
 from coalesce._kernels.grouping import Runs, Task, row_at
@@ -64,6 +64,7 @@ def _count_heads(words: Array, line: int) -> int:
 def _column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
     """Compile a fold of single values, with few branches: runs are too short to predict."""
     (step, start_or_step, _, divides), as_total = FOLDS[name], dtype.type
+    picks = find_reduction(name).picks_a_value
 
     @helper
     def value_at(position: int, given: Any) -> Any:
@@ -97,7 +98,11 @@ def _column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
         while start < stop:
             total, end = value_at(start, given), start + 1
             while end < stop and words[uint64(end)] >= 0:
-                total, end = step(total, value_at(end, given)), end + 1
+                value, end = value_at(end, given), end + 1
+                # `step` would branch on each new extreme, and only in long runs are those rare.
+                total = start_or_step(False, total, value) if picks else step(total, value)
+                if picks and end - start > 2 * _LONG_RUN:
+                    return start, group
             out[uint64(group)] = total / (end - start) if divides else total
             is_even = end - start > 1 and length in (0, end - start)
             start, group, length = end, group + 1, end - start
