@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from coalesce import _kernels
-from coalesce._backends import INDICES, Finder, torch_backend
+from coalesce._backends import Finder, torch_backend
 from coalesce._common.reductions import Reduction
 from coalesce._common.types import Array, Order
 from coalesce._common.values import Leaf
@@ -24,30 +24,34 @@ from coalesce._kernels.tuning import DEFAULT_TUNING
 from coalesce._torch.arrays import in_native_order, same_kind, to_numpy
 
 
+class _LazyIndex:
+    """An index that is made when it is first asked for. Most backward passes need none."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, owner: "Grouping", _type: type) -> Tensor:
+        owner.make_index(self._name)
+        return getattr(owner, self._name)  # type: ignore[no-any-return]
+
+
 class Grouping:
     """Reductions follow the kernels' own indices, which no user can edit."""
 
-    inverse: Tensor
-    counts: Tensor
-    first: Tensor
+    inverse: Any = _LazyIndex("inverse")
+    counts: Any = _LazyIndex("counts")
+    first: Any = _LazyIndex("first")
 
     def __init__(self, found: grouping.Grouping) -> None:
         self._found = found
         self._runs = found if isinstance(found, grouping.Runs) else None
-
-    def __getattr__(self, name: str) -> Tensor:
-        """Make the indices when one is first asked for. Most backward passes need none."""
-        if name not in INDICES:
-            raise AttributeError(name)
-        self._make_index(name)
-        return getattr(self, name)  # type: ignore[no-any-return]
 
     @property
     def may_have_empty(self) -> bool:
         """Whether a group may have no rows."""
         return False
 
-    def _make_index(self, _name: str) -> None:
+    def make_index(self, _name: str) -> None:
         """One pass finds all three."""
         self.inverse, self.counts, self.first = map(torch.from_numpy, self._found.indices())
 
@@ -96,12 +100,12 @@ class IdGrouping(Grouping):
         """Whether an id does not occur."""
         return not self._labels.counts().all()
 
-    def _make_index(self, name: str) -> None:
+    def make_index(self, name: str) -> None:
         """A mean's gradient needs only the counts, which its forward pass has found."""
         if name == "counts":
             self.counts = torch.from_numpy(self._labels.counts().copy())
         else:
-            super()._make_index(name)
+            super().make_index(name)
 
     def _merge(self) -> tuple[Array, grouping.Grouping]:
         """Return the ids that occur, and their grouping."""
