@@ -94,7 +94,7 @@ def _sort(
     size_bits = 64 - leading_zeros(len(source))
     # A digit's counts should be no more than the words, unless they all fit the fastest cache.
     widest = min(widest, max(size_bits - 1, min(size_bits + 1, _CACHED_DIGIT_BITS)))
-    skipped = bits - (widest if widest > size_bits else size_bits + _TELLING_BITS)
+    skipped = bits - size_bits - _TELLING_BITS
     # Moving those words takes as long as a pass, so it must save more than one.
     skipped, passes = skipped if is_spread and skipped > _CACHED_DIGIT_BITS else 0, 0
     while True:
