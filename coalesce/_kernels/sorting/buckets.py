@@ -63,11 +63,16 @@ def measure(coords: Array, tuning: Tuning, guess: Array | None = None) -> Bucket
 def _count(coords: Array, layout: keys.Layout, tuning: Tuning) -> tuple[Array, list[Span]]:
     """Return each task's counts, and the spans left when a row lay outside the layout."""
     bits = min(layout.bits, _bucket_bits(len(coords), tuning))
-    spans, packing = threads.spans(len(coords), tuning), (*layout[:2], layout.bits - bits, 0)
-    counts = np.zeros((len(spans), (1 << bits) + _SLACK), np.int64)
-    tasks = list(zip(spans, counts[:, :-_SLACK], strict=True))
-    stops = threads.run(lambda task: keys.count_buckets(coords, task[0], packing, task[1]), tasks)
-    return counts, [(row, stop) for row, (_, stop) in zip(stops, spans, strict=True) if row < stop]
+    tasks = _numbered(threads.spans(len(coords), tuning))
+    counts = np.zeros((len(tasks), (1 << bits) + _SLACK), np.int64)
+    packing = (*layout[:2], layout.bits - bits, 0)
+    threads.run_kernel(keys.count_buckets, tasks, coords, packing, bits, counts)
+    return counts, [(row, stop) for row, stop, _ in tasks.tolist() if row < stop]
+
+
+def _numbered(spans: list[Span]) -> Array:
+    """Return tasks that each have a row of a table of counts, or of cursors."""
+    return np.array([(*span, number) for number, span in enumerate(spans)])
 
 
 def partition(
@@ -81,7 +86,8 @@ def partition(
     size, (layout, counts), words = len(coords), histogram, np.empty(len(coords), np.int64)
     packing = (*layout[:2], max(layout.bits - _bucket_bits(size, tuning), 0), payload_bits)
     if size <= tuning.max_unbucketed_rows:
-        keys.fill_buckets(coords, (0, size), packing, carried, np.zeros(1, np.int64), words)
+        tasks, cursors = _numbered([(0, size)]), np.zeros((1, 1), np.int64)
+        threads.run_kernel(keys.fill_buckets, tasks, coords, packing, carried, cursors, words)
         return Buckets(words, np.array((0, size)), [(0, 1)], packing)
 
     if counts is None:
@@ -92,10 +98,8 @@ def partition(
     starts = sizes.cumsum() - sizes
     # Earlier tasks write first within each bucket, which keeps the order stable.
     cursors = starts + counts.cumsum(axis=0) - counts
-    threads.run(
-        lambda task: keys.fill_buckets(coords, spans[task], packing, carried, cursors[task], words),
-        range(len(spans)),
-    )
+    tasks = _numbered(spans)
+    threads.run_kernel(keys.fill_buckets, tasks, coords, packing, carried, cursors, words)
     offsets = starts[: 1 - _SLACK]
     cuts = np.searchsorted(offsets, [start for start, _ in spans]).tolist()
     return Buckets(words, offsets, list(pairwise(sorted({*cuts, len(offsets) - 1}))), packing)

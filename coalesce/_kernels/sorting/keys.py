@@ -20,7 +20,7 @@ from coalesce._kernels.runtime.intrinsics import (
     read_ahead,
     stack_array,
 )
-from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column
+from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column, task_kernel
 from coalesce._kernels.runtime.threads import Span
 from coalesce._kernels.tuning import Tuning
 
@@ -112,12 +112,12 @@ def key_origin(lows: PerColumn, widths: PerColumn) -> Any:
     return origin
 
 
-@kernel
-def count_buckets(coords: Array, span: Span, packing: Packing, counts: Array) -> int:
-    """Add each row to its bucket's count; stop before a block that leaves the layout."""
-    (start, stop), (lows, widths, rest_bits, _) = span, packing
+@task_kernel
+def count_buckets(task: Array, coords: Array, packing: Packing, bits: int, tables: Array) -> None:
+    """Count the rows of each bucket. Advance the task's start, up to a block beyond the layout."""
+    (start, stop, number), (lows, widths, rest_bits, _) = task, packing
     assume(coords.shape[1] == len(lows))
-    last = uint64(len(counts) - 1)
+    counts, last = tables[number], uint64((1 << bits) - 1)
     for block in range(start, stop, BLOCK):
         excess = uint64(0)
         for row in range(block, block + BLOCK if block + BLOCK < stop else stop):
@@ -129,20 +129,21 @@ def count_buckets(coords: Array, span: Span, packing: Packing, counts: Array) ->
                 key = (key << uint64(widths[column])) | offset
             counts[(key >> uint64(rest_bits)) & last] += 1
         if excess:
-            return block
-    return stop
+            task[0] = block
+            return
+    task[0] = stop
 
 
-@kernel
+@task_kernel
 def fill_buckets(
-    coords: Array, span: Span, packing: Packing, carried: Array, cursors: Array, words: Array
+    task: Array, coords: Array, packing: Packing, carried: Array, tables: Array, words: Array
 ) -> None:
     """Write each row's word at its bucket's cursor. An empty `carried` means row numbers."""
-    lows, widths, rest_bits, payload_bits = packing
+    (start, stop, number), (lows, widths, rest_bits, payload_bits) = task, packing
     assume(coords.shape[1] == len(lows))
     rest_mask, payload_mask = uint64((1 << rest_bits) - 1), (1 << payload_bits) - 1
-    origin = key_origin(lows, widths)
-    for row in range(*span):
+    cursors, origin = tables[number], key_origin(lows, widths)
+    for row in range(start, stop):
         read_ahead(coords, row)
         key = pack(coords, row, widths) - origin
         payload = int64(carried[uint64(row)]) if len(carried) else row & payload_mask
