@@ -16,7 +16,7 @@ def floor_divide(points: Array, edges: list[float], batch: Array | None) -> Arra
     """Return `floor(points / edges)` behind a column for `batch`; `None` if one is not an int64."""
     (size, axes), has_batch = points.shape, batch is not None
     out, divisors = np.empty((size, axes + has_batch), np.int64), np.empty(axes, points.dtype)
-    divisors[:], columns = edges, per_column([0] * axes)
+    divisors[:], columns = edges, (per_column([0] * axes), per_column([0] * (axes + has_batch)))
     if has_batch:
         out[:, 0] = batch
     tasks = threads.even_tasks(size, threads.team_task_count(size, DEFAULT_TUNING))
@@ -27,12 +27,19 @@ def floor_divide(points: Array, edges: list[float], batch: Array | None) -> Arra
 
 @task_kernel
 def _floor(
-    task: Array, points: Array, columns: PerColumn, edges: Array, out: Array, misfits: Array
+    task: Array,
+    points: Array,
+    columns: tuple[PerColumn, PerColumn],
+    edges: Array,
+    out: Array,
+    misfits: Array,
 ) -> None:
-    assume(points.shape[1] == len(columns))
-    all_fit, first = True, out.shape[1] - len(columns)
+    """With the number of `columns` of both arrays fixed, the loop vectorises."""
+    axes, width = len(columns[0]), len(columns[1])
+    assume((points.shape[1] == axes) & (out.shape[1] == width))
+    all_fit, first = True, width - axes
     for row in range(task[0], task[1]):
-        for column in range(len(columns)):
+        for column in range(axes):
             voxel = np.floor(points[uint64(row), column] / edges[column])
             fits = (voxel >= -INT64_BOUND) & (voxel < INT64_BOUND)
             out[uint64(row), uint64(first + column)] = voxel if fits else 0

@@ -41,3 +41,25 @@ def test_airborne_scan(backend):
     assert (groups.reduce(labels, "min") != groups.reduce(labels, "max")).sum() == 137
     modes = groups.reduce(labels[:, None], "mode")
     assert (groups.coords.tolist(), modes.tolist()) == reference(points // 1000, labels, "mode")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("axes", [1, 3, 4, 5])
+@pytest.mark.parametrize("has_batch", [False, True])
+def test_many_points_on_and_beside_the_faces_of_voxels(dtype, axes, has_batch):
+    generator = torch.Generator().manual_seed(0)
+    size = torch.arange(1, axes + 1, dtype=dtype) / 10
+    points = torch.randint(-99, 99, (203, axes), generator=generator) * size / 2
+    batch = torch.randint(3, (203,), generator=generator) if has_batch else None
+    expected = (points / size).floor().long()
+    groups = voxelize(points, size, batch=batch)
+    assert torch.equal(
+        groups.coords[groups.inverse],
+        torch.column_stack([batch, expected]) if has_batch else expected,
+    )
+
+    for row, misfit in ((0, torch.nan), (101, -torch.inf), (202, 1e30)):
+        broken = points.clone()
+        broken[row, -1] = misfit
+        with pytest.raises(ValueError, match=f"row {row} breaks"):
+            voxelize(broken, size, batch=batch)
