@@ -133,6 +133,13 @@ def test_the_attribute_wins_over_the_name_of_a_weight(copy, name, divides, facto
     assert matrix[:][0, 1] == 8 * factor**2
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("count", [3, 1.5])
+def test_counts_in_half_precision(count):
+    path = write_cool("in.cool", [(0, 1, count)], dtypes={"count": np.float16})
+    assert pixels_of(read_contacts(path)) == [(0, 1, count)]
+
+
 @pytest.mark.parametrize("values", [(-1.5, 2.0), (-1.0, 2.0), (-1.0, -2.0)])
 def test_log_ratios(values):
     pixels = [(0, 1, values[0]), (3, 4, values[1])]

@@ -87,9 +87,10 @@ def _number_names(
 
 def whole_if_possible(numbers: Array) -> Array:
     """Return floats as int64 if that loses nothing, else as float64."""
+    numbers = numbers.astype(np.float64, copy=False)
     if np.all((np.abs(numbers) <= _EXACT_IN_FLOAT) & (numbers == np.floor(numbers))):
         return numbers.astype(np.int64)
-    return numbers.astype(np.float64, copy=False)
+    return numbers
 
 
 def as_numbers(text: Array, spans: Array) -> Array:
