@@ -1,5 +1,6 @@
 """Converts a `Graph` to PyTorch Geometric's `Data`, `HeteroData` or `Batch`."""
 
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -49,7 +50,8 @@ def to_pyg(graph: Graph, *, as_batch: bool = False) -> Any:
     )
     kind = pyg.Data if is_plain else pyg.HeteroData
     is_batch = as_batch or graph.num_components != 1
-    writer = _Writer(graph, pyg.Batch(_base_cls=kind) if is_batch else kind(), is_plain, is_batch)
+    data = type.__call__(_batch_class(pyg.Batch, kind)) if is_batch else kind()
+    writer = _Writer(graph, data, is_plain, is_batch)
     for name, nodes in graph.nodes.items():
         if is_plain and name in own_ends:
             writer.put_features(None, nodes, "target" if name.endswith("1") else "source")
@@ -58,6 +60,12 @@ def to_pyg(graph: Graph, *, as_batch: bool = False) -> Any:
     for name, edges in graph.edges.items():
         writer.put_edges(name, edges)
     return writer.finish()
+
+
+@cache
+def _batch_class(batch: Any, kind: type) -> type:
+    """Calling any `Batch` class works this out again, which takes a third of a conversion."""
+    return type(batch(_base_cls=kind))
 
 
 class _Writer:
