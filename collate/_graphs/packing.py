@@ -55,7 +55,7 @@ def pack(
     is joined behind a sample of those before it, and so is checked against them as `batch` would.
     """
     sample, done, starts = None, 0, np.zeros(1, np.int64)
-    for chunk in _chunks(graphs):
+    for chunk, is_full in _chunks(graphs):
         sampled: dict[Place, Any] = {} if sample is None else _arrays(sample)
         joined, table = _join(sample, chunk, done)
         totals, smallest = table.totals[-len(chunk) :], table.smallest[-len(chunk) :]
@@ -72,6 +72,8 @@ def pack(
             if len(rows):
                 column_at(place).append(rows)
         empty = {place: _copy(cut(rows, 0, 0)) for place, rows in arrays.items()}
+        if not is_full:
+            return _outline(joined), empty
         sample, done, starts = _sample_of(joined), done + len(chunk), ends[-1]
         # Otherwise they would last while the next chunk is made.
         del joined, arrays, rows, chunk[:]
@@ -126,16 +128,17 @@ def _arrays(graph: Graph) -> dict[Place, Any]:
     return arrays
 
 
-def _chunks(graphs: Iterable[Graph]) -> Iterator[list[Graph]]:
+def _chunks(graphs: Iterable[Graph]) -> Iterator[tuple[list[Graph], bool]]:
+    """Yield each chunk, and whether it is full. One that is not is the last."""
     chunk, size = [], 0
     for graph in graphs:
         chunk.append(graph)
         size += _bytes_of(graph) if isinstance(graph, Graph) else 0
         if size >= _CHUNK_BYTES or len(chunk) == _CHUNK_GRAPHS:
-            yield chunk
+            yield chunk, True
             chunk, size = [], 0
     if chunk:
-        yield chunk
+        yield chunk, False
 
 
 def _bytes_of(graph: Graph) -> int:
