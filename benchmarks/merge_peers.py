@@ -17,7 +17,7 @@ if HAS_CPU_PEERS:
 
 # Beyond this, a CSR matrix's row pointers outweigh the data.
 MAX_CSR_ROWS = 10**8
-UFUNCS = {"sum": np.add, "max": np.maximum, "prod": np.multiply}
+UFUNCS = {"sum": np.add, "mean": np.add, "max": np.maximum, "prod": np.multiply}
 
 
 def as_tensors(result):
@@ -48,30 +48,56 @@ def _sum_by(inverse, size, values):
     return values.new_zeros(size, *values.shape[1:]).index_add_(0, inverse, values)
 
 
+def _sort_words(columns, widths):
+    """Sort in place one word that holds the packed key and the row's number.
+
+    Return the distinct rows, the rows' numbers in order, and where each run of those starts.
+    """
+    words, *others = columns
+    row_bits = (len(words) - 1).bit_length()
+    for column, width in zip(others, widths[1:], strict=True):
+        words = words << width | column
+    words = words << row_bits | np.arange(len(words))
+    words.sort()
+    keys = words >> row_bits
+    starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
+    keys, rows = keys[starts], np.empty((len(widths), len(starts)), np.int64)
+    for column in range(len(widths) - 1, 0, -1):
+        rows[column] = keys & (1 << widths[column]) - 1
+        keys >>= widths[column]
+    rows[0] = keys
+    return rows.T, words & (1 << row_bits) - 1, starts
+
+
 def sorting_words(coords, values, extents, reduce="sum"):
-    """NumPy's in-place sort of one word that holds the packed key and the row's number."""
-    row_bits, widths = (len(coords) - 1).bit_length(), [(n - 1).bit_length() for n in extents]
-    if row_bits + sum(widths) > 63:
+    """NumPy's sort of words, and then `reduceat`."""
+    widths = [(n - 1).bit_length() for n in extents]
+    if (len(coords) - 1).bit_length() + sum(widths) > 63:
         return {}
 
     def merge():
-        words, *others = coords.numpy()
-        for column, width in zip(others, widths[1:], strict=True):
-            words = words << width | column
-        words = words << row_bits | np.arange(len(words))
-        words.sort()
-        keys = words >> row_bits
-        starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
-        sums = ufunc.reduceat(values.numpy()[words & (1 << row_bits) - 1], starts)
-        keys, rows = keys[starts], np.empty((len(widths), len(starts)), np.int64)
-        for column in range(len(widths) - 1, 0, -1):
-            rows[column] = keys & (1 << widths[column]) - 1
-            keys >>= widths[column]
-        rows[0] = keys
-        return torch.from_numpy(rows.T), torch.from_numpy(sums)
+        rows, order, starts = _sort_words(coords.numpy(), widths)
+        totals = ufunc.reduceat(values.numpy()[order], starts)
+        if reduce == "mean":
+            totals /= _run_lengths(starts, len(order))
+        return torch.from_numpy(rows), torch.from_numpy(totals)
 
     coords, values, ufunc = coords.T.contiguous(), values.detach(), UFUNCS[reduce]
     return {"NumPy": merge}
+
+
+def grouping_words(columns, widths, low=0):
+    """NumPy's sort of words, and then the four tensors of `Groups`. No column is below `low`."""
+    rows, order, starts = _sort_words(columns - low if low else columns, widths)
+    counts, inverse = _run_lengths(starts, len(order)), np.empty_like(order)
+    inverse[order] = np.arange(len(starts)).repeat(counts)
+    return tuple(
+        map(torch.from_numpy, (rows + low if low else rows, inverse, counts, order[starts]))
+    )
+
+
+def _run_lengths(starts, size):
+    return np.concatenate([starts[1:], [size]]) - starts
 
 
 def _duckdb(frame, keys, values):

@@ -6,6 +6,7 @@ With one input, the processor would learn its branches by heart.
 from functools import partial
 
 import merge_peers
+import numpy as np
 import torch
 import workloads
 from harness import close, race, row, table, times
@@ -82,13 +83,9 @@ def forward(device):
     return leads
 
 
-def _unique(coords):
-    return torch.unique(coords[:, 0] << 20 | coords[:, 1], return_inverse=True)
-
-
 def _by_hand(coords, values, reduce):
     """`torch.unique` on a packed key, and then `index_add` or `scatter_reduce`."""
-    keys, inverse = _unique(coords)
+    keys, inverse = torch.unique(coords[:, 0] << 20 | coords[:, 1], return_inverse=True)
     out = values.new_zeros(len(keys), *values.shape[1:])
     if reduce == "sum":
         out = out.index_add_(0, inverse, values)
@@ -117,33 +114,55 @@ def _edges(rows, device):
 def _reduction(rows, device, reduce):
     inputs = _contacts(rows, round(rows**0.75), device)
     peers = {"torch.unique": _calls(lambda *given: _by_hand(*given, reduce), inputs)}
-    if reduce in merge_peers.UFUNCS and device == "cpu":
+    if device == "cpu":
         found = [merge_peers.sorting_words(*given, (1 << 20, 1 << 20), reduce) for given in inputs]
         peers["NumPy"] = [peers["NumPy"] for peers in found]
     ours = _calls(lambda *given: coalesce.coalesce(*given, reduce=reduce), inputs)
     return _race(ours, peers, same_merge)
 
 
+def _same_groups(groups, theirs):
+    ours = groups.coords, groups.inverse, groups.counts, groups.first
+    torch.testing.assert_close(ours[: len(theirs)], theirs)
+
+
+def _unique_groups(columns, widths, low=0):
+    """`torch.unique` on a packed key, which gives all of `Groups` but the first rows."""
+    key = merge_peers.pack(columns - low if low else columns, [1 << width for width in widths])
+    keys, inverse, counts = torch.unique(key, return_inverse=True, return_counts=True)
+    unpacked = []
+    for width in widths[:0:-1]:
+        unpacked.append(keys & (1 << width) - 1)
+        keys = keys >> width
+    rows = torch.stack([keys, *unpacked[::-1]]).T
+    return rows + low if low else rows, inverse, counts
+
+
 def _grouping(rows, device):
-    inputs = [(coords,) for coords, _ in _contacts(rows, 300_000, device)]
-    return _race(
-        _calls(coalesce.group, inputs),
-        {"torch.unique": _calls(_unique, inputs)},
-        lambda groups, theirs: close(groups.inverse, theirs[1]),
-    )
+    inputs, widths = [(coords,) for coords, _ in _contacts(rows, 300_000, device)], (19, 19)
+    columns = [(coords.T.contiguous(),) for (coords,) in inputs]
+    peers = {"torch.unique": _calls(lambda given: _unique_groups(given, widths), columns)}
+    if device == "cpu":
+        peers["NumPy"] = _calls(lambda x: merge_peers.grouping_words(x.numpy(), widths), columns)
+    return _race(_calls(coalesce.group, inputs), peers, _same_groups)
 
 
 def _voxels(rows, device):
-    def by_hand(points):
-        x, y, z = (points / 0.1).floor().long().T
-        return torch.unique((x << 40) + (y << 20) + z, return_inverse=True, return_counts=True)
+    widths, low = (11, 11, 11), -1024
+
+    def by_torch(axes):
+        return _unique_groups((axes / 0.1).floor().long(), widths, low)
+
+    def by_numpy(axes):
+        voxels = np.floor(axes.numpy() / 0.1).astype(np.int64)
+        return merge_peers.grouping_words(voxels, widths, low)
 
     inputs = [(torch.randn(rows, 3).to(device) * 5,) for _ in _seeds(rows)]
-    return _race(
-        _calls(lambda points: coalesce.voxelize(points, 0.1), inputs),
-        {"torch.unique": _calls(by_hand, inputs)},
-        lambda groups, theirs: close(groups.inverse, theirs[1]),
-    )
+    axes = [(points.T.contiguous(),) for (points,) in inputs]
+    peers = {"torch.unique": _calls(by_torch, axes)}
+    if device == "cpu":
+        peers["NumPy"] = _calls(by_numpy, axes)
+    return _race(_calls(lambda points: coalesce.voxelize(points, 0.1), inputs), peers, _same_groups)
 
 
 OTHER_CALLS = {
