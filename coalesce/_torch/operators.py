@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from coalesce._torch.private import uncompiled
+
 # Not `torch.library.custom_op`, whose first call spends seconds importing the compiler.
 _LIBRARY = torch.library.Library("coalesce", "DEF")
 
@@ -12,5 +14,5 @@ _LIBRARY = torch.library.Library("coalesce", "DEF")
 def define_operator(schema: str, run: Callable[..., Any], shapes: Callable[..., Any]) -> None:
     """Add an operator to `torch.ops.coalesce`. `shapes` returns empty results, for tracing."""
     name = _LIBRARY.define(schema)
-    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, uncompiled(run), "CompositeExplicitAutograd")
     torch.library.register_fake(f"coalesce::{name}", shapes, lib=_LIBRARY)

@@ -1,11 +1,13 @@
 """Every use of torch's private APIs, so that a new release of torch can break only this file."""
 
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.fx._pytree import register_pytree_flatten_spec
@@ -33,6 +35,13 @@ def is_eager() -> bool:
 def is_forward_mode() -> bool:
     """Return whether forward-mode differentiation is under way."""
     return forward_ad._current_level >= 0
+
+
+def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Hide `function` from `torch.compile`, which after a graph break enters all that is called."""
+    hidden = _disable_dynamo(function)
+    # Calling that would import the compiler, which takes seconds.
+    return lambda *arguments: (hidden if "torch._dynamo" in sys.modules else function)(*arguments)
 
 
 def is_legacy_batched(tensor: Tensor) -> bool:

@@ -105,6 +105,22 @@ def test_small_calls_leave_numba_unloaded_and_give_its_bits():
     assert run_script(stopped_clock + SMALL_CALLS) == ["False", "True", "True"]
 
 
+@pytest.mark.parametrize("rows", [40, 1_000_000], ids=["NumPy", "kernels"])
+def test_a_first_call_in_compiled_code_with_graph_breaks(rows):
+    script = """
+import sys, torch, coalesce
+
+def model(coords, values):
+    merged = coalesce.coalesce(coords, values, reduce="max")[1]
+    return merged * 2, coalesce.group(coords).find(coords[:9] + 1)
+
+inputs = torch.randint(5, (int(sys.argv[1]), 2)), torch.rand(int(sys.argv[1]))
+found = torch.compile(model, backend="aot_eager")(*inputs)
+print("numba" in sys.modules, all(map(torch.equal, found, model(*inputs))))
+"""
+    assert run_script(script, str(rows)) == [str(rows > 40), "True"]
+
+
 def test_enough_small_calls_load_numba():
     script = """
 import sys, numpy
