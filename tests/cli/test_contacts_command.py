@@ -200,7 +200,7 @@ def test_an_interruption_leaves_nothing(simulated, stop):
         [*COMMAND, "-", "--bin-size", "1kb", "-o", "out.cool", "--memory", "1MB", "--tmpdir", "."],
         stdin=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
     )
     # The pipe holds little, so once this returns the command is well under way.
     process.stdin.write(simulated.read_bytes() * 5)
