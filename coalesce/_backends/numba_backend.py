@@ -30,9 +30,11 @@ class _LazyIndex:
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def __get__(self, owner: "Grouping", _type: type) -> Tensor:
-        owner.make_index(self._name)
-        return getattr(owner, self._name)  # type: ignore[no-any-return]
+    def __get__(self, instance: "Grouping | None", _owner: type) -> Any:
+        if instance is None:
+            return self
+        instance.make_index(self._name)
+        return getattr(instance, self._name)
 
 
 class Grouping:
