@@ -50,6 +50,7 @@ def to_pyg(graph: Graph, *, as_batch: bool = False) -> Any:
     )
     kind = pyg.Data if is_plain else pyg.HeteroData
     is_batch = as_batch or graph.num_components != 1
+    # Past PyG's metaclass, which would look for the class again.
     data = type.__call__(_batch_class(pyg.Batch, kind)) if is_batch else kind()
     writer = _Writer(graph, data, is_plain, is_batch)
     for name, nodes in graph.nodes.items():
@@ -64,7 +65,7 @@ def to_pyg(graph: Graph, *, as_batch: bool = False) -> Any:
 
 @cache
 def _batch_class(batch: Any, kind: type) -> type:
-    """Calling any `Batch` class works this out again, which takes a third of a conversion."""
+    """Return the class of a `Batch` of `kind`. Finding it takes a third of a conversion."""
     return type(batch(_base_cls=kind))
 
 

@@ -165,7 +165,7 @@ def shared_array(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 
 def run_kernel(kernel: Callable[..., None], tasks: Array, *arguments: object) -> None:
-    """Run a `task_kernel` for each row of the int64 `tasks`."""
+    """Run a `task_kernel` for each row of the int64 `tasks`, which it may write to."""
     if len(tasks) < 2:
         kernel(0, tasks, *arguments)
     elif borrowed := team():
