@@ -6,8 +6,10 @@ from math import inf
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from numba._dispatcher import compute_fingerprint
+from numba.core.dispatcher import Dispatcher
 
-from coalesce._kernels.runtime import cold_start, torch_team
+from coalesce._kernels.runtime import cold_start, jit, torch_team
 
 settings.register_profile(
     "seeded",
@@ -49,6 +51,22 @@ def pytest_collection_finish():
     # Or every collection would search the millions of objects that the imports have made.
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def short_tuples():
+    """Refuse, with any Numba, the arguments that the oldest one mistakes only now and then."""
+    compile_for = Dispatcher._compile_for_args
+
+    def checked(self, *arguments):
+        if self.py_func.__module__.startswith("coalesce."):
+            for one in arguments:
+                assert len(compute_fingerprint(one)) <= jit.MAX_TUPLE_BYTES, self.py_func
+        return compile_for(self, *arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Dispatcher, "_compile_for_args", checked)
+        yield
 
 
 @pytest.fixture

@@ -242,13 +242,13 @@ import numpy, torch
 from coalesce._kernels.runtime import jit, threads
 
 @jit.task_kernel
-def write(task, out):
-    out[task[0]] = {}
+def write(task, out, offset):
+    out[task[0] + offset] = {}
 
 def run(*positions):
     out = numpy.zeros(2, int)
     try:
-        threads.run_kernel(write, numpy.array(positions)[:, None], out)
+        threads.run_kernel(write, numpy.array(positions)[:, None], out, 0)
     except IndexError:
         return ["IndexError"]
     return out

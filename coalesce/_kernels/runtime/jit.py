@@ -17,6 +17,9 @@ Kernel = Callable[..., Any]
 PerColumn = tuple[int, ...] | Array
 # Tuples make the column count a compile-time constant. Beyond this many, one kernel serves all.
 MAX_UNROLLED_COLUMNS = 4
+# Numba 0.60 garbles a longer description of an argument's type, and may then run the code for other
+# types. An array takes 8 bytes of it, and a number 1. The tests check every kernel that they call.
+MAX_TUPLE_BYTES = 40
 
 
 def _compiler() -> Any:
@@ -67,8 +70,9 @@ def task_kernel(function: Kernel, *variant: object) -> Kernel:
     def perform_row(number: int, tasks: Array, arguments: Any) -> None:
         perform(tasks[number], *arguments)
 
-    def perform_all(team: int, tasks: Array, *arguments: Any) -> None:
-        run_tasks(team, len(tasks), perform_row, (tasks, arguments))
+    # Two arguments stay out of the tuple, which would outgrow `MAX_TUPLE_BYTES`.
+    def perform_all(team: int, tasks: Array, first: Any, second: Any, *rest: Any) -> None:
+        run_tasks(team, len(tasks), perform_row, (tasks, (first, second) + rest))  # noqa: RUF005
 
     # The cache goes by the name, and by the files beside the module.
     perform_all.__module__ = function.__module__
