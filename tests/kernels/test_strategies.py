@@ -391,10 +391,11 @@ def test_few_keys_are_hashed_where_their_values_do_not_fit_a_word(reduce):
     assert chosen(coords, np.random.default_rng(2).random(ROWS), reduce) == "hashing"
 
 
+@pytest.mark.parametrize("shape", [(1998,), (1998, 1)], ids=["vector", "matrix"])
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])
 @pytest.mark.parametrize("reduce", ["sum", "mean", "prod", "min", "last"])
-def test_few_rows_give_the_bits_that_sorting_gives(dtype, reduce):
-    coords, values = _drawn(20, size=999) - 7, _odd_values(dtype, (1998, 1))[::-2]
+def test_few_rows_give_the_bits_that_sorting_gives(shape, dtype, reduce):
+    coords, values = _drawn(20, size=999) - 7, _odd_values(dtype, shape)[::-2]
     assert chosen(coords, values, reduce) == "few_rows"
     assert_bits_of_a_plain_sort(coords, values, reduce)
 

@@ -32,8 +32,8 @@ def fold_column(
     runs: Runs, column: Array, reduction: Reduction, out: Array, carried: bool = False
 ) -> None:
     """Fold one value for each row, or if `carried`, the low half of each word."""
-    loop = _column_loop(reduction.name, total_dtype(column.dtype, reduction), carried)
-    threads.run_kernel(loop, runs.tasks, runs.words, runs.row_mask, column, out)
+    fold = _column_kernel(reduction.name, total_dtype(column.dtype, reduction), carried)
+    threads.run_kernel(fold, runs.tasks, runs.words, runs.row_mask, column, out)
 
 
 def fold_rows(runs: Runs, matrix: Array, reduction: Reduction, out: Array) -> None:
@@ -61,8 +61,12 @@ def _count_heads(words: Array, line: int) -> int:
 
 
 @cache
-def _column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
-    """Compile a fold of single values, with few branches: runs are too short to predict."""
+def _column_kernel(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
+    return task_kernel(column_loop(name, dtype, carried), name, dtype, carried)
+
+
+def column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
+    """Return a task's fold of single values, with few branches: runs are too short to predict."""
     (step, start_or_step, _, divides), as_total = FOLDS[name], dtype.type
     picks = find_reduction(name).picks_a_value
 
@@ -135,7 +139,7 @@ def _column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
                 total, head, group = fold_words(line, _LINE_WORDS, (total, head, group), given, out)
         fold_words(tail, stop - tail, (total, head, group), given, out)
 
-    return task_kernel(loop, name, dtype, carried)
+    return loop
 
 
 @cache

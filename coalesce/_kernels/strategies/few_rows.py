@@ -4,13 +4,16 @@ With so few, the Python between the passes would take as long as the passes. Wor
 key, and are packed before they are spread over buckets.
 """
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy import int64, uint64
 
 from coalesce._common.types import Array
+from coalesce._kernels import rows
+from coalesce._kernels.folds.loops import column_loop
+from coalesce._kernels.folds.steps import total_dtype
 from coalesce._kernels.grouping import Runs, Task
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.runtime import threads, torch_team
@@ -23,6 +26,7 @@ from coalesce._kernels.runtime.intrinsics import (
 )
 from coalesce._kernels.runtime.jit import (
     MAX_UNROLLED_COLUMNS,
+    Kernel,
     helper,
     kernel,
     run_tasks,
@@ -62,6 +66,13 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     if not found:
         return replan(problem)
     distinct = np.empty((found, columns), coords.dtype, problem.order)
+    if problem.has_one_column() and problem.values[0][0].ndim == 1:
+        values, reduction = problem.values[0]
+        column, dtype = rows.contiguous(values, tuning), values.dtype
+        out = np.empty(found, reduction.result_dtype(dtype))
+        finish = _unpack_and_fold(reduction.name, total_dtype(dtype, reduction))
+        threads.run_kernel(finish, tasks, words, packing, distinct, column, out)
+        return Merged(distinct, [out])
     threads.run_kernel(_unpack, tasks, words, packing, distinct)
     return problem.solved_by(distinct, Runs(words, (1 << packing[3]) - 1, tasks, found, tuning))
 
@@ -201,3 +212,16 @@ def _sort_buckets(
 @task_kernel
 def _unpack(task: Task, words: Array, packing: keys.Packing, out: Array) -> None:
     keys.unpack(words, (task[0], task[1]), 0, task[2], packing, out)
+
+
+@cache
+def _unpack_and_fold(name: str, dtype: np.dtype[Any]) -> Kernel:
+    fold = helper(column_loop(name, dtype, carried=False))
+
+    def finish(
+        task: Task, words: Array, packing: keys.Packing, distinct: Array, column: Array, out: Array
+    ) -> None:
+        keys.unpack(words, (task[0], task[1]), 0, task[2], packing, distinct)
+        fold(task, words, (1 << packing[3]) - 1, column, out)
+
+    return task_kernel(finish, name, dtype)
