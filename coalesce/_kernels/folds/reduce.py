@@ -9,7 +9,9 @@ from coalesce._common.pieces import carry_halves, split_halves
 from coalesce._common.reductions import SUM, Reduction
 from coalesce._common.types import Array
 from coalesce._kernels import plain, rows
-from coalesce._kernels.folds import loops, unsorted
+from coalesce._kernels.folds import unsorted
+from coalesce._kernels.folds.column import fold_column
+from coalesce._kernels.folds.matrix import fold_rows
 from coalesce._kernels.folds.steps import FOLDS, can_fold, total_dtype
 from coalesce._kernels.grouping import Grouping, Runs
 from coalesce._kernels.runtime import cold_start
@@ -45,15 +47,15 @@ def _fold(groups: Grouping, values: Array, reduction: Reduction) -> Array:
         return totals
     dtype = reduction.result_dtype(values.dtype)
     if values.ndim == 1 and isinstance(groups, Runs):
-        loops.fold_column(groups, values, reduction, out := np.empty(groups.size, dtype))
+        fold_column(groups, values, reduction, out := np.empty(groups.size, dtype))
         return out
     out, size = np.empty((groups.size, *values.shape[1:]), dtype), len(values)
     if not isinstance(groups, Runs):
         unsorted.fold(groups, values, reduction, out)
     elif values.size == size:
-        loops.fold_column(groups, values.ravel(), reduction, out.ravel())
+        fold_column(groups, values.ravel(), reduction, out.ravel())
     else:
-        loops.fold_rows(groups, values.reshape(size, -1), reduction, out.reshape(len(out), -1))
+        fold_rows(groups, values.reshape(size, -1), reduction, out.reshape(len(out), -1))
     return out
 
 

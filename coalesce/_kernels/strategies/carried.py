@@ -1,6 +1,6 @@
 """Sorts keys with their values, or alone if there are none, in place of the rows' numbers."""
 
-from coalesce._kernels.folds.loops import fold_column
+from coalesce._kernels.folds.column import fold_column
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.sorting import buckets, payload
 from coalesce._kernels.sorting.sort import sort_packed

@@ -12,7 +12,7 @@ from numpy import int64, uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels import rows
-from coalesce._kernels.folds.loops import column_loop
+from coalesce._kernels.folds.column import column_loop
 from coalesce._kernels.folds.steps import total_dtype
 from coalesce._kernels.grouping import Runs, Task
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
