@@ -10,6 +10,7 @@ from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros  # noqa: 
 from numba.cpython.unsafe.tuple import tuple_setitem  # noqa: F401
 from numba.extending import intrinsic
 
+from coalesce._kernels.runtime.llvm_heads import split_lines  # noqa: F401
 from coalesce._kernels.runtime.llvm_lanes import (  # noqa: F401
     cast_lanes,
     load_lanes,

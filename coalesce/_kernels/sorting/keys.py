@@ -14,7 +14,6 @@ from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import (
     BLOCK,
-    STREAM_AHEAD,
     assume,
     prefetch,
     read_ahead,
@@ -23,6 +22,7 @@ from coalesce._kernels.runtime.intrinsics import (
 from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column, task_kernel
 from coalesce._kernels.runtime.threads import Span
 from coalesce._kernels.tuning import Tuning
+from coalesce._kernels.words import split_block
 
 MAX_KEY_BITS = 62
 
@@ -168,23 +168,25 @@ def unpack_buckets(
 @helper
 def unpack(words: Array, span: Span, bucket: int, group: int, packing: Packing, out: Array) -> int:
     """Do the same for a span of one bucket's words, and return the next row of `out`."""
-    (start, stop), (lows, widths, rest_bits, payload_bits) = span, packing
-    assume(out.shape[1] == len(lows))
-    rest_mask, heads = (1 << rest_bits) - 1, stack_array(BLOCK)
+    (start, stop), heads, repeats = span, stack_array(BLOCK), stack_array(BLOCK)
     for block in range(start, stop, BLOCK):
-        count = 0
-        for line in range(0, 8 * BLOCK, 64):
-            prefetch(words, 8 * block + line + STREAM_AHEAD)
-        for position in range(block, block + BLOCK if block + BLOCK < stop else stop):
-            # Writing a repeated word too is cheaper than a mispredicted branch.
-            heads[count] = word = words[uint64(position)]
-            count += word < 0
-        for lane in range(count):
-            key = (bucket << rest_bits) | ((heads[lane] >> payload_bits) & rest_mask)
-            for back in range(len(lows)):
-                column = uint64(len(lows) - 1 - back)
-                offset = key & ((1 << widths[column]) - 1)
-                out[uint64(group + lane), column] = uint64(offset) + uint64(lows[column])
-                key >>= widths[column]
+        count = split_block(words, block, min(block + BLOCK, stop), heads, repeats)
+        unpack_heads(heads, count, bucket, group, packing, out)
         group += count
     return group
+
+
+@helper
+def unpack_heads(
+    heads: Any, count: int, bucket: int, group: int, packing: Packing, out: Array
+) -> None:
+    """Do the same for the heads that `split_block` has listed."""
+    lows, widths, rest_bits, payload_bits = packing
+    assume(out.shape[1] == len(lows))
+    for lane in range(count):
+        key = (bucket << rest_bits) | ((heads[lane] >> payload_bits) & ((1 << rest_bits) - 1))
+        for back in range(len(lows)):
+            column = uint64(len(lows) - 1 - back)
+            offset = key & ((1 << widths[column]) - 1)
+            out[uint64(group + lane), column] = uint64(offset) + uint64(lows[column])
+            key >>= widths[column]
