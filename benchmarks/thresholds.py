@@ -150,6 +150,14 @@ SWITCHES = {
     "Merge-sorting ties": Switch(
         "max_merge_sorted_tie", ALWAYS, 1, "rows a tie", _powers(8, 10, 11, 13), _tied
     ),
+    "Heads first, 10,000 rows": Switch(
+        "max_short_run", ALWAYS, 0, "draws a key", (1, 2, 4, 16, 256),
+        lambda draws: (_drawn(10_000 // draws, 100_000, 10_000), np.ones(10_000, np.float32)),
+    ),
+    "Heads first, float64": Switch(
+        "max_cached_values", ALWAYS, 0, "rows", _powers(20, 21, 22),
+        lambda rows: (_uniform(int(rows**0.5) * 2, rows), np.random.default_rng(2).random(rows)),
+    ),
     "Ids folded unsorted": Switch(
         "max_unsorted_totals", ALWAYS, 0, "groups", _powers(10, 16, 18, 20),
         lambda size: _with(_uniform(size, 4 * size, 1)), _reduce_by_id,

@@ -22,7 +22,7 @@ from coalesce._kernels.sorting.labelling import label_rows
 from coalesce._kernels.tuning import DEFAULT_TUNING as TUNING
 from coalesce._kernels.tuning import Tuning
 
-ONLY_SORT = Tuning(disabled=tuple(strategy.name for strategy in STRATEGIES[:-1]))
+ONLY_SORT = Tuning(disabled=tuple(strategy.name for strategy in STRATEGIES[:-1]), max_short_run=0)
 SIZES = [
     size + step
     for size in (
@@ -395,7 +395,7 @@ def test_few_keys_are_hashed_where_their_values_do_not_fit_a_word(reduce):
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])
 @pytest.mark.parametrize("reduce", ["sum", "mean", "prod", "min", "last"])
 def test_few_rows_give_the_bits_that_sorting_gives(shape, dtype, reduce):
-    coords, values = _drawn(20, size=999) - 7, _odd_values(dtype, shape)[::-2]
+    coords, values = _drawn(25, size=999) - 7, _odd_values(dtype, shape)[::-2]
     assert chosen(coords, values, reduce) == "few_rows"
     assert_bits_of_a_plain_sort(coords, values, reduce)
 
@@ -433,7 +433,7 @@ def test_counted_ids_give_the_runs_that_sorting_gives(used):
 
 
 @pytest.mark.parametrize("size", [2, 300, 5000, ROWS])
-@pytest.mark.parametrize("clusters", [1, 40, 10**6], ids=["crowded", "mixed", "spread"])
+@pytest.mark.parametrize("clusters", [1, 40, 10**4, 10**6])
 def test_keys_that_agree_in_their_top_bits(size, clusters):
     rng = np.random.default_rng(0)
     coords = np.c_[rng.choice(rng.integers(2**24, size=clusters), size), _drawn(2**20, 1, size)]

@@ -8,16 +8,14 @@ from numpy import uint64
 
 from coalesce._common.reductions import Reduction, find_reduction
 from coalesce._common.types import Array
+from coalesce._kernels.folds.short_runs import short_runs_loop
 from coalesce._kernels.folds.steps import FOLDS, total_dtype
 from coalesce._kernels.grouping import Runs, Task
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.intrinsics import (
-    LOOK_AHEAD,
-    STREAM_AHEAD,
-    prefetch,
-)
+from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, STREAM_AHEAD, prefetch
 from coalesce._kernels.runtime.jit import Kernel, helper, task_kernel
 from coalesce._kernels.sorting.payload import LOW_HALF
+from coalesce._kernels.words import IN_PLACE
 
 _LINE_WORDS = 8  # A cache line.
 _LONG_RUN = 32  # From this average length on, few lines have a head.
@@ -27,7 +25,11 @@ def fold_column(
     runs: Runs, column: Array, reduction: Reduction, out: Array, carried: bool = False
 ) -> None:
     """Fold one value for each row, or if `carried`, the low half of each word."""
-    fold = _column_kernel(reduction.name, total_dtype(column.dtype, reduction), carried)
+    size, tuning = len(runs.words), runs.tuning
+    is_cached = carried or (runs.row_mask != IN_PLACE and size <= tuning.max_cached_values)
+    is_short = is_cached and size <= tuning.max_short_run * runs.size
+    make = _short_runs_kernel if is_short else _column_loop
+    fold = make(reduction.name, total_dtype(column.dtype, reduction), carried)
     threads.run_kernel(fold, runs.tasks, runs.words, runs.row_mask, column, out)
 
 
@@ -40,12 +42,13 @@ def _count_heads(words: Array, line: int) -> int:
 
 
 @cache
-def _column_kernel(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
-    return task_kernel(column_loop(name, dtype, carried), name, dtype, carried)
+def _short_runs_kernel(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
+    return task_kernel(short_runs_loop(name, dtype, carried), name, dtype, carried)
 
 
-def column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
-    """Return a task's fold of single values, with few branches: runs are too short to predict."""
+@cache
+def _column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
+    """Compile a fold of single values, with few branches: runs are too short to predict."""
     (step, start_or_step, _, divides), as_total = FOLDS[name], dtype.type
     picks = find_reduction(name).picks_a_value
 
@@ -118,4 +121,4 @@ def column_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
                 total, head, group = fold_words(line, _LINE_WORDS, (total, head, group), given, out)
         fold_words(tail, stop - tail, (total, head, group), given, out)
 
-    return loop
+    return task_kernel(loop, name, dtype, carried)

@@ -12,7 +12,7 @@ from numpy import int64, uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels import rows
-from coalesce._kernels.folds.column import column_loop
+from coalesce._kernels.folds.short_runs import short_runs_loop
 from coalesce._kernels.folds.steps import total_dtype
 from coalesce._kernels.grouping import Runs, Task
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
@@ -66,7 +66,8 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     if not found:
         return replan(problem)
     distinct = np.empty((found, columns), coords.dtype, problem.order)
-    if problem.has_one_column() and problem.values[0][0].ndim == 1:
+    is_short = size <= tuning.max_short_run * found
+    if is_short and problem.has_one_column() and problem.values[0][0].ndim == 1:
         values, reduction = problem.values[0]
         column, dtype = rows.contiguous(values, tuning), values.dtype
         out = np.empty(found, reduction.result_dtype(dtype))
@@ -216,12 +217,11 @@ def _unpack(task: Task, words: Array, packing: keys.Packing, out: Array) -> None
 
 @cache
 def _unpack_and_fold(name: str, dtype: np.dtype[Any]) -> Kernel:
-    fold = helper(column_loop(name, dtype, carried=False))
+    fold = helper(short_runs_loop(name, dtype, carried=False))
 
     def finish(
         task: Task, words: Array, packing: keys.Packing, distinct: Array, column: Array, out: Array
     ) -> None:
-        keys.unpack(words, (task[0], task[1]), 0, task[2], packing, distinct)
-        fold(task, words, (1 << packing[3]) - 1, column, out)
+        fold(task, words, (1 << packing[3]) - 1, column, out, packing, distinct)
 
     return task_kernel(finish, name, dtype)

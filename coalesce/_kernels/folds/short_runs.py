@@ -1,0 +1,58 @@
+"""Folds a column where few rows repeat.
+
+Each run first gets its head's value, for which nothing has to wait. Only the repeats take a step.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import uint64
+
+from coalesce._common.types import Array
+from coalesce._kernels.folds.steps import FOLDS
+from coalesce._kernels.grouping import Task
+from coalesce._kernels.runtime.intrinsics import BLOCK, choose, stack_array
+from coalesce._kernels.runtime.jit import Kernel, helper
+from coalesce._kernels.sorting.keys import Packing, unpack_heads
+from coalesce._kernels.words import split_block
+
+
+def short_runs_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
+    """Return a task's fold. Given the `packing` of whole keys, it also fills `distinct`."""
+    (_, start_or_step, _, divides), as_total = FOLDS[name], dtype.type
+
+    @helper
+    def value_of(word: int, row_mask: int, values: Array) -> Any:
+        if carried:
+            return as_total(np.uint32(word).view(values.dtype))
+        return as_total(values[uint64(word & row_mask)])
+
+    def loop(
+        task: Task,
+        words: Array,
+        row_mask: int,
+        values: Array,
+        out: Array,
+        packing: Packing | None = None,
+        distinct: Array | None = None,
+    ) -> None:
+        (start, stop, group), heads, repeats = task, stack_array(BLOCK), stack_array(BLOCK)
+        total, length = as_total(0), 0
+        for block in range(start, stop, BLOCK):
+            end = min(block + BLOCK, stop)
+            count = split_block(words, block, end, heads, repeats)
+            if packing is not None:
+                unpack_heads(heads, count, 0, group, packing, distinct)
+            for lane in range(count):
+                out[uint64(group + lane)] = value_of(heads[lane], row_mask, values)
+            for number in range(end - block - count):
+                lane = repeats[number]
+                before, word = words[uint64(block + lane - 1)], words[uint64(block + lane)]
+                total = choose(before < 0, value_of(before, row_mask, values), total)
+                total = start_or_step(False, total, value_of(word, row_mask, values))
+                length = choose(before < 0, 1, length) + 1
+                # Of the words before it in the block, `number` are no heads.
+                out[uint64(group + lane - number - 1)] = total / length if divides else total
+            group += count
+
+    return loop

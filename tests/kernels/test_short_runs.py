@@ -1,0 +1,72 @@
+"""Taking the heads first gives the bits of a fold in input order, on any processor."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import run_script
+
+from coalesce._common.reductions import find_reduction
+from coalesce._kernels import merge
+from coalesce._kernels.folds.steps import FOLDS
+from coalesce._kernels.runtime.intrinsics import BLOCK
+from coalesce._kernels.tuning import Tuning
+
+# The strategies to disable, so that the one that is named runs.
+STRATEGIES = {"few_rows": (), "carried": ("few_rows",), "sort": ("few_rows", "carried")}
+ODD = [0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 3e38]
+
+
+def mostly_short_runs(dtype):
+    """Runs end at every place in a block, and some fill whole blocks."""
+    random = np.random.default_rng(0)
+    lengths = random.geometric(0.7, 20 * BLOCK)
+    lengths[[0, 700, -1]] = BLOCK, 3 * BLOCK + 1, 9
+    keys = random.permutation(np.repeat(np.arange(len(lengths)), lengths))
+    if np.dtype(dtype).kind == "f":
+        is_odd = random.random(len(keys)) < 0.1
+        values = np.where(is_odd, random.choice(ODD, len(keys)), random.normal(size=len(keys)))
+    else:
+        values = random.integers(-3, 4, len(keys))
+    return np.stack(np.divmod(keys, 50), axis=1), values.astype(dtype)
+
+
+def check(strategy, dtype, reduce):
+    coords, values = mostly_short_runs(dtype)
+    leaves, tuning = [(values, find_reduction(reduce))], Tuning(disabled=STRATEGIES[strategy])
+    rows, (out,), _ = merge(coords, leaves, tuning=tuning)
+    assert len(coords) <= tuning.max_short_run * len(rows)
+    np.testing.assert_array_equal(rows, np.unique(coords, axis=0))
+    (expected,) = merge(coords, leaves, tuning=Tuning(max_short_run=0)).values
+    assert (out.dtype, out.tobytes()) == (expected.dtype, expected.tobytes())
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("reduce", FOLDS)
+def test_every_fold(strategy, reduce):
+    check(strategy, "f4", reduce)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "dtype"),
+    [("few_rows", "?"), ("sort", "i1"), ("carried", "i4"), ("carried", "u4"), ("sort", "f8")],
+)
+@pytest.mark.parametrize("reduce", ["sum", "min"])
+def test_other_dtypes(strategy, dtype, reduce):
+    check(strategy, dtype, reduce)
+
+
+@pytest.mark.slow
+def test_a_processor_without_wide_vectors():
+    script = f"""
+import sys
+sys.path += {[str(Path(__file__).parent), str(Path(__file__).parents[1] / "helpers")]}
+from coalesce._kernels.runtime import cold_start
+from test_short_runs import check
+
+cold_start.end()
+check("few_rows", "f4", "mean")
+check("carried", "f4", "mean")
+print("equal")
+"""
+    assert run_script(script, NUMBA_CPU_NAME="generic") == ["equal"]
