@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numpy import uint64
+from numpy import int64, uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels.runtime.intrinsics import BLOCK, leading_zeros
+from coalesce._kernels.runtime.intrinsics import BLOCK, leading_zeros, trailing_zeros
 from coalesce._kernels.runtime.jit import helper, kernel
 from coalesce._kernels.runtime.threads import Span
 from coalesce._kernels.tuning import Tuning
@@ -14,7 +14,9 @@ from coalesce._kernels.words import HEAD, WORD
 
 _CACHED_DIGIT_BITS = 11
 # With this many bits more than number the words, few spread keys agree in all of them.
-_TELLING_BITS = 7
+# Rows that fill several buckets lie closer together, and need more.
+_TELLING_BITS, _CROWDED_TELLING_BITS, _CROWDED_BUCKETS = 6, 11, 4
+_PASSES_PER_MOVE = 4  # Inserting a word takes as long as taking it through this many passes.
 
 
 def workspace(largest: int, tuning: Tuning, tasks: int = 1) -> tuple[Array, int, int]:
@@ -33,7 +35,8 @@ def sort_buckets(
 ) -> int:
     """Stably sort a span of buckets by the `bits` bits from `low_bit` up; count the runs."""
     scratch, max_digit_bits, min_presorted_percent = workspace
-    runs, is_spread = 0, True
+    runs, is_crowded = 0, span[1] - span[0] >= _CROWDED_BUCKETS
+    telling = _CROWDED_TELLING_BITS if is_crowded else _TELLING_BITS
     for bucket in range(*span):
         home = words[offsets[bucket] : offsets[bucket + 1]]
         # Rows appended to sorted ones are sorted alone, and merged in.
@@ -43,7 +46,7 @@ def sort_buckets(
         rest, spare = home[kept:], scratch[: len(home) - kept]
         if _sorted_length(rest, low_bit) < len(rest):
             counts = scratch[len(rest) :].view(np.uint32)
-            passes, is_spread = _sort(rest, spare, low_bit, bits, max_digit_bits, counts, is_spread)
+            passes, telling = _sort(rest, spare, low_bit, bits, max_digit_bits, counts, telling)
             for position in range(len(rest) if passes % 2 else 0):
                 rest[position] = spare[position]
         if kept:
@@ -79,52 +82,55 @@ def _common_key_first(words: Array, spare: Array, low_bit: int) -> int:
 
 @helper
 def _sort(
-    source: Array,
-    target: Array,
-    low_bit: int,
-    bits: int,
-    widest: int,
-    counts: Array,
-    is_spread: bool,
-) -> tuple[int, bool]:
-    """Sort between two buffers. Return the number of passes, and whether keys still seem spread.
+    source: Array, target: Array, low_bit: int, bits: int, widest: int, counts: Array, telling: int
+) -> tuple[int, int]:
+    """Sort between two buffers. Return the number of passes, and `telling` for the next bucket.
 
-    Keys that are spread differ in their top bits. Sorting by those leaves few words to move.
+    Keys that are spread differ in their top bits: `telling` more than number the words. Two passes
+    over those leave few words to move. If not, `telling` becomes 0, and all bits are sorted.
     """
-    size_bits = 64 - leading_zeros(len(source))
-    # A digit's counts should be no more than the words, unless they all fit the fastest cache.
-    widest = min(widest, max(size_bits - 1, min(size_bits + 1, _CACHED_DIGIT_BITS)))
-    skipped = bits - size_bits - _TELLING_BITS
-    # Moving those words takes as long as a pass, so it must save more than one.
-    skipped, passes = skipped if is_spread and skipped > _CACHED_DIGIT_BITS else 0, 0
+    size, passes = len(source), 0
+    size_bits = 64 - leading_zeros(size)
+    # A digit's counts may hardly outnumber the words, unless they all fit the fastest cache.
+    repaid = 63 - leading_zeros(size + size // 2)
+    widest = min(widest, max(repaid, min(size_bits + 1, _CACHED_DIGIT_BITS)))
+    skipped = bits - min(size_bits + telling, 2 * widest) if telling and bits > 2 * widest else 0
     while True:
         done = _sort_by_digits(source, target, low_bit + skipped, bits - skipped, widest, counts)
         if done % 2:
             source, target = target, source
         passes += done
-        if not skipped or _sort_by_insertion(source, low_bit):
-            return passes, is_spread
-        skipped, is_spread = 0, False
+        if not skipped or _sort_by_insertion(source, low_bit, (skipped + widest - 1) // widest):
+            return passes, telling
+        skipped = telling = 0
 
 
 @helper
-def _sort_by_insertion(words: Array, low_bit: int) -> bool:
-    """Sort words that are nearly in order; give up if each moves by more than one on average."""
-    moves, highest = 0, words[0] >> low_bit
-    for position in range(1, len(words)):
-        word = words[uint64(position)]
-        if word >> low_bit >= highest:
-            highest = word >> low_bit
-            continue
-        hole = position
-        while hole and words[uint64(hole - 1)] >> low_bit > word >> low_bit:
-            words[uint64(hole)] = words[uint64(hole - 1)]
-            hole -= 1
-        words[uint64(hole)] = word
-        moves += position - hole
-        if moves > position + BLOCK:
-            return False
+def _sort_by_insertion(words: Array, low_bit: int, saved_passes: int) -> bool:
+    """Sort words that are nearly in order; give up once that costs more than the saved passes."""
+    size, payload, moves = len(words), (1 << low_bit) - 1, 0
+    for block in range(1, size, 64):
+        # A bit for each word whose key is below that of the word before. This loop vectorises.
+        falls = int64(0)
+        for lane in range(min(64, size - block)):
+            falls |= int64(_falls(words, block + lane, payload)) << lane
+        while falls:
+            position, falls = block + trailing_zeros(falls), falls & (falls - 1)
+            while position < size and _falls(words, position, payload):
+                word, hole = words[uint64(position)], position
+                while hole and words[uint64(hole - 1)] > word | payload:
+                    words[uint64(hole)] = words[uint64(hole - 1)]
+                    hole -= 1
+                words[uint64(hole)] = word
+                moves, position = moves + position - hole, position + 1
+                if moves > saved_passes * position // _PASSES_PER_MOVE + BLOCK:
+                    return False
     return True
+
+
+@helper
+def _falls(words: Array, position: int, payload: int) -> bool:
+    return bool(words[uint64(position)] | payload < words[uint64(position - 1)])
 
 
 @helper
