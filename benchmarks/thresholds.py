@@ -26,6 +26,10 @@ def _merge_without_team(coords, values, tuning):
     return _merge(coords, values, replace(tuning, max_few_team_rows=0))
 
 
+def _group(coords, _values, tuning):
+    return merge(coords, wants_grouping=True, tuning=tuning).grouping.indices()
+
+
 def _reduce_by_id(coords, values, tuning):
     return IdGrouping(label_ids(coords[:, 0], coords.max() + 1, tuning)).reduce(values, SUM)
 
@@ -155,8 +159,11 @@ SWITCHES = {
         lambda draws: (_drawn(10_000 // draws, 100_000, 10_000), np.ones(10_000, np.float32)),
     ),
     "Heads first, float64": Switch(
-        "max_cached_values", ALWAYS, 0, "rows", _powers(20, 21, 22),
+        "max_cached_bytes", ALWAYS, 0, "rows", _powers(19, 21, 22),
         lambda rows: (_uniform(int(rows**0.5) * 2, rows), np.random.default_rng(2).random(rows)),
+    ),
+    "Heads first, for a grouping's indices": Switch(
+        "max_cached_bytes", ALWAYS, 0, "rows", _powers(13, 17, 19, 22), _rows(np.float32), _group
     ),
     "Ids folded unsorted": Switch(
         "max_unsorted_totals", ALWAYS, 0, "groups", _powers(10, 16, 18, 20),

@@ -13,6 +13,7 @@ from coalesce._kernels import plain, rows
 from coalesce._kernels.labels import Labels
 from coalesce._kernels.runtime import cold_start, threads
 from coalesce._kernels.runtime.intrinsics import (
+    BLOCK,
     LINE,
     LOOK_AHEAD,
     STREAM_AHEAD,
@@ -21,10 +22,12 @@ from coalesce._kernels.runtime.intrinsics import (
     copy_bytes,
     prefetch,
     read_ahead,
+    stack_array,
 )
 from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column, task_kernel
 from coalesce._kernels.runtime.threads import Result, Span
 from coalesce._kernels.tuning import Tuning
+from coalesce._kernels.words import IN_PLACE, split_block
 
 Task = Array
 """`(start, stop, number of the first run)`. No run spans two tasks."""
@@ -48,7 +51,8 @@ class Runs:
             return plain.indices(self.words, self.row_mask)
         inverse = threads.shared_array(self.words.shape, np.int64)
         found = inverse, np.empty(self.size, np.int64), np.empty(self.size, np.int64)
-        threads.run_kernel(_index, self.tasks, self.words, self.row_mask, *found)
+        index = _index_by_block if self.suits_blocks(inverse) else _index
+        threads.run_kernel(index, self.tasks, self.words, self.row_mask, *found)
         return found
 
     def expand(self, values: Array) -> Array:
@@ -59,6 +63,10 @@ class Runs:
             _spread, self.tasks_for(target), self.words, self.row_mask, source, target
         )
         return out
+
+    def suits_blocks(self, column: Array) -> bool:
+        """Return whether loops over the lists of `split_block` are quickest to reach `column`."""
+        return self.row_mask != IN_PLACE and column.nbytes <= self.tuning.max_cached_bytes
 
     def tasks_for(self, matrix: Array) -> Array:
         """Return tasks for a `task_kernel` over `matrix`, whose wide rows may be worth more."""
@@ -167,6 +175,26 @@ def _index(
         inverse[uint64(row)] = group
         counts[uint64(group)] = position - head + 1
         first[uint64(group)] = head_row
+
+
+@task_kernel
+def _index_by_block(
+    task: Task, words: Array, row_mask: int, inverse: Array, counts: Array, first: Array
+) -> None:
+    (start, stop, group), heads, repeats, length = task, stack_array(BLOCK), stack_array(BLOCK), 0
+    for block in range(start, stop, BLOCK):
+        end = min(block + BLOCK, stop)
+        count = split_block(words, block, end, heads, repeats)
+        # Apart from the scattered writes, these vectorise.
+        for lane in range(count):
+            first[uint64(group + lane)], counts[uint64(group + lane)] = heads[lane] & row_mask, 1
+        for lane in range(count):
+            inverse[uint64(heads[lane] & row_mask)] = group + lane
+        for number in range(end - block - count):
+            position, own = block + repeats[number], group + repeats[number] - number - 1
+            inverse[uint64(words[uint64(position)] & row_mask)] = own
+            counts[uint64(own)] = length = choose(words[uint64(position - 1)] < 0, 1, length) + 1
+        group += count
 
 
 @task_kernel

@@ -48,7 +48,7 @@ class Tuning:
     # Folding. Each of these common widths of float rows gets a loop of its own, compiled apart.
     register_widths: tuple[int, ...] = (1, 2, 3, 4, 8, 16, 32, 64, 128)
     max_short_run: int = 3  # On average. In longer runs, too few values are a head's.
-    max_cached_values: int = 1 << 20  # More need prefetching, which the fold of short runs lacks.
+    max_cached_bytes: int = 1 << 22  # Jumps within more need prefetching, which slows short loops.
     max_unsorted_totals: int = 1 << 18  # More leave the cache, so ids are sorted first.
     max_unsorted_width: int = 32  # Wider rows repay a sort, after which all threads can fold.
     max_unsorted_values: int = 1 << 19  # Unless there are no more values than this.

@@ -56,6 +56,14 @@ def test_other_dtypes(strategy, dtype, reduce):
     check(strategy, dtype, reduce)
 
 
+@pytest.mark.parametrize("cached_bytes", [0, Tuning().max_cached_bytes])
+def test_indices(cached_bytes):
+    coords, _ = mostly_short_runs("f4")
+    runs = merge(coords, wants_grouping=True, tuning=Tuning(max_cached_bytes=cached_bytes)).grouping
+    _, first, inverse, counts = np.unique(coords, True, True, True, axis=0)
+    np.testing.assert_equal(runs.indices(), (inverse.ravel(), counts, first))
+
+
 @pytest.mark.slow
 def test_a_processor_without_wide_vectors():
     script = f"""

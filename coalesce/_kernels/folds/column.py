@@ -15,7 +15,6 @@ from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, STREAM_AHEAD, prefetch
 from coalesce._kernels.runtime.jit import Kernel, helper, task_kernel
 from coalesce._kernels.sorting.payload import LOW_HALF
-from coalesce._kernels.words import IN_PLACE
 
 _LINE_WORDS = 8  # A cache line.
 _LONG_RUN = 32  # From this average length on, few lines have a head.
@@ -25,10 +24,10 @@ def fold_column(
     runs: Runs, column: Array, reduction: Reduction, out: Array, carried: bool = False
 ) -> None:
     """Fold one value for each row, or if `carried`, the low half of each word."""
-    size, tuning = len(runs.words), runs.tuning
-    is_cached = carried or (runs.row_mask != IN_PLACE and size <= tuning.max_cached_values)
-    is_short = is_cached and size <= tuning.max_short_run * runs.size
-    make = _short_runs_kernel if is_short else _column_loop
+    is_short = len(runs.words) <= runs.tuning.max_short_run * runs.size
+    make = (
+        _short_runs_kernel if is_short and (carried or runs.suits_blocks(column)) else _column_loop
+    )
     fold = make(reduction.name, total_dtype(column.dtype, reduction), carried)
     threads.run_kernel(fold, runs.tasks, runs.words, runs.row_mask, column, out)
 

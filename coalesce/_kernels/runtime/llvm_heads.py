@@ -24,7 +24,7 @@ def split_lines(_context: Any, words: Any, _start: Any, _stop: Any, heads: Any, 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         array, start, stop, to_heads, to_others = args
         *_, features = context.codegen().magic_tuple()
-        if words.dtype != numba.int64 or "+avx512f" not in features.split(","):
+        if words != numba.int64[::1] or "+avx512f" not in features.split(","):
             return context.make_tuple(builder, signature.return_type, [start, _INT(0)])
 
         def line_at(pointer: Any, index: Any) -> Any:
