@@ -23,6 +23,7 @@ import collate
 
 RELEASE = os.environ.get("RELEASE", "5c35ec2")
 MIN_TURNS, MIN_SECONDS = 30, 3
+_PACKAGE_NAME = r"(?<!_utils\.)\b(coalesce|collate)\b"  # Torch has a `_utils.collate` too.
 
 
 def _import_release(folder):
@@ -34,7 +35,7 @@ def _import_release(folder):
         )
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     for path in Path(folder).rglob("*.py*"):
-        path.write_text(re.sub(r"\b(coalesce|collate)\b", r"old_\1", path.read_text()))
+        path.write_text(re.sub(_PACKAGE_NAME, r"old_\1", path.read_text()))
     sys.path.append(folder)
     old = import_module("old_coalesce")
     old.coalesce = old.old_coalesce
