@@ -21,10 +21,11 @@ def mostly_short_runs(dtype):
     """Runs end at every place in a block, and some fill whole blocks."""
     random = np.random.default_rng(0)
     lengths = random.geometric(0.7, 20 * BLOCK)
-    lengths[[0, 700, -1]] = BLOCK, 3 * BLOCK + 1, 9
+    # The second run's head is the last word of a block.
+    lengths[[0, 1, 700, -1]] = BLOCK - 1, 2 * BLOCK + 1, 3 * BLOCK, 2 * BLOCK + 9
     keys = random.permutation(np.repeat(np.arange(len(lengths)), lengths))
     if np.dtype(dtype).kind == "f":
-        is_odd = random.random(len(keys)) < 0.1
+        is_odd = (random.random(len(keys)) < 0.1) & (keys > 1)
         values = np.where(is_odd, random.choice(ODD, len(keys)), random.normal(size=len(keys)))
     else:
         values = random.integers(-3, 4, len(keys))

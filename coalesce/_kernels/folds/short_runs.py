@@ -19,7 +19,7 @@ from coalesce._kernels.words import split_block
 
 def short_runs_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
     """Return a task's fold. Given the `packing` of whole keys, it also fills `distinct`."""
-    (_, start_or_step, _, divides), as_total = FOLDS[name], dtype.type
+    (step, start_or_step, _, divides), as_total = FOLDS[name], dtype.type
 
     @helper
     def value_of(word: int, row_mask: int, values: Array) -> Any:
@@ -41,6 +41,13 @@ def short_runs_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
         for block in range(start, stop, BLOCK):
             end = min(block + BLOCK, stop)
             count = split_block(words, block, end, heads, repeats)
+            if not count and words[uint64(block - 1)] >= 0:
+                # Within a long run, each value waits for nothing but the step before.
+                for position in range(block, end):
+                    total = step(total, value_of(words[uint64(position)], row_mask, values))
+                length += end - block
+                out[uint64(group - 1)] = total / length if divides else total
+                continue
             if packing is not None:
                 unpack_heads(heads, count, 0, group, packing, distinct)
             for lane in range(count):
