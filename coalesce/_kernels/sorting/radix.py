@@ -16,7 +16,7 @@ _CACHED_DIGIT_BITS = 11
 # With this many bits more than number the words, few spread keys agree in all of them.
 # Rows that fill several buckets lie closer together, and need more.
 _TELLING_BITS, _CROWDED_TELLING_BITS, _CROWDED_BUCKETS = 6, 11, 4
-_PASSES_PER_MOVE = 4  # Inserting a word takes as long as taking it through this many passes.
+_PASSES_PER_MOVE = 6  # Inserting a word takes as long as taking it through this many passes.
 
 
 def workspace(largest: int, tuning: Tuning, tasks: int = 1) -> tuple[Array, int, int]:
@@ -100,14 +100,18 @@ def _sort(
         if done % 2:
             source, target = target, source
         passes += done
-        if not skipped or _sort_by_insertion(source, low_bit, (skipped + widest - 1) // widest):
+        if not skipped:
             return passes, telling
+        moves = _sort_by_insertion(source, low_bit)
+        if moves >= 0:
+            saved_passes = (skipped + widest - 1) // widest
+            return passes, telling if _PASSES_PER_MOVE * moves <= saved_passes * size else 0
         skipped = telling = 0
 
 
 @helper
-def _sort_by_insertion(words: Array, low_bit: int, saved_passes: int) -> bool:
-    """Sort words that are nearly in order; give up once that costs more than the saved passes."""
+def _sort_by_insertion(words: Array, low_bit: int) -> int:
+    """Sort words that are nearly in order, and count the moves; -1 if sorting anew is quicker."""
     size, payload, moves = len(words), (1 << low_bit) - 1, 0
     for block in range(1, size, 64):
         # A bit for each word whose key is below that of the word before. This loop vectorises.
@@ -123,9 +127,9 @@ def _sort_by_insertion(words: Array, low_bit: int, saved_passes: int) -> bool:
                     hole -= 1
                 words[uint64(hole)] = word
                 moves, position = moves + position - hole, position + 1
-                if moves > saved_passes * position // _PASSES_PER_MOVE + BLOCK:
-                    return False
-    return True
+                if 2 * moves > position + BLOCK:
+                    return -1
+    return moves
 
 
 @helper
