@@ -12,13 +12,7 @@ from numpy import int64, uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.intrinsics import (
-    BLOCK,
-    assume,
-    prefetch,
-    read_ahead,
-    stack_array,
-)
+from coalesce._kernels.runtime.intrinsics import BLOCK, assume, prefetch, read_ahead, stack_array
 from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column, task_kernel
 from coalesce._kernels.runtime.threads import Span
 from coalesce._kernels.tuning import Tuning

@@ -1,0 +1,145 @@
+"""Sorts rows that fit the caches in one kernel, which starts torch's team itself.
+
+Words keep their whole key, and are packed before they are spread over buckets.
+"""
+
+from typing import Any
+
+from numpy import int64, uint64
+
+from coalesce._common.types import Array
+from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime.intrinsics import (
+    BLOCK,
+    assume,
+    leading_zeros,
+    prefetch,
+    tuple_setitem,
+)
+from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, helper, kernel, run_tasks
+from coalesce._kernels.sorting import keys, radix
+from coalesce._kernels.words import HEAD
+
+# Room for a task's bounds, which also keeps two tasks' counts off one cache line.
+SLACK = 2 * MAX_UNROLLED_COLUMNS
+
+
+@kernel
+def sort_whole_keys(
+    team: int, coords: Array, zeros: Any, words: Array, tasks: Array, buckets: int, workspace: Any
+) -> tuple[int, keys.Packing]:
+    """Fill `words` and `tasks` as `Runs` has them. Count the runs; 0 if the keys do not fit."""
+    # A row for each task's bounds and later its counts, and one for the offsets.
+    count, room = len(tasks), (len(tasks) + 1) * (buckets + SLACK)
+    tables = workspace[0][:room].reshape(count + 1, buckets + SLACK)
+    workspace = (workspace[0][room:], *workspace[1:])
+    bounds = counts = tables[:count]
+    flip, offsets = HEAD if coords.dtype.type(-1) > 0 else 0, tables[count, : buckets + 1]
+    run_tasks(team, count, _find_bounds, (coords, flip, zeros, bounds))
+    packing = _packing(bounds, flip, zeros, len(coords))
+    bits, row_bits = packing[2:]
+    if bits + row_bits > 63:
+        return 0, packing
+
+    rest_bits = max(bits - (63 - leading_zeros(buckets)), 0)
+    packed = workspace[0] if buckets > 1 else words
+    run_tasks(team, count, _pack, (coords, packing, row_bits + rest_bits, packed, counts))
+    _turn_into_cursors(counts, offsets)
+    if buckets > 1:
+        run_tasks(team, count, _spread, (packed, row_bits + rest_bits, counts, words))
+    run_tasks(team, count, _sort_buckets, (tasks, words, offsets, rest_bits, row_bits, workspace))
+    found = 0
+    for task in range(count):
+        tasks[task, 2], found = found, found + tasks[task, 2]
+    return found, packing
+
+
+@helper
+def _share(task: int, count: int, size: int) -> threads.Span:
+    return size * task // count, size * (task + 1) // count
+
+
+@helper
+def _find_bounds(task: int, coords: Array, flip: int, zeros: Any, bounds: Array) -> None:
+    """Take all columns in one pass, which vectorises. With `flip`, they compare as signed."""
+    assume(coords.shape[1] == len(zeros))
+    lows = highs = zeros
+    for column in range(len(zeros)):
+        lows = highs = tuple_setitem(lows, column, int64(coords[0, column]) ^ flip)
+    for row in range(*_share(task, len(bounds), len(coords))):
+        for column in range(len(zeros)):
+            value = int64(coords[uint64(row), column]) ^ flip
+            low, high = lows[column], highs[column]
+            lows = tuple_setitem(lows, column, value if value < low else low)
+            highs = tuple_setitem(highs, column, value if value > high else high)
+    for column in range(len(zeros)):
+        bounds[task, 2 * column], bounds[task, 2 * column + 1] = lows[column], highs[column]
+
+
+@helper
+def _packing(bounds: Array, flip: int, zeros: Any, size: int) -> keys.Packing:
+    lows, widths, bits = zeros, zeros, 0
+    for column in range(len(zeros)):
+        low, high = bounds[0, 2 * column], bounds[0, 2 * column + 1]
+        for task in range(1, len(bounds)):
+            low, high = min(low, bounds[task, 2 * column]), max(high, bounds[task, 2 * column + 1])
+        width = 64 - int(int64(leading_zeros(uint64(high) - uint64(low))))
+        lows = tuple_setitem(lows, column, low ^ flip)
+        widths, bits = tuple_setitem(widths, column, width), bits + width
+    return lows, widths, bits, 64 - leading_zeros(size - 1)
+
+
+@helper
+def _pack(
+    task: int, coords: Array, packing: keys.Packing, shift: int, packed: Array, counts: Array
+) -> None:
+    """Write a share of the words, and count them by bucket."""
+    lows, widths, _, row_bits = packing
+    assume(coords.shape[1] == len(lows))
+    (start, stop), origin = _share(task, len(counts), len(coords)), keys.key_origin(lows, widths)
+    own = counts[task, :-SLACK]
+    for bucket in range(len(own)):
+        own[bucket] = 0
+    for block in range(start, stop, 4 * BLOCK):
+        end = min(block + 4 * BLOCK, stop)
+        for row in range(block, end):
+            packed[uint64(row)] = int64(keys.pack(coords, row, widths) - origin) << row_bits | row
+        if len(own) == 1:
+            own[0] += end - block
+            continue
+        for row in range(block, end):
+            own[uint64(packed[uint64(row)] >> shift)] += 1
+
+
+@helper
+def _turn_into_cursors(counts: Array, offsets: Array) -> None:
+    """Earlier tasks write first within each bucket, which keeps the order stable."""
+    offsets[0] = total = 0
+    for bucket in range(len(offsets) - 1):
+        for task in range(len(counts)):
+            counts[task, bucket], total = total, total + counts[task, bucket]
+        offsets[bucket + 1] = total
+
+
+@helper
+def _spread(task: int, packed: Array, shift: int, cursors: Array, words: Array) -> None:
+    own = cursors[task]
+    for row in range(*_share(task, len(cursors), len(words))):
+        word = packed[uint64(row)]
+        position = own[uint64(word >> shift)]
+        own[uint64(word >> shift)], words[uint64(position)] = position + 1, word
+        prefetch(words, 8 * position + 64)
+
+
+@helper
+def _sort_buckets(
+    task: int, tasks: Array, words: Array, offsets: Array, bits: int, low_bit: int, workspace: Any
+) -> None:
+    """Sort the buckets that start in a share of the words. Note their span, and their runs."""
+    (low, high), scratch, first, last = _share(task, len(tasks), len(words)), workspace[0], 0, 0
+    for bucket in range(len(offsets) - 1):
+        first, last = first + (offsets[bucket] < low), last + (offsets[bucket] < high)
+    # Each task's part is as long as its words, and has an even share of the room for counts.
+    own = scratch[offsets[first] + task * ((len(scratch) - len(words)) // len(tasks)) :]
+    runs = radix.sort_buckets(words, offsets, (first, last), bits, low_bit, (own, *workspace[1:]))
+    tasks[task, 0], tasks[task, 1], tasks[task, 2] = offsets[first], offsets[last], runs
