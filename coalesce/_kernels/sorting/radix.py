@@ -115,11 +115,12 @@ def _sort_by_insertion(words: Array, low_bit: int) -> int:
     size, payload, moves = len(words), (1 << low_bit) - 1, 0
     for block in range(1, size, 64):
         # A bit for each word whose key is below that of the word before. This loop vectorises.
-        falls = int64(0)
+        falls = uint64(0)
         for lane in range(min(64, size - block)):
-            falls |= int64(_falls(words, block + lane, payload)) << lane
+            falls |= uint64(_falls(words, block + lane, payload)) << uint64(lane)
         while falls:
-            position, falls = block + trailing_zeros(falls), falls & (falls - 1)
+            position = block + int(int64(trailing_zeros(falls)))
+            falls &= falls - uint64(1)
             while position < size and _falls(words, position, payload):
                 word, hole = words[uint64(position)], position
                 while hole and words[uint64(hole - 1)] > word | payload:
