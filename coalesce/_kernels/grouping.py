@@ -65,7 +65,7 @@ class Runs:
         return out
 
     def suits_blocks(self, column: Array) -> bool:
-        """Return whether loops over the lists of `split_block` are quickest to reach `column`."""
+        """Return whether the words number rows of a cached `column`, as loops by block need."""
         return self.row_mask != IN_PLACE and column.nbytes <= self.tuning.max_cached_bytes
 
     def tasks_for(self, matrix: Array) -> Array:

@@ -26,9 +26,10 @@ def row_bits(size: int) -> int:
 
 @helper
 def split_block(words: Array, start: int, stop: int, heads: Any, repeats: Any) -> int:
-    """List a block's heads, and how far from its start the other words are. Count the heads.
+    """List the heads of up to `BLOCK` words, and how far from `start` the repeats are.
 
-    Either list needs room for all words. Each can then be gone through without a branch.
+    Return the number of heads. Both lists need room for `BLOCK` entries. A loop over either one
+    has no branch to mispredict.
     """
     for line in range(0, 8 * BLOCK, LINE):
         prefetch(words, 8 * start + line + STREAM_AHEAD)

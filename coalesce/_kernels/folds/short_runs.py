@@ -41,6 +41,7 @@ def short_runs_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
         for block in range(start, stop, BLOCK):
             end = min(block + BLOCK, stop)
             count = split_block(words, block, end, heads, repeats)
+            # A task starts with a head. After a repeat, `total` is that of the current run.
             if not count and words[uint64(block - 1)] >= 0:
                 # Within a long run, each value waits for nothing but the step before.
                 for position in range(block, end):
@@ -58,7 +59,7 @@ def short_runs_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
                 total = choose(before < 0, value_of(before, row_mask, values), total)
                 total = start_or_step(False, total, value_of(word, row_mask, values))
                 length = choose(before < 0, 1, length) + 1
-                # Of the words before it in the block, `number` are no heads.
+                # Of the words before it in the block, `number` are repeats.
                 out[uint64(group + lane - number - 1)] = total / length if divides else total
             group += count
 

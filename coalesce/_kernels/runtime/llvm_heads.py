@@ -1,4 +1,4 @@
-"""The instruction that parts heads from the other words, eight at a time."""
+"""The instruction that parts heads from repeats a cache line at a time, which is eight words."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,14 +15,14 @@ _COMPRESS = ir.FunctionType(_LINE, [_LINE, _LINE, ir.VectorType(ir.IntType(1), _
 
 
 @_instruction
-def split_lines(_context: Any, words: Any, _start: Any, _stop: Any, heads: Any, others: Any) -> Any:
+def split_lines(_context: Any, words: Any, _from: Any, _to: Any, heads: Any, repeats: Any) -> Any:
     """Begin the work of `words.split_block`. Return the next position, and the number of heads.
 
     It does nothing without AVX-512, where LLVM's stand-in is slower than a plain loop.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array, start, stop, to_heads, to_others = args
+        array, start, stop, to_heads, to_repeats = args
         *_, features = context.codegen().magic_tuple()
         if words != numba.int64[::1] or "+avx512f" not in features.split(","):
             return context.make_tuple(builder, signature.return_type, [start, _INT(0)])
@@ -44,7 +44,7 @@ def split_lines(_context: Any, words: Any, _start: Any, _stop: Any, heads: Any, 
             line, found = builder.load(line_at(data, done), align=8), builder.load(count)
             is_head = builder.icmp_signed("<", line, _LINE([0] * _LANES))
             append(to_heads, found, line, is_head)
-            append(to_others, builder.sub(done, found), builder.load(lanes), builder.not_(is_head))
+            append(to_repeats, builder.sub(done, found), builder.load(lanes), builder.not_(is_head))
             bits = builder.zext(builder.bitcast(is_head, ir.IntType(_LANES)), _INT)
             builder.store(builder.add(found, builder.ctpop(bits)), count)
             builder.store(builder.add(builder.load(lanes), _LINE([_LANES] * _LANES)), lanes)
@@ -52,4 +52,4 @@ def split_lines(_context: Any, words: Any, _start: Any, _stop: Any, heads: Any, 
         return context.make_tuple(builder, signature.return_type, results)
 
     pair = numba.types.UniTuple(numba.int64, 2)
-    return pair(words, numba.int64, numba.int64, heads, others), generate
+    return pair(words, numba.int64, numba.int64, heads, repeats), generate

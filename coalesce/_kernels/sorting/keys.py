@@ -174,7 +174,7 @@ def unpack(words: Array, span: Span, bucket: int, group: int, packing: Packing, 
 def unpack_heads(
     heads: Any, count: int, bucket: int, group: int, packing: Packing, out: Array
 ) -> None:
-    """Do the same for the heads that `split_block` has listed."""
+    """Write the rows of the heads that `split_block` has listed to `out`, from `group` on."""
     lows, widths, rest_bits, payload_bits = packing
     assume(out.shape[1] == len(lows))
     for lane in range(count):

@@ -13,9 +13,9 @@ from coalesce._kernels.tuning import Tuning
 from coalesce._kernels.words import HEAD, WORD
 
 _CACHED_DIGIT_BITS = 11
-# With this many bits more than number the words, few spread keys agree in all of them.
-# Rows that fill several buckets lie closer together, and need more.
-_TELLING_BITS, _CROWDED_TELLING_BITS, _CROWDED_BUCKETS = 6, 11, 4
+# Telling N spread keys apart takes their top log2(N) bits, and a margin. Only a large input gives a
+# task many buckets. Its rows tend to lie closer together, so their margin is wider.
+_MARGIN_BITS, _WIDE_MARGIN_BITS, _MANY_BUCKETS = 6, 11, 4
 _PASSES_PER_MOVE = 6  # Inserting a word takes as long as taking it through this many passes.
 
 
@@ -35,8 +35,7 @@ def sort_buckets(
 ) -> int:
     """Stably sort a span of buckets by the `bits` bits from `low_bit` up; count the runs."""
     scratch, max_digit_bits, min_presorted_percent = workspace
-    runs, is_crowded = 0, span[1] - span[0] >= _CROWDED_BUCKETS
-    telling = _CROWDED_TELLING_BITS if is_crowded else _TELLING_BITS
+    runs, margin = 0, _WIDE_MARGIN_BITS if span[1] - span[0] >= _MANY_BUCKETS else _MARGIN_BITS
     for bucket in range(*span):
         home = words[offsets[bucket] : offsets[bucket + 1]]
         # Rows appended to sorted ones are sorted alone, and merged in.
@@ -46,7 +45,7 @@ def sort_buckets(
         rest, spare = home[kept:], scratch[: len(home) - kept]
         if _sorted_length(rest, low_bit) < len(rest):
             counts = scratch[len(rest) :].view(np.uint32)
-            passes, telling = _sort(rest, spare, low_bit, bits, max_digit_bits, counts, telling)
+            passes, margin = _sort(rest, spare, low_bit, bits, max_digit_bits, counts, margin)
             for position in range(len(rest) if passes % 2 else 0):
                 rest[position] = spare[position]
         if kept:
@@ -82,60 +81,62 @@ def _common_key_first(words: Array, spare: Array, low_bit: int) -> int:
 
 @helper
 def _sort(
-    source: Array, target: Array, low_bit: int, bits: int, widest: int, counts: Array, telling: int
+    source: Array, target: Array, low_bit: int, bits: int, widest: int, counts: Array, margin: int
 ) -> tuple[int, int]:
-    """Sort between two buffers. Return the number of passes, and `telling` for the next bucket.
+    """Sort between two buffers. Return the number of passes, and the margin for the next bucket.
 
-    Keys that are spread differ in their top bits: `telling` more than number the words. Two passes
-    over those leave few words to move. If not, `telling` becomes 0, and all bits are sorted.
+    Keys that are spread differ in their top bits, so two passes over those leave few words to move.
+    Where they leave many, the margin becomes 0, which means that all bits are sorted.
     """
     size, passes = len(source), 0
     size_bits = 64 - leading_zeros(size)
     # A digit's counts may hardly outnumber the words, unless they all fit the fastest cache.
-    repaid = 63 - leading_zeros(size + size // 2)
-    widest = min(widest, max(repaid, min(size_bits + 1, _CACHED_DIGIT_BITS)))
-    skipped = bits - min(size_bits + telling, 2 * widest) if telling and bits > 2 * widest else 0
+    widest_for_size = 63 - leading_zeros(size + size // 2)
+    widest = min(widest, max(widest_for_size, min(size_bits + 1, _CACHED_DIGIT_BITS)))
+    skipped = bits - min(size_bits + margin, 2 * widest) if margin and bits > 2 * widest else 0
     while True:
         done = _sort_by_digits(source, target, low_bit + skipped, bits - skipped, widest, counts)
         if done % 2:
             source, target = target, source
         passes += done
         if not skipped:
-            return passes, telling
+            return passes, margin
         moves = _sort_by_insertion(source, low_bit)
         if moves >= 0:
             saved_passes = (skipped + widest - 1) // widest
-            return passes, telling if _PASSES_PER_MOVE * moves <= saved_passes * size else 0
-        skipped = telling = 0
+            return passes, margin if _PASSES_PER_MOVE * moves <= saved_passes * size else 0
+        skipped = margin = 0
 
 
 @helper
 def _sort_by_insertion(words: Array, low_bit: int) -> int:
     """Sort words that are nearly in order, and count the moves; -1 if sorting anew is quicker."""
-    size, payload, moves = len(words), (1 << low_bit) - 1, 0
+    size, payload_mask, moves = len(words), (1 << low_bit) - 1, 0
     for block in range(1, size, 64):
-        # A bit for each word whose key is below that of the word before. This loop vectorises.
+        # A bit for each word that is out of order. This loop vectorises.
         falls = uint64(0)
         for lane in range(min(64, size - block)):
-            falls |= uint64(_falls(words, block + lane, payload)) << uint64(lane)
+            falls |= uint64(_falls(words, block + lane, payload_mask)) << uint64(lane)
         while falls:
             position = block + int(int64(trailing_zeros(falls)))
             falls &= falls - uint64(1)
-            while position < size and _falls(words, position, payload):
+            while position < size and _falls(words, position, payload_mask):
                 word, hole = words[uint64(position)], position
-                while hole and words[uint64(hole - 1)] > word | payload:
+                while hole and words[uint64(hole - 1)] > (word | payload_mask):
                     words[uint64(hole)] = words[uint64(hole - 1)]
                     hole -= 1
                 words[uint64(hole)] = word
                 moves, position = moves + position - hole, position + 1
+                # At half a move for each word, the rest would take as long as a whole sort.
                 if 2 * moves > position + BLOCK:
                     return -1
     return moves
 
 
 @helper
-def _falls(words: Array, position: int, payload: int) -> bool:
-    return bool(words[uint64(position)] | payload < words[uint64(position - 1)])
+def _falls(words: Array, position: int, payload_mask: int) -> bool:
+    """With all bits of its payload set, a word is below another only if its key is."""
+    return bool((words[uint64(position)] | payload_mask) < words[uint64(position - 1)])
 
 
 @helper
