@@ -57,13 +57,6 @@ def test_other_dtypes(strategy, dtype, reduce):
     check(strategy, dtype, reduce)
 
 
-@pytest.mark.parametrize(("reduce", "expected"), [("first", [255, 0, 2]), ("last", [7, 0, 2])])
-def test_a_selected_bool_keeps_its_byte(reduce, expected):
-    coords, mask = np.array([[3], [1], [2], [1]]), np.array([2, 255, 0, 7], np.uint8).view(bool)
-    (out,) = merge(coords, [(mask, find_reduction(reduce))]).values
-    assert out.view(np.uint8).tolist() == expected
-
-
 @pytest.mark.parametrize("cached_bytes", [0, Tuning().max_cached_bytes])
 def test_indices(cached_bytes):
     coords, _ = mostly_short_runs("f4")

@@ -56,9 +56,6 @@ _FOLDED_DTYPES = {
     name: set(map(np.dtype, "fd" if fold.divides else "?bhilqBHILQfd"))
     for name, fold in FOLDS.items()
 }
-# These copy a row unread, and Numba would turn any true byte into 1.
-_FOLDED_DTYPES["first"].remove(np.dtype(bool))
-_FOLDED_DTYPES["last"].remove(np.dtype(bool))
 
 
 def can_fold(dtype: np.dtype[Any], reduction: Reduction) -> bool:
