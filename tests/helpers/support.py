@@ -109,6 +109,14 @@ needs_unknown_lengths = pytest.mark.skipif(
 )
 
 
+def odd_values(shape, dtype):
+    """Normal floats, of which a tenth are zeros, infinities, NaN or near overflow."""
+    odd = [0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 3e38]
+    random = np.random.default_rng(0)
+    is_odd = random.random(shape) < 0.1
+    return np.where(is_odd, random.choice(odd, shape), random.normal(size=shape)).astype(dtype)
+
+
 def run_script(script, *arguments, **environment):
     done = subprocess.run(
         [sys.executable, "-c", script, *arguments],

@@ -3,20 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from support import assert_equal
+from support import assert_equal, odd_values
 
 from coalesce import group
 from coalesce._common.reductions import MAX, MEAN, MIN, PROD, SUM
 from coalesce._kernels import merge
 from coalesce._kernels.tuning import Tuning
-
-ODD = [0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 3e38]
-
-
-def odd_values(shape, dtype):
-    random = np.random.default_rng(0)
-    is_odd = random.random(shape) < 0.1
-    return np.where(is_odd, random.choice(ODD, shape), random.normal(size=shape)).astype(dtype)
 
 
 @pytest.mark.parametrize(("width", "dtype"), [(3, "f4"), (8, "f8"), (128, "f4")])

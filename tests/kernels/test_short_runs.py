@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import run_script
+from support import odd_values, run_script
 
 from coalesce._common.reductions import find_reduction
 from coalesce._kernels import merge
@@ -14,7 +14,6 @@ from coalesce._kernels.tuning import Tuning
 
 # The strategies to disable, so that the one that is named runs.
 STRATEGIES = {"few_rows": (), "carried": ("few_rows",), "sort": ("few_rows", "carried")}
-ODD = [0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 3e38]
 
 
 def mostly_short_runs(dtype):
@@ -25,8 +24,8 @@ def mostly_short_runs(dtype):
     lengths[[0, 1, 700, -1]] = BLOCK - 1, 2 * BLOCK + 1, 3 * BLOCK, 2 * BLOCK + 9
     keys = random.permutation(np.repeat(np.arange(len(lengths)), lengths))
     if np.dtype(dtype).kind == "f":
-        is_odd = (random.random(len(keys)) < 0.1) & (keys > 1)
-        values = np.where(is_odd, random.choice(ODD, len(keys)), random.normal(size=len(keys)))
+        # In the first two long runs, a NaN would hide a wrong total.
+        values = np.where(keys > 1, odd_values(len(keys), dtype), random.normal(size=len(keys)))
     else:
         values = random.integers(-3, 4, len(keys))
     return np.stack(np.divmod(keys, 50), axis=1), values.astype(dtype)
