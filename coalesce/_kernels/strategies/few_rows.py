@@ -50,6 +50,7 @@ def _run(problem: Problem, replan: Replan) -> Merged:
         return replan(problem)
     distinct = np.empty((found, columns), coords.dtype, problem.order)
     is_short = size <= tuning.max_short_run * found
+    # Only a vector: `new_column` and flattening would eat into the microsecond or two saved.
     if is_short and problem.has_one_column() and problem.values[0][0].ndim == 1:
         values, reduction = problem.values[0]
         column, dtype = rows.contiguous(values, tuning), values.dtype
