@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from coalesce._common.reductions import Reduction
 from coalesce._common.types import Array, Order
+from coalesce._kernels.folds.steps import folds_as_bytes
 from coalesce._kernels.plan import make_plan
 from coalesce._kernels.problem import Merged, Problem
 from coalesce._kernels.tuning import DEFAULT_TUNING, Tuning
@@ -17,4 +20,11 @@ def merge(
     tuning: Tuning = DEFAULT_TUNING,
 ) -> Merged:
     """Merge the equal rows of `(N, D)` integers. Only this chooses a strategy."""
+    # A strategy may fold a lone array itself. Otherwise `reduce_groups` takes care of bools.
+    if len(values) == 1:
+        array, reduction = values[0]
+        if folds_as_bytes(array.dtype, reduction):
+            as_bytes = [(array.view(np.uint8), reduction)]
+            merged = merge(coords, as_bytes, order, wants_grouping, tuning)
+            return merged._replace(values=[merged.values[0].view(bool)])
     return make_plan(Problem(coords, values, order, wants_grouping, tuning)).run()

@@ -9,7 +9,7 @@ from support import assert_equal, needs_team, reference
 
 from coalesce import coalesce, coalesce_edges, group
 from coalesce._backends.torch_backend import MAX_SEGMENT_ROWS
-from coalesce._common.reductions import find_reduction
+from coalesce._common.reductions import REDUCTIONS, find_reduction
 from coalesce._kernels import merge
 from coalesce._kernels.folds import unsorted
 from coalesce._kernels.folds.steps import FOLDS
@@ -293,6 +293,27 @@ def test_values_converted_to_be_carried(bins, dtype, too_wide):
     if too_wide is not None:
         values[-5] = too_wide
         assert_bits_of_a_plain_sort(coords, values, "sum")
+
+
+@pytest.mark.parametrize(
+    ("size", "bins", "tuning"),
+    [
+        (300, 20, Tuning(max_plain_seconds=np.inf)),
+        (300, 20, TUNING),
+        (300, 20, ONLY_SORT),
+        (TUNING.min_sampled_rows, 200, TUNING),
+        (300, 20, Tuning(disabled=("few_rows",), min_converted_rows=0)),
+    ],
+    ids=["plain", "few_rows", "sort", "table", "carried"],
+)
+@pytest.mark.parametrize("reduce", ["first", "last", "min", "max"])
+def test_a_picked_bool_keeps_its_byte(size, bins, tuning, reduce):
+    coords = _drawn(bins, size=size)
+    mask = np.random.default_rng(2).choice(np.array([0, 1, 2, 255], np.uint8), size)
+    expected, leaf = coalesce(coords, mask, reduce=reduce)[1], (mask.view(bool), REDUCTIONS[reduce])
+    for leaves in ([leaf], [leaf, leaf]):
+        out = merge(coords, leaves, tuning=tuning).values[0]
+        assert (out.dtype, out.tobytes()) == (bool, expected.tobytes())
 
 
 @pytest.mark.parametrize("width", [1, 2], ids=["whole-rows", "one-column"])

@@ -12,7 +12,7 @@ from coalesce._kernels import plain, rows
 from coalesce._kernels.folds import unsorted
 from coalesce._kernels.folds.column import fold_column
 from coalesce._kernels.folds.matrix import fold_rows
-from coalesce._kernels.folds.steps import FOLDS, can_fold, total_dtype
+from coalesce._kernels.folds.steps import FOLDS, can_fold, folds_as_bytes, total_dtype
 from coalesce._kernels.grouping import Grouping, Runs
 from coalesce._kernels.runtime import cold_start
 from coalesce._kernels.sorting.sort import sort_rows, sort_rows_plainly
@@ -40,6 +40,8 @@ def reduce_groups(groups: Grouping, values: Array, reduction: Reduction) -> Arra
 
 def _fold(groups: Grouping, values: Array, reduction: Reduction) -> Array:
     """Fold non-empty, contiguous values."""
+    if folds_as_bytes(values.dtype, reduction):
+        return _fold(groups, values.view(np.uint8), reduction).view(bool)
     if (
         cold_start.suits(values.size, groups.tuning)
         and (totals := _fold_plainly(groups, values, reduction)) is not None

@@ -63,6 +63,14 @@ def can_fold(dtype: np.dtype[Any], reduction: Reduction) -> bool:
     return dtype in _FOLDED_DTYPES.get(reduction.name, ())
 
 
+def folds_as_bytes(dtype: np.dtype[Any], reduction: Reduction) -> bool:
+    """Return whether a fold picks among bools, which it must then see as bytes.
+
+    Numba and NumPy each turn only some true bytes into 1, so the bits would depend on the strategy.
+    """
+    return reduction.picks_a_value and dtype.kind == "b" and reduction.name in FOLDS
+
+
 def total_dtype(dtype: np.dtype[Any], reduction: Reduction) -> np.dtype[Any]:
     """Do arithmetic in 64 bits, so that long sums do not stall; unsigned, where it may wrap."""
     return dtype if reduction.picks_a_value else _FLOAT64 if dtype.kind == "f" else _UINT64
