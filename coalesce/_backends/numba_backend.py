@@ -21,7 +21,7 @@ from coalesce._kernels.search import RowTable
 from coalesce._kernels.sorting import counting
 from coalesce._kernels.sorting.sort import as_runs
 from coalesce._kernels.tuning import DEFAULT_TUNING
-from coalesce._torch.arrays import in_native_order, same_kind, to_numpy
+from coalesce._torch.arrays import in_native_dtype, same_kind, to_numpy
 
 
 class _LazyIndex:
@@ -183,7 +183,7 @@ def finder(distinct: Tensor) -> Finder | None:
 def merge(index: Tensor | Array, leaves: list[Leaf], transposed: bool) -> tuple[Any, list[Any]]:
     """Return the distinct rows, or columns, and the reduced values. It needs no grouping."""
     # Coordinates are integers, so they are spared the calls for byte order or for widened floats.
-    coords = to_numpy(index) if isinstance(index, Tensor) else in_native_order(index)
+    coords = to_numpy(index) if isinstance(index, Tensor) else in_native_dtype(index)
     values, results = [], []
     for leaf in leaves:
         values.append((to_numpy(leaf.array), leaf.reduction))

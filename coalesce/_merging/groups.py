@@ -39,7 +39,7 @@ from coalesce._torch.arrays import (
     ArrayT,
     check_array,
     device_of,
-    in_native_order,
+    in_native_dtype,
     same_kind,
     to_tensor,
 )
@@ -291,7 +291,7 @@ class Groups(Versioned, Generic[ArrayT]):
         }
         # As bytes in a tensor, which `torch.load` trusts and which pickles whatever the dtype.
         raw = {
-            name: to_tensor(in_native_order(arrays[name]).copy().view(np.uint8))
+            name: to_tensor(in_native_dtype(arrays[name]).copy().view(np.uint8))
             for name in as_numpy
         }
         return {**attributes, **raw, "_as_numpy": as_numpy}

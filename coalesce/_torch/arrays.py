@@ -50,16 +50,19 @@ def device_of(array: Tensor | Array) -> torch.device:
     return array.device if isinstance(array, Tensor) else CPU
 
 
-def in_native_order(array: Array) -> Array:
-    """Return `array` in this machine's byte order."""
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+def in_native_dtype(array: Array) -> Array:
+    """Return `array` in this machine's byte order, and under the name that torch knows."""
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    # NumPy has a second uint64, which it picks for Python integers beyond int64.
+    return array.view(np.uint64) if array.dtype.char == "Q" else array
 
 
 def to_tensor(array: Tensor | Array) -> Tensor:
     """Return `array` as a tensor, sharing memory where torch can."""
     if isinstance(array, Tensor):
         return array
-    usable = np.require(in_native_order(array), requirements=("C", "A", "W"))
+    usable = np.require(in_native_dtype(array), requirements=("C", "A", "W"))
     # NumPy ignores the stride of an axis of length 1 or of an empty array, and torch does not.
     is_odd = any([stride < 0 or stride % usable.itemsize for stride in usable.strides])
     return torch.from_numpy(usable.copy() if is_odd else usable)

@@ -37,9 +37,9 @@ def as_tensor(array: Any, name: str) -> Tensor:
     usable = np.require(array, array.dtype.newbyteorder("="), ("C", "A", "W"))
     try:
         return torch.from_numpy(usable)
-    except ValueError:
-        # NumPy ignores the stride of an axis of length 1, and torch does not.
-        return torch.from_numpy(usable.copy())
+    except (ValueError, TypeError):
+        # Unlike NumPy, torch minds the stride of an axis of length 1, and a second name of uint64.
+        return torch.from_numpy(usable.astype(usable.dtype.name))
 
 
 def check_rows(tensor: Tensor, rows: int, name: str) -> Tensor:

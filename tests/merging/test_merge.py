@@ -193,6 +193,15 @@ def test_numpy_in_any_layout_gives_numpy(backend, store, width):
     assert np.array_equal(groups.expand(groups.reduce(store(values))), reduced[groups.inverse])
 
 
+@pytest.mark.parametrize("dtype", ["Q", ">Q"])
+def test_the_uint64_that_numpy_picks_for_huge_integers(backend, dtype):
+    ids = np.array([2**63 + 1, 2**63, 2**63 + 1], dtype)
+    rows, highest = coalesce(ids[:, None], ids, reduce="max", backend=backend)
+    assert rows.ravel().tolist() == highest.tolist() == [2**63, 2**63 + 1]
+    groups = group(ids[:, None], backend=backend)
+    assert groups.inverse.tolist() == groups.find(ids).tolist() == [1, 0, 1]
+
+
 @pytest.mark.parametrize("dtype", ["U3", "O", "datetime64[s]"])
 def test_selections_take_any_numpy_dtype(dtype):
     values = np.array([10, 20, 30]).astype(dtype)

@@ -174,3 +174,11 @@ def test_batched_coordinates(device, coords, dtype, expected):
 def test_batched_coordinates_refuses(bad, dtype):
     with pytest.raises(ValueError, match=r"coords\[1\]"):
         batched_coordinates([torch.ones(1, 1), torch.tensor(bad)], dtype)
+
+
+def test_the_uint64_that_numpy_picks_for_huge_integers():
+    ids = np.array([2**63], np.ulonglong)
+    item = {"coords": np.array([[1, 2]], np.ulonglong), "features": np.ones((1, 1)), "target": ids}
+    batch = sparse_collate_fn([item, item])
+    assert batch["coords"].tolist() == [[0, 1, 2], [1, 1, 2]]
+    assert batch["target"].tolist() == [2**63] * 2
