@@ -82,7 +82,8 @@ def _lanes_loop(name: str, dtype: np.dtype[Any], width: int) -> Kernel:
     (step, *_, divides), as_total = FOLDS[name], dtype.type
 
     def loop(task: Task, words: Array, mask: int, values: Array, out: Array) -> None:
-        assume(values.strides[0] == width * values.itemsize)
+        # Unlike `itemsize`, this is a constant, which settles how `row_at` prefetches.
+        assume(values.strides[0] == width * (np.finfo(values.dtype).bits // 8))
         start, stop, group = task
         while start < stop:
             prefetch(out, group * values.strides[0] + STREAM_AHEAD)
