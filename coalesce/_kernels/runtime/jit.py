@@ -62,13 +62,20 @@ def helper(function: Kernel) -> Kernel:
     return _Deferred(lambda: _compiler().helper(function))
 
 
-def task_kernel(function: Kernel, *variant: object) -> Kernel:
-    """Compile `function(task, *arguments)` for `threads.run_kernel`, which has a table of tasks."""
+def by_number(function: Kernel) -> Kernel:
+    """Adapt `function(task, *arguments)` to `run_tasks`, which gives the number of a task."""
     perform = helper(function)
 
     @helper
     def perform_row(number: int, tasks: Array, arguments: Any) -> None:
         perform(tasks[number], *arguments)
+
+    return perform_row
+
+
+def task_kernel(function: Kernel, *variant: object) -> Kernel:
+    """Compile `function(task, *arguments)` for `threads.run_kernel`, which has a table of tasks."""
+    perform_row = by_number(function)
 
     # Two arguments stay out of the tuple, which would outgrow `MAX_TUPLE_BYTES`.
     def perform_all(team: int, tasks: Array, first: Any, second: Any, *rest: Any) -> None:
