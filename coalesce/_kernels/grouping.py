@@ -31,6 +31,8 @@ from coalesce._kernels.words import IN_PLACE, split_block
 
 Task = Array
 """`(start, stop, number of the first run)`. No run spans two tasks."""
+Indices = tuple[Array, Array, Array]
+"""`inverse`, `counts` and `first`."""
 # A row wider than a cache line is asked for line by line, until the hardware would take over.
 _MAX_FETCHED, _WIDE_LOOK_AHEAD = 1024, 16
 
@@ -44,9 +46,13 @@ class Runs:
     tasks: Array  # A `Task` in each row.
     size: int  # The number of runs.
     tuning: Tuning
+    ready_indices: Indices | None = None  # Made on the way, for the first caller of `indices`.
 
-    def indices(self) -> tuple[Array, Array, Array]:
+    def indices(self) -> Indices:
         """Return new arrays of each row's group, each group's size, and each group's first row."""
+        if found := self.ready_indices:
+            self.ready_indices = None
+            return found
         if cold_start.suits(len(self.words), self.tuning):
             return plain.indices(self.words, self.row_mask)
         inverse = threads.shared_array(self.words.shape, np.int64)
@@ -181,20 +187,31 @@ def _index(
 def _index_by_block(
     task: Task, words: Array, row_mask: int, inverse: Array, counts: Array, first: Array
 ) -> None:
-    (start, stop, group), heads, repeats, length = task, stack_array(BLOCK), stack_array(BLOCK), 0
+    (start, stop, group), heads = task, stack_array(BLOCK)
     for block in range(start, stop, BLOCK):
-        end = min(block + BLOCK, stop)
-        count = split_block(words, block, end, heads, repeats)
-        # Apart from the scattered writes, these vectorise.
-        for lane in range(count):
-            first[uint64(group + lane)], counts[uint64(group + lane)] = heads[lane] & row_mask, 1
-        for lane in range(count):
-            inverse[uint64(heads[lane] & row_mask)] = group + lane
-        for number in range(end - block - count):
-            position, own = block + repeats[number], group + repeats[number] - number - 1
-            inverse[uint64(words[uint64(position)] & row_mask)] = own
-            counts[uint64(own)] = length = choose(words[uint64(position - 1)] < 0, 1, length) + 1
-        group += count
+        span = block, min(block + BLOCK, stop)
+        group += index_block(words, span, row_mask, group, heads, (inverse, counts, first))
+
+
+@helper
+def index_block(
+    words: Array, span: Span, row_mask: int, group: int, heads: Any, indices: Indices
+) -> int:
+    """Index up to `BLOCK` words, whose first head starts `group`. List the heads and count them."""
+    (start, stop), (inverse, counts, first), repeats = span, indices, stack_array(BLOCK)
+    count = split_block(words, start, stop, heads, repeats)
+    # Apart from the scattered writes, these vectorise.
+    for lane in range(count):
+        first[uint64(group + lane)], counts[uint64(group + lane)] = heads[lane] & row_mask, 1
+    for lane in range(count):
+        inverse[uint64(heads[lane] & row_mask)] = group + lane
+    # A run may go on from the block before.
+    length = counts[uint64(group - 1)] if words[uint64(start)] >= 0 else 0
+    for number in range(stop - start - count):
+        position, own = start + repeats[number], group + repeats[number] - number - 1
+        inverse[uint64(words[uint64(position)] & row_mask)] = own
+        counts[uint64(own)] = length = choose(words[uint64(position - 1)] < 0, 1, length) + 1
+    return int(count)
 
 
 @task_kernel
