@@ -18,13 +18,17 @@ def merge(
     order: Order = "C",
     wants_grouping: bool = False,
     tuning: Tuning = DEFAULT_TUNING,
+    wants_indices: bool = False,
 ) -> Merged:
-    """Merge the equal rows of `(N, D)` integers. Only this chooses a strategy."""
+    """Merge the equal rows of `(N, D)` integers. Only this chooses a strategy.
+
+    `wants_indices` is a hint that the grouping's `indices` will be called.
+    """
     # A strategy may fold a lone array itself. Otherwise `reduce_groups` takes care of bools.
     if len(values) == 1:
         array, reduction = values[0]
         if folds_as_bytes(array.dtype, reduction):
             as_bytes = [(array.view(np.uint8), reduction)]
-            merged = merge(coords, as_bytes, order, wants_grouping, tuning)
+            merged = merge(coords, as_bytes, order, wants_grouping, tuning, wants_indices)
             return merged._replace(values=[merged.values[0].view(bool)])
-    return make_plan(Problem(coords, values, order, wants_grouping, tuning)).run()
+    return make_plan(Problem(coords, values, order, wants_grouping, tuning, wants_indices)).run()

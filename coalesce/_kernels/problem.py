@@ -33,10 +33,12 @@ class Problem:
         order: Order,
         wants_grouping: bool,
         tuning: Tuning,
+        wants_indices: bool = False,
         histogram: buckets.BucketHistogram | None = None,
     ) -> None:
         self.coords, self.values, self.size = coords, values, len(coords)
         self.order, self.wants_grouping, self.tuning = order, wants_grouping, tuning
+        self.wants_indices = wants_indices
         self.is_large = self.size > tuning.max_unbucketed_rows
         self._histogram = histogram
         self._sample: Array | None = None

@@ -20,6 +20,11 @@ def test_folds(width, dtype):
         for tuning in (Tuning(), Tuning(register_widths=()))
     )
     assert ours == general
+    # A lone array is folded by the kernel that unpacks the rows.
+    for one, expected in zip(values, general, strict=True):
+        distinct, (out,), grouping = merge(coords, [one])
+        assert (out.tobytes(), grouping) == (expected, None)
+        np.testing.assert_array_equal(distinct, np.unique(coords, axis=0))
 
 
 @pytest.mark.parametrize(("width", "dtype"), [(1, "f4"), (4, "f8")])

@@ -64,6 +64,17 @@ def test_indices(cached_bytes):
     np.testing.assert_equal(runs.indices(), (inverse.ravel(), counts, first))
 
 
+def test_indices_that_are_made_while_unpacking():
+    coords, _ = mostly_short_runs("f4")
+    rows, first, inverse, counts = np.unique(coords, True, True, True, axis=0)
+    distinct, _, runs = merge(coords, wants_grouping=True, wants_indices=True)
+    assert runs.ready_indices
+    given, made_anew = runs.indices(), runs.indices()
+    np.testing.assert_equal((distinct, given), (rows, (inverse.ravel(), counts, first)))
+    np.testing.assert_equal(made_anew, given)
+    assert not any(map(np.shares_memory, given, made_anew))
+
+
 @pytest.mark.slow
 def test_a_processor_without_wide_vectors():
     script = f"""

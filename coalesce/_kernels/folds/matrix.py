@@ -21,13 +21,19 @@ from coalesce._kernels.runtime.intrinsics import (
     store_lanes,
 )
 from coalesce._kernels.runtime.jit import Kernel, kernel, task_kernel
+from coalesce._kernels.tuning import Tuning
+
+
+def fits_registers(dtype: np.dtype[Any], width: int, tuning: Tuning) -> bool:
+    """Return whether rows of this kind have a loop of their own."""
+    return dtype.kind == "f" and width in tuning.register_widths
 
 
 def fold_rows(runs: Runs, matrix: Array, reduction: Reduction, out: Array) -> None:
     """Fold the rows of a contiguous `matrix`."""
     dtype, width = total_dtype(matrix.dtype, reduction), matrix.shape[1]
-    if dtype.kind == "f" and width in runs.tuning.register_widths:
-        fold = _lanes_loop(reduction.name, dtype, width)
+    if fits_registers(dtype, width, runs.tuning):
+        fold = _lanes_kernel(reduction.name, dtype, width)
         threads.run_kernel(fold, runs.tasks_for(matrix), runs.words, runs.row_mask, matrix, out)
         return
     loop = _row_loop(reduction.name)
@@ -77,8 +83,12 @@ def _row_loop(name: str) -> Kernel:
 
 
 @cache
-def _lanes_loop(name: str, dtype: np.dtype[Any], width: int) -> Kernel:
-    """Compile a fold of rows of `width` floats, whose totals stay in registers."""
+def _lanes_kernel(name: str, dtype: np.dtype[Any], width: int) -> Kernel:
+    return task_kernel(lanes_loop(name, dtype, width), name, dtype, width)
+
+
+def lanes_loop(name: str, dtype: np.dtype[Any], width: int) -> Kernel:
+    """Return a task's fold of rows of `width` floats, whose totals stay in registers."""
     (step, *_, divides), as_total = FOLDS[name], dtype.type
 
     def loop(task: Task, words: Array, mask: int, values: Array, out: Array) -> None:
@@ -96,4 +106,4 @@ def _lanes_loop(name: str, dtype: np.dtype[Any], width: int) -> Kernel:
             store_lanes(out, group, total / (end - start) if divides and end > start + 1 else total)
             start, group = end, group + 1
 
-    return task_kernel(loop, name, dtype, width)
+    return loop

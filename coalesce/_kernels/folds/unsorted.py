@@ -8,6 +8,7 @@ from numpy import int64, uint64
 
 from coalesce._common.reductions import Reduction
 from coalesce._common.types import Array
+from coalesce._kernels.folds.matrix import fits_registers
 from coalesce._kernels.folds.steps import FOLDS, can_fold, total_dtype
 from coalesce._kernels.labels import Labels
 from coalesce._kernels.runtime import cold_start, threads
@@ -36,7 +37,7 @@ def suits(groups: Labels, values: Array, reduction: Reduction) -> bool:
 def fold(groups: Labels, values: Array, reduction: Reduction, out: Array) -> None:
     """Fold contiguous `values`, of any shape, into `out`."""
     dtype, width = total_dtype(values.dtype, reduction), values.size // len(values)
-    is_fixed = width == 1 or (dtype.kind == "f" and width in groups.tuning.register_widths)
+    is_fixed = width == 1 or fits_registers(dtype, width, groups.tuning)
     divides = FOLDS[reduction.name].divides
     starts_filled = width == 1 and not reduction.picks_a_value
     # Unless the total will be divided, a count says only whether the group has begun. With no

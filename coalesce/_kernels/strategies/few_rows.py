@@ -3,20 +3,16 @@
 With so few, the Python between the passes would take as long as the passes.
 """
 
-from functools import cache, partial
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from coalesce._common.types import Array
-from coalesce._kernels import rows
-from coalesce._kernels.folds.short_runs import short_runs_loop
-from coalesce._kernels.folds.steps import total_dtype
-from coalesce._kernels.grouping import Runs, Task
+from coalesce._kernels.folds import unpacking
+from coalesce._kernels.grouping import Runs
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.runtime import threads, torch_team
-from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, Kernel, helper, task_kernel
-from coalesce._kernels.sorting import keys, radix, sampling
+from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS
+from coalesce._kernels.sorting import radix, sampling
 from coalesce._kernels.sorting.buckets import bits_for_buckets
 from coalesce._kernels.sorting.whole_keys import SLACK, sort_whole_keys
 from coalesce._kernels.tuning import Tuning
@@ -49,17 +45,18 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     if not found:
         return replan(problem)
     distinct = np.empty((found, columns), coords.dtype, problem.order)
-    is_short = size <= tuning.max_short_run * found
-    # Only a vector: `new_column` and flattening would eat into the microsecond or two saved.
-    if is_short and problem.has_one_column() and problem.values[0][0].ndim == 1:
+    if len(problem.values) == 1 and not problem.wants_grouping:
         values, reduction = problem.values[0]
-        column, dtype = rows.contiguous(values, tuning), values.dtype
-        out = np.empty(found, reduction.result_dtype(dtype))
-        finish = _unpack_and_fold(reduction.name, total_dtype(dtype, reduction))
-        threads.run_kernel(finish, tasks, words, packing, distinct, column, out)
-        return Merged(distinct, [out])
-    threads.run_kernel(_unpack, tasks, words, packing, distinct)
-    return problem.solved_by(distinct, Runs(words, (1 << packing[3]) - 1, tasks, found, tuning))
+        out = unpacking.unpack_and_fold(tasks, words, packing, distinct, values, reduction, tuning)
+        if out is not None:
+            return Merged(distinct, [out])
+    runs = Runs(words, (1 << packing[3]) - 1, tasks, found, tuning)
+    # Indices of more rows leave the cache, where one pass is slower than two.
+    if problem.wants_indices and size <= tuning.max_few_rows:
+        runs.ready_indices = unpacking.unpack_and_index(tasks, words, packing, distinct)
+    else:
+        unpacking.unpack(tasks, words, packing, distinct)
+    return problem.solved_by(distinct, runs)
 
 
 STRATEGY = Strategy("few_rows", _applies, _run)
@@ -71,21 +68,3 @@ def _share_out(size: int, tuning: Tuning) -> tuple[int, int, int]:
     if count > 1 and (team := threads.team()):
         return team, count, 1 << bits_for_buckets(size, tuning)
     return _ALONE
-
-
-@task_kernel
-def _unpack(task: Task, words: Array, packing: keys.Packing, out: Array) -> None:
-    keys.unpack(words, (task[0], task[1]), 0, task[2], packing, out)
-
-
-@cache
-def _unpack_and_fold(name: str, dtype: np.dtype[Any]) -> Kernel:
-    """Compile one pass for both. The sort stays apart, as it takes seconds to compile."""
-    fold = helper(short_runs_loop(name, dtype, carried=False))
-
-    def finish(
-        task: Task, words: Array, packing: keys.Packing, distinct: Array, column: Array, out: Array
-    ) -> None:
-        fold(task, words, (1 << packing[3]) - 1, column, out, packing, distinct)
-
-    return task_kernel(finish, name, dtype)
