@@ -159,6 +159,13 @@ def group(coords: Tensor) -> tuple[Tensor, Grouping]:
     return torch.from_numpy(distinct), Grouping(found)  # type: ignore[arg-type]
 
 
+def group_with_indices(coords: Tensor | Array) -> tuple[Tensor, Grouping]:
+    """Do the work of `group`, for a caller that needs every index. Rows come in C order."""
+    array = coords.numpy() if isinstance(coords, Tensor) else in_native_dtype(coords)
+    distinct, _, found = _kernels.merge(array, wants_grouping=True, wants_indices=True)
+    return torch.from_numpy(distinct), Grouping(found)  # type: ignore[arg-type]
+
+
 def group_ids(ids: Tensor, size: int) -> Grouping | None:
     """Make a group of every id below `size`; `None` if one of the int64 `ids` is no such id."""
     labels = label_ids(to_numpy(ids), size, DEFAULT_TUNING)
@@ -182,8 +189,8 @@ def finder(distinct: Tensor) -> Finder | None:
 
 def merge(index: Tensor | Array, leaves: list[Leaf], transposed: bool) -> tuple[Any, list[Any]]:
     """Return the distinct rows, or columns, and the reduced values. It needs no grouping."""
-    # Coordinates are integers, so they are spared the calls for byte order or for widened floats.
-    coords = to_numpy(index) if isinstance(index, Tensor) else in_native_dtype(index)
+    # Coordinates are integers, so they are spared the care for gradients and for widened floats.
+    coords = index.numpy() if isinstance(index, Tensor) else in_native_dtype(index)
     values, results = [], []
     for leaf in leaves:
         values.append((to_numpy(leaf.array), leaf.reduction))

@@ -16,6 +16,7 @@ from coalesce._backends import (
     Grouping,
     choose_backend,
     load_backend,
+    numba_backend,
     torch_backend,
 )
 from coalesce._common import checks
@@ -389,7 +390,7 @@ def group(
     """
     if size is None:
         check_coords(coords, "coords")
-        return group_checked(to_tensor(coords), backend, coords)
+        return group_checked(coords, backend, coords)
     ids = to_tensor(checked_rows(coords, 1, "with size=")).squeeze(1)
     size, chosen = check_size(size, "size"), choose_backend(backend, ids.device)
     grouping = group_ids(ids, size, chosen, "coords")
@@ -397,13 +398,15 @@ def group(
     return _publish(distinct, grouping, chosen, coords)
 
 
-def group_checked(coords: Tensor, backend: str, model: ArrayT) -> Groups[ArrayT]:
+def group_checked(coords: Tensor | Array, backend: str, model: ArrayT) -> Groups[ArrayT]:
     """Do the work of `group`, and give arrays of the same kind as `model`."""
-    chosen = choose_backend(backend, coords.device)
-    if is_eager():
-        return _publish(*load_backend(chosen).group(coords), chosen, model)
-    distinct, inverse, counts, first = torch.ops.coalesce.group(coords, chosen)
-    return _publish(distinct, torch_backend.Grouping(inverse, counts, first), chosen, model)
+    chosen = choose_backend(backend, device_of(coords))
+    if not is_eager():
+        distinct, inverse, counts, first = torch.ops.coalesce.group(to_tensor(coords), chosen)
+        return _publish(distinct, torch_backend.Grouping(inverse, counts, first), chosen, model)
+    if chosen == "numba":
+        return _publish(*numba_backend.group_with_indices(coords), chosen, model)
+    return _publish(*load_backend(chosen).group(to_tensor(coords)), chosen, model)
 
 
 def _publish(distinct: Tensor, grouping: Grouping, backend: str, model: ArrayT) -> Groups[ArrayT]:
