@@ -15,8 +15,9 @@ INT64_BOUND = 2.0**63
 def floor_divide(points: Array, edges: list[float], batch: Array | None) -> Array | None:
     """Return `floor(points / edges)` behind a column for `batch`; `None` if one is not an int64."""
     (size, axes), has_batch = points.shape, batch is not None
-    out, divisors = np.empty((size, axes + has_batch), np.int64), np.empty(axes, points.dtype)
-    divisors[:], columns = edges, (per_column([0] * axes), per_column([0] * (axes + has_batch)))
+    out = np.empty((size, axes + has_batch), np.int64)
+    divisors = np.array(edges if len(edges) == axes else [edges[0]] * axes, points.dtype)
+    columns = per_column([0] * axes), per_column([0] * (axes + has_batch))
     if has_batch:
         out[:, 0] = batch
     tasks = threads.even_tasks(size, threads.team_task_count(size, DEFAULT_TUNING))

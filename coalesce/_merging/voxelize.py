@@ -79,29 +79,30 @@ def voxelize(
                 f"batch must have shape ({shape[0]},), one item number per point; "
                 f"got {tuple(batch.shape)}"
             )
-    voxels = _voxels_by_kernel(points, edges, batch)
-    if voxels is None:
-        voxels = _voxels(to_tensor(points).detach(), edges)
-        if batch is not None:
-            voxels = torch.cat([to_tensor(batch).long()[:, None], voxels], dim=1)
+    if (floored := _voxels_by_kernel(points, edges, batch)) is not None:
+        return group_checked(floored, backend, points)
+    voxels = _voxels(to_tensor(points).detach(), edges)
+    if batch is not None:
+        voxels = torch.cat([to_tensor(batch).long()[:, None], voxels], dim=1)
     return group_checked(voxels, backend, points)
 
 
-def _voxels_by_kernel(points: Tensor | Array, edges: Any, batch: Any) -> Tensor | None:
+def _voxels_by_kernel(points: Tensor | Array, edges: Any, batch: Any) -> Array | None:
     """Return `None` to leave the work to torch, which also names a point that has no voxel."""
     if not is_eager() or device_of(points) != CPU:
         return None
     array = to_numpy(points)
     if array.dtype not in _KERNEL_DTYPES or cold_start.suits(array.size, DEFAULT_TUNING):
         return None
-    voxels = floor_divide(array, edges, batch if batch is None else to_numpy(batch))
-    return None if voxels is None else torch.from_numpy(voxels)
+    return floor_divide(array, edges, batch if batch is None else to_numpy(batch))
 
 
 def _edges(size: object, axes: int) -> list[float] | Tensor:
     if isinstance(size, Tensor) and is_traced():
         _require((size > 0) & size.isfinite(), "size must be positive and finite")
         return size.detach().expand(axes)
+    if type(size) is float and 0 < size < inf:  # Spares a small call the rest.
+        return [size]
     plain = size.tolist() if isinstance(size, (Tensor, np.ndarray, np.generic)) else size
     edges: list[Any] = list(plain) if isinstance(plain, (list, tuple)) else [plain]
     if len(edges) not in (1, axes) or not all(
