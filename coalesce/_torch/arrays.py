@@ -35,6 +35,8 @@ def check_array(array: object, name: str, device: torch.device | None = None) ->
     if isinstance(array, Tensor):
         if array.layout != torch.strided:
             raise TypeError(f"{name} must be dense; coalesce_sparse takes sparse tensors")
+        if device is None or array.device == device:
+            return
     elif not isinstance(array, np.ndarray):
         raise TypeError(f"{name} must be a tensor or a NumPy array; got {type(array).__name__}")
     elif type(array) is not np.ndarray and isinstance(array, (np.matrix, np.ma.MaskedArray)):

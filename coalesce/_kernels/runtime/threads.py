@@ -108,7 +108,7 @@ def team() -> int:
 
 def task_count(rows: int, tuning: Tuning, row_bytes: int = 0) -> int:
     """Return how many tasks `rows` rows are worth."""
-    worth = rows * max(1, row_bytes // tuning.bytes_per_task_row) // tuning.min_task_rows
+    worth = rows * (row_bytes // tuning.bytes_per_task_row or 1) // tuning.min_task_rows
     if worth < 2:
         return 1
     # With a task left over, all threads but one would wait.
@@ -123,7 +123,7 @@ def busy(rows: int, tuning: Tuning) -> int:
 
 def team_task_count(rows: int, tuning: Tuning, row_bytes: int = 0) -> int:
     """Return `task_count` for a kernel that starts the team, which pays for far fewer rows."""
-    worth = rows * max(1, row_bytes // tuning.bytes_per_task_row) // tuning.min_team_task_rows
+    worth = rows * (row_bytes // tuning.bytes_per_task_row or 1) // tuning.min_team_task_rows
     if worth < 2:
         return 1
     count = task_count(rows, tuning, row_bytes)
