@@ -101,7 +101,7 @@ class _Reader:
             index = store.index(name)
             ends = self._own_ends(store, name) or ["nodes"] * len(index)
             self.edges["edges" if name == "edge_index" else name] = self._edge_set(
-                store, name, ends
+                store, name, index, ends
             )
         owners: _Owners = {"node": (self.nodes, "nodes")}
         if edges := self.edges.get("edges"):
@@ -128,7 +128,7 @@ class _Reader:
             name, ends, store = "__".join(triple), triple[::2], stores[triple]
             if "edge_index" not in store.names() or not set(ends) <= set(self.nodes):
                 raise ValueError(f"{triple} needs an edge_index, and num_nodes for both its ends")
-            self.edges[name] = self._edge_set(store, "edge_index", ends)
+            self.edges[name] = self._edge_set(store, "edge_index", store.index("edge_index"), ends)
             self._read_features(store, ["edge_index"], {"edge": (self.edges, name)}, f"{name}__")
 
     def _is_placed_by_user(self, store: Store, name: str) -> bool:
@@ -170,8 +170,8 @@ class _Reader:
         self.nodes |= ends
         return list(ends)
 
-    def _edge_set(self, store: Store, name: str, ends: Sequence[str]) -> EdgeSet:
-        index, sizes = store.index(name), [self.nodes[end].sizes for end in ends]
+    def _edge_set(self, store: Store, name: str, index: Tensor, ends: Sequence[str]) -> EdgeSet:
+        sizes = [self.nodes[end].sizes for end in ends]
         if not store.shifts_by(name, sizes) and not self.origins:
             warn(
                 f"{name!r} becomes edges between {list(ends)}, but its class shifts or joins it "

@@ -22,10 +22,6 @@ class Rule(NamedTuple):
     cat_dim: Any
     increment: Array | None
 
-    def shifts(self) -> bool:
-        """Return whether the next graph's value would be shifted."""
-        return self.increment is not None and bool(np.count_nonzero(self.increment))
-
     def shifts_by(self, counts: Sequence[int]) -> bool:
         """Return whether matrices are joined by column, with each row shifted by its count."""
         step = self.increment
@@ -43,14 +39,17 @@ class Rule(NamedTuple):
 
 def rule_of(data: Any, store: Any, name: str, value: Any) -> Rule:
     """Ask `data`, whose class may have rules of its own."""
-    cat_dim = data.__cat_dim__(name, value, store)
+    return Rule(data.__cat_dim__(name, value, store), increment_of(data, store, name, value))
+
+
+def increment_of(data: Any, store: Any, name: str, value: Any) -> Array | None:
+    """Return what `data` would add to the next graph's value, or `None` if it cannot tell."""
     try:
         step = data.__inc__(name, value, store)
-        numbers = step if isinstance(step, int) else torch.as_tensor(step).tolist()
-        return Rule(cat_dim, np.array(numbers))
+        return np.array(step if isinstance(step, int) else torch.as_tensor(step).tolist())
     except (RuntimeError, TypeError, ValueError, AttributeError):
         # PyG could not batch this either, as when it cannot count the nodes.
-        return Rule(cat_dim, None)
+        return None
 
 
 def numbers_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,7 +11,7 @@ from coalesce._common.extras import require
 from coalesce._torch.arrays import per_row
 from coalesce.graph._checks import check_edge_index
 from coalesce.graph._sets import accelerator_of
-from coalesce.pyg._rules import Rule, numbers_in, rule_of, warn
+from coalesce.pyg._rules import Rule, increment_of, numbers_in, rule_of, warn
 
 
 class Store:
@@ -198,8 +199,11 @@ class Store:
     def _is_shifted(self, name: str) -> bool:
         if self.count > 1:
             return _is_any(self._shifts.get(name))
-        parts = numbers_in(name, self[name])
-        return any(rule_of(self._data, self._store, *part).shifts() for part in parts)
+        for part in numbers_in(name, self[name]):
+            step = increment_of(self._data, self._store, *part)
+            if step is not None and np.count_nonzero(step):
+                return True
+        return False
 
 
 def _is_any(shift: Any) -> bool:
