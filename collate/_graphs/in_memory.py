@@ -24,20 +24,27 @@ def pack_in_memory(graphs: Iterable[Graph]) -> tuple[Outline, dict[Place, Any]]:
     }
 
 
+def _is_plain(rows: Any) -> bool:
+    is_dense = type(rows) is Tensor and rows.is_cpu and not is_sparse(rows)
+    return is_dense and not is_tracked(rows) and rows.numel() > 0
+
+
 class _GrowingColumn:
-    """Plain tensors go into a `bytearray`, which the system enlarges without a copy."""
+    """From the second on, plain tensors share a `bytearray`, which grows without a copy."""
 
     def __init__(self) -> None:
         self._parts: list[Any] = []
 
     def append(self, rows: Any) -> None:
-        is_dense = type(rows) is Tensor and rows.is_cpu and not is_sparse(rows)
-        if not is_dense or is_tracked(rows) or not rows.numel():
+        last: Any = self._parts[-1] if self._parts else None
+        if not _is_plain(rows):
             self._parts.append(rows)
-        elif self._parts and isinstance(self._parts[-1], bytearray):
-            self._parts[-1] += as_bytes(rows)
+        elif isinstance(last, bytearray):
+            last += as_bytes(rows)
+        elif _is_plain(last):
+            self._parts[-1] = bytearray().join([as_bytes(last), as_bytes(rows)])
         else:
-            self._parts.append(bytearray(as_bytes(rows)))
+            self._parts.append(rows.contiguous())
 
     def finish(self, model: Any) -> Any:
         if isinstance(model, list):

@@ -62,7 +62,7 @@ def pack(
         ends = starts + totals.cumsum(axis=0)
         tables = dict(zip(TABLES, (totals, ends - totals, smallest), strict=True))
         arrays = {
-            place: cut(rows, len(sampled.get(place, ())), len(rows))
+            place: cut(rows, len(sampled[place]), len(rows)) if place in sampled else rows
             for place, rows in _arrays(joined).items()
         }
         arrays |= {
