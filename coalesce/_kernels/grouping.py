@@ -21,6 +21,7 @@ from coalesce._kernels.runtime.intrinsics import (
     choose,
     copy_bytes,
     prefetch,
+    prefetch_to_write,
     read_ahead,
     stack_array,
 )
@@ -169,13 +170,13 @@ def _index(
     head = head_row = start
     for position in range(start, stop):
         if row_mask and position + LOOK_AHEAD < stop:
-            prefetch(inverse, 8 * (words[uint64(position + LOOK_AHEAD)] & row_mask))
+            prefetch_to_write(inverse, 8 * (words[uint64(position + LOOK_AHEAD)] & row_mask))
         word = words[uint64(position)]
         row = word & row_mask if row_mask else position
         group += word < 0
         prefetch(words, words.itemsize * position + STREAM_AHEAD)
-        prefetch(counts, 8 * group + STREAM_AHEAD)
-        prefetch(first, 8 * group + STREAM_AHEAD)
+        prefetch_to_write(counts, 8 * group + STREAM_AHEAD)
+        prefetch_to_write(first, 8 * group + STREAM_AHEAD)
         head = choose(word < 0, position, head)
         head_row = choose(word < 0, row, head_row)
         inverse[uint64(row)] = group

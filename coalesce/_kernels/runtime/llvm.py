@@ -32,12 +32,12 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, byte: Any)
     return builder.gep(builder.bitcast(data, cgutils.voidptr_t), [byte])
 
 
-def _fetch(builder: Any, address: Any) -> None:
+def _fetch(builder: Any, address: Any, for_writing: bool = False) -> None:
     flag = ir.IntType(32)
     signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
     function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    read, keep_in_l2, data_cache = flag(0), flag(2), flag(1)
-    builder.call(function, [address, read, keep_in_l2, data_cache])
+    keep_in_l2, data_cache = flag(2), flag(1)
+    builder.call(function, [address, flag(int(for_writing)), keep_in_l2, data_cache])
 
 
 @_instruction
@@ -46,6 +46,16 @@ def prefetch(_context: Any, array: Any, byte: Any) -> Any:
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         _fetch(builder, _address(context, builder, array, *args))
+
+    return numba.void(array, numba.int64), generate
+
+
+@_instruction
+def prefetch_to_write(_context: Any, array: Any, byte: Any) -> Any:
+    """Also take the line from other cores, or the write would have to ask them a second time."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        _fetch(builder, _address(context, builder, array, *args), for_writing=True)
 
     return numba.void(array, numba.int64), generate
 

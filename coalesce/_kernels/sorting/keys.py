@@ -12,7 +12,13 @@ from numpy import int64, uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.intrinsics import BLOCK, assume, prefetch, read_ahead, stack_array
+from coalesce._kernels.runtime.intrinsics import (
+    BLOCK,
+    assume,
+    prefetch_to_write,
+    read_ahead,
+    stack_array,
+)
 from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column, task_kernel
 from coalesce._kernels.runtime.threads import Span
 from coalesce._kernels.tuning import Tuning
@@ -146,7 +152,7 @@ def fill_buckets(
         cursors[bucket] = position + 1
         words[uint64(position)] = (int64(key & rest_mask) << payload_bits) | payload
         # The hardware cannot follow a thousand streams, so ask for each one's next line.
-        prefetch(words, 8 * position + 64)
+        prefetch_to_write(words, 8 * position + 64)
 
 
 @kernel

@@ -13,7 +13,7 @@ from coalesce._kernels.runtime.intrinsics import (
     BLOCK,
     assume,
     leading_zeros,
-    prefetch,
+    prefetch_to_write,
     tuple_setitem,
 )
 from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, helper, kernel, run_tasks
@@ -128,7 +128,7 @@ def _spread(task: int, packed: Array, shift: int, cursors: Array, words: Array) 
         word = packed[uint64(row)]
         position = own[uint64(word >> shift)]
         own[uint64(word >> shift)], words[uint64(position)] = position + 1, word
-        prefetch(words, 8 * position + 64)
+        prefetch_to_write(words, 8 * position + 64)
 
 
 @helper
