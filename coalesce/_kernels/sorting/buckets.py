@@ -66,7 +66,7 @@ def _count(coords: Array, layout: keys.Layout, tuning: Tuning) -> tuple[Array, l
     tasks = _numbered(threads.spans(len(coords), tuning))
     counts = np.zeros((len(tasks), (1 << bits) + _SLACK), np.int64)
     packing = (*layout[:2], layout.bits - bits, 0)
-    threads.run_kernel(keys.count_buckets, tasks, coords, packing, bits, counts)
+    threads.run_kernel(keys.count_buckets, tasks, coords, packing, counts)
     return counts, [(row, stop) for row, stop, _ in tasks.tolist() if row < stop]
 
 

@@ -113,24 +113,26 @@ def key_origin(lows: PerColumn, widths: PerColumn) -> Any:
 
 
 @task_kernel
-def count_buckets(task: Array, coords: Array, packing: Packing, bits: int, tables: Array) -> None:
+def count_buckets(task: Array, coords: Array, packing: Packing, tables: Array) -> None:
     """Count the rows of each bucket. Advance the task's start, up to a block beyond the layout."""
     (start, stop, number), (lows, widths, rest_bits, _) = task, packing
     assume(coords.shape[1] == len(lows))
-    counts, last = tables[number], uint64((1 << bits) - 1)
+    counts, buckets = tables[number], stack_array(BLOCK)
     for block in range(start, stop, BLOCK):
-        excess = uint64(0)
-        for row in range(block, block + BLOCK if block + BLOCK < stop else stop):
-            read_ahead(coords, row)
+        size, excess = min(BLOCK, stop - block), uint64(0)
+        for lane in range(size):
             key = uint64(0)
             for column in range(len(widths)):
-                offset = uint64(coords[uint64(row), column]) - uint64(lows[column])
+                offset = uint64(coords[uint64(block + lane), column]) - uint64(lows[column])
                 excess |= offset >> uint64(widths[column])
                 key = (key << uint64(widths[column])) | offset
-            counts[(key >> uint64(rest_bits)) & last] += 1
+            buckets[lane] = key >> uint64(rest_bits)
         if excess:
             task[0] = block
             return
+        for lane in range(size):
+            read_ahead(coords, block + lane)
+            counts[uint64(buckets[lane])] += 1
     task[0] = stop
 
 
