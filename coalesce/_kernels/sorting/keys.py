@@ -145,16 +145,22 @@ def fill_buckets(
     assume(coords.shape[1] == len(lows))
     rest_mask, payload_mask = uint64((1 << rest_bits) - 1), (1 << payload_bits) - 1
     cursors, origin = tables[number], key_origin(lows, widths)
-    for row in range(start, stop):
-        read_ahead(coords, row)
-        key = pack(coords, row, widths) - origin
-        payload = int64(carried[uint64(row)]) if len(carried) else row & payload_mask
-        bucket = key >> uint64(rest_bits)
-        position = cursors[bucket]
-        cursors[bucket] = position + 1
-        words[uint64(position)] = (int64(key & rest_mask) << payload_bits) | payload
-        # The hardware cannot follow a thousand streams, so ask for each one's next line.
-        prefetch_to_write(words, 8 * position + 64)
+    buckets, packed = stack_array(BLOCK), stack_array(BLOCK)
+    for block in range(start, stop, BLOCK):
+        size = min(BLOCK, stop - block)
+        for lane in range(size):
+            row = block + lane
+            key = pack(coords, row, widths) - origin
+            payload = int64(carried[uint64(row)]) if len(carried) else row & payload_mask
+            buckets[lane] = key >> uint64(rest_bits)
+            packed[lane] = (int64(key & rest_mask) << payload_bits) | payload
+        for lane in range(size):
+            read_ahead(coords, block + lane)
+            bucket = uint64(buckets[lane])
+            position = cursors[bucket]
+            cursors[bucket], words[uint64(position)] = position + 1, packed[lane]
+            # The hardware cannot follow a thousand streams, so ask for each one's next line.
+            prefetch_to_write(words, 8 * position + 64)
 
 
 @kernel
