@@ -6,12 +6,19 @@ import numpy as np
 from numpy import int64, uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels.runtime.intrinsics import BLOCK, leading_zeros, trailing_zeros
+from coalesce._kernels.runtime.intrinsics import (
+    BLOCK,
+    leading_zeros,
+    prefetch_to_write,
+    trailing_zeros,
+)
 from coalesce._kernels.runtime.jit import helper, kernel
 from coalesce._kernels.runtime.threads import Span
 from coalesce._kernels.tuning import Tuning
 from coalesce._kernels.words import HEAD, WORD
 
+_Digits = tuple[int, Array]
+"""The most bits that a digit may have, and room for its counts."""
 _CACHED_DIGIT_BITS = 11
 # Telling N spread keys apart takes their top log2(N) bits, and a margin. Only a large input gives a
 # task many buckets. Its rows tend to lie closer together, so their margin is wider.
@@ -44,8 +51,8 @@ def sort_buckets(
             kept = _common_key_first(home, scratch, low_bit)
         rest, spare = home[kept:], scratch[: len(home) - kept]
         if _sorted_length(rest, low_bit) < len(rest):
-            counts = scratch[len(rest) :].view(np.uint32)
-            passes, margin = _sort(rest, spare, low_bit, bits, max_digit_bits, counts, margin)
+            digits = max_digit_bits, scratch[len(rest) :].view(np.uint32)
+            passes, margin = _sort(rest, spare, low_bit, bits, digits, margin, bucket + 1 < span[1])
             for position in range(len(rest) if passes % 2 else 0):
                 rest[position] = spare[position]
         if kept:
@@ -81,21 +88,28 @@ def _common_key_first(words: Array, spare: Array, low_bit: int) -> int:
 
 @helper
 def _sort(
-    source: Array, target: Array, low_bit: int, bits: int, widest: int, counts: Array, margin: int
+    source: Array,
+    target: Array,
+    low_bit: int,
+    bits: int,
+    digits: _Digits,
+    margin: int,
+    has_next: bool,
 ) -> tuple[int, int]:
     """Sort between two buffers. Return the number of passes, and the margin for the next bucket.
 
     Keys that are spread differ in their top bits, so two passes over those leave few words to move.
     Where they leave many, the margin becomes 0, which means that all bits are sorted.
     """
-    size, passes = len(source), 0
+    (widest, counts), size, passes = digits, len(source), 0
     size_bits = 64 - leading_zeros(size)
     # A digit's counts may hardly outnumber the words, unless they all fit the fastest cache.
     widest_for_size = 63 - leading_zeros(size + size // 2)
     widest = min(widest, max(widest_for_size, min(size_bits + 1, _CACHED_DIGIT_BITS)))
+    digits = widest, counts
     skipped = bits - min(size_bits + margin, 2 * widest) if margin and bits > 2 * widest else 0
     while True:
-        done = _sort_by_digits(source, target, low_bit + skipped, bits - skipped, widest, counts)
+        done = _sort_by_digits(source, target, low_bit + skipped, bits - skipped, digits, has_next)
         if done % 2:
             source, target = target, source
         passes += done
@@ -149,9 +163,13 @@ def _sorted_length(words: Array, low_bit: int) -> int:
 
 @helper
 def _sort_by_digits(
-    source: Array, target: Array, low_bit: int, bits: int, widest: int, counts: Array
+    source: Array, target: Array, low_bit: int, bits: int, digits: _Digits, has_next: bool
 ) -> int:
-    """Radix-sort, least significant digit first, swapping two buffers; count the passes."""
+    """Radix-sort, least significant digit first, swapping two buffers; count the passes.
+
+    If another bucket follows `source`, the first pass fetches it meanwhile.
+    """
+    widest, counts = digits
     size, passes = len(source), (bits + widest - 1) // widest
     digit_bits = (bits + passes - 1) // passes
     mask = (1 << digit_bits) - 1
@@ -164,6 +182,8 @@ def _sort_by_digits(
         for digit in range(mask + 1):
             counts[digit], total = total, total + counts[digit]
         for position in range(size):
+            if has_next and not done:
+                prefetch_to_write(source, 8 * (size + position))
             word = source[position]
             slot = uint64((word >> shift) & mask)
             cursor = counts[slot]
