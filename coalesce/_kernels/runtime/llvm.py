@@ -21,7 +21,7 @@ from coalesce._kernels.runtime.llvm_lanes import (  # noqa: F401
 from coalesce._kernels.runtime.llvm_team import run_tasks  # noqa: F401
 from coalesce._kernels.runtime.llvm_text import load_word, white_space_bits  # noqa: F401
 
-_READ_AHEAD_ROWS = 256
+_ROWS_AHEAD = 256
 # A copy of a constant size takes a move or two, where calling `memcpy` takes several times as long.
 _INLINED_COPY_BYTES = (8, 12, 16, 32, 64)
 _instruction: Callable[[Callable[..., Any]], Any] = intrinsic
@@ -32,7 +32,7 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, byte: Any)
     return builder.gep(builder.bitcast(data, cgutils.voidptr_t), [byte])
 
 
-def _fetch(builder: Any, address: Any, for_writing: bool = False) -> None:
+def _fetch(builder: Any, address: Any, for_writing: bool) -> None:
     flag = ir.IntType(32)
     signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
     function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
@@ -40,41 +40,43 @@ def _fetch(builder: Any, address: Any, for_writing: bool = False) -> None:
     builder.call(function, [address, flag(int(for_writing)), keep_in_l2, data_cache])
 
 
-@_instruction
-def prefetch(_context: Any, array: Any, byte: Any) -> Any:
-    """Ask for the cache line `byte` bytes into `array`. Harmless out of bounds."""
+def _fetching_a_line(for_writing: bool) -> Any:
+    @_instruction
+    def fetch_line(_context: Any, array: Any, byte: Any) -> Any:
+        def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+            _fetch(builder, _address(context, builder, array, *args), for_writing)
 
-    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        _fetch(builder, _address(context, builder, array, *args))
+        return numba.void(array, numba.int64), generate
 
-    return numba.void(array, numba.int64), generate
-
-
-@_instruction
-def prefetch_to_write(_context: Any, array: Any, byte: Any) -> Any:
-    """Also take the line from other cores, or the write would have to ask them a second time."""
-
-    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        _fetch(builder, _address(context, builder, array, *args), for_writing=True)
-
-    return numba.void(array, numba.int64), generate
+    return fetch_line
 
 
-@_instruction
-def read_ahead(_context: Any, matrix: Any, _row: Any) -> Any:
-    """Ask for a later row, since the hardware's own prefetching stops at every page."""
+def _fetching_a_later_row(for_writing: bool) -> Any:
+    @_instruction
+    def fetch_row(_context: Any, matrix: Any, _row: Any) -> Any:
+        def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+            array = context.make_array(matrix)(context, builder, args[0])
+            row = builder.add(args[1], args[1].type(_ROWS_AHEAD))
+            columns = [row.type(0)]
+            if matrix.layout == "F":
+                columns.append(builder.sub(builder.extract_value(array.shape, 1), row.type(1)))
+            for column in columns:
+                item = cgutils.get_item_pointer(context, builder, matrix, array, [row, column])
+                _fetch(builder, builder.bitcast(item, cgutils.voidptr_t), for_writing)
 
-    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        array = context.make_array(matrix)(context, builder, args[0])
-        row = builder.add(args[1], args[1].type(_READ_AHEAD_ROWS))
-        columns = [row.type(0)]
-        if matrix.layout == "F":
-            columns.append(builder.sub(builder.extract_value(array.shape, 1), row.type(1)))
-        for column in columns:
-            item = cgutils.get_item_pointer(context, builder, matrix, array, [row, column])
-            _fetch(builder, builder.bitcast(item, cgutils.voidptr_t))
+        return numba.void(matrix, numba.int64), generate
 
-    return numba.void(matrix, numba.int64), generate
+    return fetch_row
+
+
+prefetch = _fetching_a_line(for_writing=False)
+"""`(array, byte)` asks for the cache line so far into `array`. Harmless out of bounds."""
+prefetch_to_write = _fetching_a_line(for_writing=True)
+"""Also takes the line from other cores, or the write would have to ask them a second time."""
+read_ahead = _fetching_a_later_row(for_writing=False)
+"""`(matrix, row)` asks for a later row, since the hardware's own prefetching stops at each page."""
+write_ahead = _fetching_a_later_row(for_writing=True)
+"""Does the same for a row that will be written."""
 
 
 @_instruction

@@ -18,6 +18,7 @@ from coalesce._kernels.runtime.intrinsics import (
     prefetch_to_write,
     read_ahead,
     stack_array,
+    write_ahead,
 )
 from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column, task_kernel
 from coalesce._kernels.runtime.threads import Span
@@ -179,6 +180,8 @@ def unpack(words: Array, span: Span, bucket: int, group: int, packing: Packing, 
     (start, stop), heads, repeats = span, stack_array(BLOCK), stack_array(BLOCK)
     for block in range(start, stop, BLOCK):
         count = split_block(words, block, min(block + BLOCK, stop), heads, repeats)
+        for row in range(group, group + count, 4):
+            write_ahead(out, row)
         unpack_heads(heads, count, bucket, group, packing, out)
         group += count
     return group
