@@ -14,6 +14,7 @@ from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import (
     BLOCK,
+    LINE,
     assume,
     prefetch_to_write,
     read_ahead,
@@ -161,7 +162,7 @@ def fill_buckets(
             position = cursors[bucket]
             cursors[bucket], words[uint64(position)] = position + 1, packed[lane]
             # The hardware cannot follow a thousand streams, so ask for each one's next line.
-            prefetch_to_write(words, 8 * position + 64)
+            prefetch_to_write(words, 8 * position + LINE)
 
 
 @kernel

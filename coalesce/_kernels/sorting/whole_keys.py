@@ -11,6 +11,7 @@ from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import (
     BLOCK,
+    LINE,
     assume,
     leading_zeros,
     prefetch_to_write,
@@ -128,7 +129,8 @@ def _spread(task: int, packed: Array, shift: int, cursors: Array, words: Array) 
         word = packed[uint64(row)]
         position = own[uint64(word >> shift)]
         own[uint64(word >> shift)], words[uint64(position)] = position + 1, word
-        prefetch_to_write(words, 8 * position + 64)
+        # So few buckets fill a line sooner than another core hands over the next.
+        prefetch_to_write(words, 8 * position + 2 * LINE)
 
 
 @helper
