@@ -36,8 +36,8 @@ def _fetch(builder: Any, address: Any, for_writing: bool) -> None:
     flag = ir.IntType(32)
     signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
     function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    keep_in_l2, data_cache = flag(2), flag(1)
-    builder.call(function, [address, flag(int(for_writing)), keep_in_l2, data_cache])
+    keep_in_l1, data_cache = flag(3), flag(1)
+    builder.call(function, [address, flag(int(for_writing)), keep_in_l1, data_cache])
 
 
 def _fetching_a_line(for_writing: bool) -> Any:
