@@ -12,7 +12,15 @@ from coalesce._kernels.folds.matrix import fits_registers
 from coalesce._kernels.folds.steps import FOLDS, can_fold, total_dtype
 from coalesce._kernels.labels import Labels
 from coalesce._kernels.runtime import cold_start, threads
-from coalesce._kernels.runtime.intrinsics import LINE, cast_lanes, choose, load_lanes, store_lanes
+from coalesce._kernels.runtime.intrinsics import (
+    LINE,
+    STREAM_AHEAD,
+    cast_lanes,
+    choose,
+    load_lanes,
+    prefetch,
+    store_lanes,
+)
 from coalesce._kernels.runtime.jit import Kernel, kernel
 from coalesce._kernels.sorting import sampling
 
@@ -65,6 +73,10 @@ def _loop(name: str, picks: bool, dtype: np.dtype[Any], fixed_width: int) -> Ker
         # A vector that crosses cache lines takes twice as long to store.
         totals = room[-int64(room.ctypes.data) % LINE // room.itemsize :]
         for row in range(len(labels)):
+            # Once for each line of labels, as asking at every row would slow cached input.
+            if fixed_width == 1 and not row & (LINE // 4 - 1):
+                prefetch(labels, 4 * row + STREAM_AHEAD)
+                prefetch(values, values.itemsize * row + STREAM_AHEAD)
             group = uint64(labels[row])
             count = counts[group]
             if tallies:
