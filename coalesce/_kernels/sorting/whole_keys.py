@@ -15,6 +15,7 @@ from coalesce._kernels.runtime.intrinsics import (
     assume,
     leading_zeros,
     prefetch_to_write,
+    read_ahead,
     tuple_setitem,
 )
 from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, helper, kernel, run_tasks
@@ -109,6 +110,7 @@ def _pack(
             own[0] += end - block
             continue
         for row in range(block, end):
+            read_ahead(coords, row + 2 * BLOCK)  # Further than usual, as these blocks are long.
             own[uint64(packed[uint64(row)] >> shift)] += 1
 
 
