@@ -96,10 +96,10 @@ class _Reader:
     def read_homogeneous(self) -> None:
         store = Store(self.data, self.data._store, self.is_batch)
         self.nodes["nodes"] = NodeSet(store.node_sizes())
-        indices = [name for name in store.names() if self._holds_edges(store, name)]
+        indices = [name for name in store.names if self._holds_edges(store, name)]
         for name in indices:
             index = store.index(name)
-            ends = self._own_ends(store, name) or ["nodes"] * len(index)
+            ends = self._own_ends(store, name) or ["nodes"] * index.shape[0]
             self.edges["edges" if name == "edge_index" else name] = self._edge_set(
                 store, name, index, ends
             )
@@ -114,7 +114,7 @@ class _Reader:
     def read_heterogeneous(self) -> None:
         stores = {store._key: Store(self.data, store, self.is_batch) for store in self.data.stores}
         for store in stores.values():
-            for name in store.names():
+            for name in store.names:
                 if name != "edge_index" and self._is_named_as_edges(store, name):
                     raise ValueError(
                         f"{name!r} holds node ids beside edge_index; make it an edge type, or "
@@ -126,7 +126,7 @@ class _Reader:
             self._read_features(stores[name], [], {"node": (self.nodes, name)}, f"{name}__")
         for triple in self.data.edge_types:
             name, ends, store = "__".join(triple), triple[::2], stores[triple]
-            if "edge_index" not in store.names() or not set(ends) <= set(self.nodes):
+            if "edge_index" not in store.names or not set(ends) <= set(self.nodes):
                 raise ValueError(f"{triple} needs an edge_index, and num_nodes for both its ends")
             self.edges[name] = self._edge_set(store, "edge_index", store.index("edge_index"), ends)
             self._read_features(store, ["edge_index"], {"edge": (self.edges, name)}, f"{name}__")
@@ -188,7 +188,7 @@ class _Reader:
 
     def _read_features(self, store: Store, taken: list[str], owners: _Owners, prefix: str) -> None:
         """Give each attribute to the set of its level, or else to the context."""
-        for name in (name for name in store.names() if name not in taken):
+        for name in (name for name in store.names if name not in taken):
             level, recorded = self.origins.get((store.key, name), (None, None))
             target = self.node_ids.get(name, recorded)
             if level is None and name not in self.node_ids:

@@ -19,26 +19,23 @@ class Store:
 
     def __init__(self, data: Any, store: Any, is_batch: bool) -> None:
         self._data, self._store, self.is_batch, self.key = data, store, is_batch, store._key
+        self._values = {name: store[name] for name in store}
         self.count = data.num_graphs if is_batch else 1
         self.device = accelerator_of(value for one in data.stores for value in one.values())
         self._slices, self._shifts = self._recorded("_slice_dict"), self._recorded("_inc_dict")
         self._rules: dict[str, Rule] = {}
+        self.names = [name for name in self._values if not self._is_bookkeeping(name)]
 
     def _recorded(self, table: str) -> Mapping[str, Any]:
         whole = getattr(self._data, table, {}) if self.is_batch else {}
         return whole if self.key is None else whole.get(self.key, {})
 
     def __getitem__(self, name: str) -> Any:
-        return self._store[name]
+        return self._values[name]
 
-    def names(self) -> list[str]:
-        """Return the attributes, but for the bookkeeping."""
-
-        def is_added(name: str) -> bool:
-            is_named = name in ("batch", "ptr") or name.endswith(("_batch", "_ptr"))
-            return self.is_batch and is_named and name not in self._slices
-
-        return [name for name in self._store if name != "num_nodes" and not is_added(name)]
+    def _is_bookkeeping(self, name: str) -> bool:
+        is_added = self.is_batch and (name in ("batch", "ptr") or name.endswith(("_batch", "_ptr")))
+        return name == "num_nodes" or (is_added and name not in self._slices)
 
     def node_sizes(self) -> Tensor:
         """Return each graph's number of nodes."""
@@ -47,9 +44,9 @@ class Store:
             return sizes
         if self.count != 1:
             raise ValueError("the Batch has no ptr; give its graphs x or num_nodes")
-        if (count := self._store.num_nodes) is None and self.names():
+        if (count := self._store.num_nodes) is None and self.names:
             warn(
-                f"PyG cannot count the nodes from {self.names()}, so there are none and no id is "
+                f"PyG cannot count the nodes from {self.names}, so there are none and no id is "
                 "shifted; set num_nodes, or use HeteroData for several kinds of node"
             )
         return torch.tensor([count or 0], device=self.device)
@@ -96,7 +93,7 @@ class Store:
         """Return each graph's nodes for each row of a matrix, if rows are shifted on their own."""
         index, shift = self[name], self._shifts.get(name)
         if self.count == 1:
-            counts = self._rule(name).row_counts(len(index))
+            counts = self._rule(name).row_counts(index.shape[0])
             sizes = counts and torch.tensor([counts])
         elif isinstance(shift, Tensor) and shift.shape[1:] == (len(index), 1):
             counts = self._rule(name, self._data[self.count - 1]).row_counts(len(index))
@@ -174,7 +171,7 @@ class Store:
                 f"PyG shifts {name!r} when it batches, and collate.batch will not; pass "
                 f"node_ids={{{name!r}: NODE_SET}} if it holds node ids, or None for the set if not"
             )
-        elif isinstance(self[name], Tensor) and self[name].dim() > 1 and self._cat_dim(name):
+        elif isinstance(value := self[name], Tensor) and value.dim() > 1 and self._cat_dim(name):
             warn(
                 f"PyG joins {name!r} along dim {self._cat_dim(name)}, and collate.batch by rows; "
                 f"transpose it, or pass node_ids={{{name!r}: ...}} to say whether it holds ids"
