@@ -8,7 +8,13 @@ from numpy import int64, uint64
 
 from coalesce._common.types import Array, Order
 from coalesce._kernels.runtime import cold_start, threads
-from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, STREAM_AHEAD, copy_bytes, prefetch
+from coalesce._kernels.runtime.intrinsics import (
+    LOOK_AHEAD,
+    STREAM_AHEAD,
+    copy_bytes,
+    prefetch,
+    prefetch_to_write,
+)
 from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, task_kernel
 from coalesce._kernels.tuning import DEFAULT_TUNING, Tuning
 
@@ -89,5 +95,5 @@ def _take(task: Array, source: Array, rows: Array, target: Array, strays: Array)
         if source.shape[1] == 1:
             target[uint64(position), 0] = source[row, 0]
         else:
-            prefetch(target, position * row_bytes + STREAM_AHEAD)
+            prefetch_to_write(target, position * row_bytes + STREAM_AHEAD)
             copy_bytes(target, position * row_bytes, source, int64(row) * row_bytes, row_bytes)

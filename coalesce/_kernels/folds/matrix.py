@@ -18,6 +18,7 @@ from coalesce._kernels.runtime.intrinsics import (
     copy_bytes,
     load_lanes,
     prefetch,
+    prefetch_to_write,
     store_lanes,
 )
 from coalesce._kernels.runtime.jit import Kernel, kernel, task_kernel
@@ -54,7 +55,7 @@ def _row_loop(name: str) -> Kernel:
         start, stop, group = task
         width, row_bytes, head = values.shape[1], values.shape[1] * values.itemsize, start
         for position in range(start, stop):
-            prefetch(out, group * row_bytes + STREAM_AHEAD)
+            prefetch_to_write(out, group * row_bytes + STREAM_AHEAD)
             word = words[uint64(position)]
             prefetch(words, words.itemsize * position + STREAM_AHEAD)
             row = np.int64(row_at(words, position, mask, values))
@@ -96,7 +97,7 @@ def lanes_loop(name: str, dtype: np.dtype[Any], width: int) -> Kernel:
         assume(values.strides[0] == width * (np.finfo(values.dtype).bits // 8))
         start, stop, group = task
         while start < stop:
-            prefetch(out, group * values.strides[0] + STREAM_AHEAD)
+            prefetch_to_write(out, group * values.strides[0] + STREAM_AHEAD)
             prefetch(words, words.itemsize * start + STREAM_AHEAD)
             row, end = row_at(words, start, mask, values), start + 1
             total = cast_lanes(load_lanes(values, row, width), as_total)
