@@ -71,6 +71,10 @@ class Runs:
         )
         return out
 
+    def are_short(self) -> bool:
+        """Return whether so few rows repeat that a fold should take the heads first."""
+        return len(self.words) <= self.tuning.max_short_run * self.size
+
     def suits_blocks(self, column: Array) -> bool:
         """Return whether the words number rows of a cached `column`, as loops by block need."""
         return self.row_mask != IN_PLACE and column.nbytes <= self.tuning.max_cached_bytes

@@ -31,9 +31,10 @@ def mostly_short_runs(dtype):
     return np.stack(np.divmod(keys, 50), axis=1), values.astype(dtype)
 
 
-def check(strategy, dtype, reduce):
+def check(strategy, dtype, reduce, **thresholds):
     coords, values = mostly_short_runs(dtype)
-    leaves, tuning = [(values, find_reduction(reduce))], Tuning(disabled=STRATEGIES[strategy])
+    leaves = [(values, find_reduction(reduce))]
+    tuning = Tuning(disabled=STRATEGIES[strategy], **thresholds)
     rows, (out,), _ = merge(coords, leaves, tuning=tuning)
     assert len(coords) <= tuning.max_short_run * len(rows)
     np.testing.assert_array_equal(rows, np.unique(coords, axis=0))
@@ -54,6 +55,13 @@ def test_every_fold(strategy, reduce):
 @pytest.mark.parametrize("reduce", ["sum", "min"])
 def test_other_dtypes(strategy, dtype, reduce):
     check(strategy, dtype, reduce)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+@pytest.mark.parametrize("bucket_size_bits", [3, 8], ids=["some-empty", "several-blocks"])
+def test_carried_values_in_many_buckets(bucket_size_bits, reduce):
+    thresholds = {"max_unbucketed_rows": 0, "min_task_rows": 500}
+    check("carried", "f4", reduce, min_bucket_size_bits=bucket_size_bits, **thresholds)
 
 
 @pytest.mark.parametrize("cached_bytes", [0, Tuning().max_cached_bytes])

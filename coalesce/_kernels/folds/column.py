@@ -24,9 +24,7 @@ def fold_column(
     runs: Runs, column: Array, reduction: Reduction, out: Array, carried: bool = False
 ) -> None:
     """Fold one value for each row, or if `carried`, the low half of each word."""
-    is_short = len(runs.words) <= runs.tuning.max_short_run * runs.size
-    is_cached = carried or runs.suits_blocks(column)
-    make = _short_runs_kernel if is_short and is_cached else _column_loop
+    make = _short_runs_kernel if runs.are_short() and runs.suits_blocks(column) else _column_loop
     fold = make(reduction.name, total_dtype(column.dtype, reduction), carried)
     threads.run_kernel(fold, runs.tasks, runs.words, runs.row_mask, column, out)
 

@@ -13,12 +13,15 @@ from coalesce._kernels.folds.steps import FOLDS
 from coalesce._kernels.grouping import Task
 from coalesce._kernels.runtime.intrinsics import BLOCK, choose, stack_array
 from coalesce._kernels.runtime.jit import Kernel, helper
-from coalesce._kernels.sorting.keys import Packing, unpack_heads
+from coalesce._kernels.sorting.keys import Packing, ask_for_room, unpack_heads
 from coalesce._kernels.words import split_block
 
 
 def short_runs_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
-    """Return a task's fold. Given the `packing` of whole keys, it also fills `distinct`."""
+    """Return a task's fold, which returns the next group.
+
+    Given a `packing`, it also fills `distinct`. The task must then lie within one `bucket`.
+    """
     (step, start_or_step, _, divides), as_total = FOLDS[name], dtype.type
 
     @helper
@@ -35,7 +38,8 @@ def short_runs_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
         out: Array,
         packing: Packing | None = None,
         distinct: Array | None = None,
-    ) -> None:
+        bucket: int = 0,
+    ) -> int:
         (start, stop, group), heads, repeats = task, stack_array(BLOCK), stack_array(BLOCK)
         total, length = as_total(0), 0
         for block in range(start, stop, BLOCK):
@@ -50,7 +54,9 @@ def short_runs_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
                 out[uint64(group - 1)] = total / length if divides else total
                 continue
             if packing is not None:
-                unpack_heads(heads, count, 0, group, packing, distinct)
+                if carried:  # Only large merges carry values, and small ones would lose by it.
+                    ask_for_room(distinct, group, count)
+                unpack_heads(heads, count, bucket, group, packing, distinct)
             for lane in range(count):
                 out[uint64(group + lane)] = value_of(heads[lane], row_mask, values)
             for number in range(end - block - count):
@@ -62,5 +68,6 @@ def short_runs_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
                 # Of the words before it in the block, `number` are repeats.
                 out[uint64(group + lane - number - 1)] = total / length if divides else total
             group += count
+        return int(group)
 
     return loop

@@ -1,6 +1,7 @@
-"""Unpacks sorted whole keys into `distinct`, and takes the next step in the same kernel.
+"""Unpacks sorted keys into `distinct`, and takes the next step in the same kernel.
 
-That saves a tenth of a small call. The sort stays apart, as it takes seconds to compile.
+That saves a tenth of a small call, and a large one a pass over its words. The sort stays apart, as
+it takes seconds to compile.
 """
 
 from functools import cache
@@ -14,11 +15,12 @@ from coalesce._kernels import rows
 from coalesce._kernels.folds.matrix import fits_registers, lanes_loop
 from coalesce._kernels.folds.short_runs import short_runs_loop
 from coalesce._kernels.folds.steps import can_fold, total_dtype
-from coalesce._kernels.grouping import Indices, Task, index_block
+from coalesce._kernels.grouping import Indices, Runs, Task, index_block
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import BLOCK, stack_array
 from coalesce._kernels.runtime.jit import Kernel, by_number, helper, kernel, run_tasks, task_kernel
 from coalesce._kernels.sorting import keys
+from coalesce._kernels.sorting.buckets import Buckets
 from coalesce._kernels.sorting.keys import Packing
 from coalesce._kernels.tuning import Tuning
 from coalesce._kernels.words import WORD
@@ -64,6 +66,15 @@ def unpack_and_fold(
     else:
         threads.run_kernel(finish, tasks, words, packing, distinct, values, out)
     return out
+
+
+def unpack_and_fold_carried(
+    packed: Buckets, runs: Runs, distinct: Array, carried: Array, reduction: Reduction, out: Array
+) -> None:
+    """Fill `distinct` and `out` from sorted buckets of short runs, whose words hold the values."""
+    finish = _carried_kernel(reduction.name, total_dtype(carried.dtype, reduction))
+    given = packed.packing, packed.words, packed.offsets, distinct, carried, out
+    threads.run_kernel(finish, packed.tasks(runs.tasks[:, 2]), *given)
 
 
 def _suits_lanes(matrix: Array, reduction: Reduction, tasks: int, tuning: Tuning) -> bool:
@@ -113,6 +124,27 @@ def _column_kernel(name: str, dtype: np.dtype[Any]) -> Kernel:
         task: Task, words: Array, packing: Packing, distinct: Array, column: Array, out: Array
     ) -> None:
         fold(task, words, _row_mask(packing), column, out, packing, distinct)
+
+    return task_kernel(finish, name, dtype)
+
+
+@cache
+def _carried_kernel(name: str, dtype: np.dtype[Any]) -> Kernel:
+    fold = helper(short_runs_loop(name, dtype, carried=True))
+
+    def finish(
+        task: Array,
+        packing: Packing,
+        words: Array,
+        offsets: Array,
+        distinct: Array,
+        carried: Array,
+        out: Array,
+    ) -> None:
+        first, stop, group = task
+        for bucket in range(first, stop):
+            own = offsets[bucket], offsets[bucket + 1], group
+            group = fold(own, words, _row_mask(packing), carried, out, packing, distinct, bucket)
 
     return task_kernel(finish, name, dtype)
 

@@ -31,6 +31,10 @@ class Buckets(NamedTuple):
     spans: list[Span]  # Ranges of buckets with about equally many words, one for each task.
     packing: keys.Packing
 
+    def tasks(self, groups: Array) -> Array:
+        """Return the spans for `run_kernel`, each with the number of its first group."""
+        return np.column_stack([self.spans, groups])
+
 
 def _bucket_bits(size: int, tuning: Tuning) -> int:
     """Return how many of a key's top bits choose its bucket, among `size` rows."""

@@ -181,11 +181,17 @@ def unpack(words: Array, span: Span, bucket: int, group: int, packing: Packing, 
     (start, stop), heads, repeats = span, stack_array(BLOCK), stack_array(BLOCK)
     for block in range(start, stop, BLOCK):
         count = split_block(words, block, min(block + BLOCK, stop), heads, repeats)
-        for row in range(group, group + count, 4):
-            write_ahead(out, row)
+        ask_for_room(out, group, count)
         unpack_heads(heads, count, bucket, group, packing, out)
         group += count
     return group
+
+
+@helper
+def ask_for_room(out: Array, group: int, count: int) -> None:
+    """Prefetch as many later rows as are about to be unpacked. Four of two int64 fill a line."""
+    for row in range(group, group + count, 4):
+        write_ahead(out, row)
 
 
 @helper

@@ -20,7 +20,8 @@ def sort_rows(
     histogram, payload_bits = histogram or buckets.measure(coords, tuning), row_bits(len(coords))
     if histogram.layout.bits <= buckets.key_capacity(len(coords), payload_bits, tuning):
         packed = buckets.partition(coords, histogram, payload_bits, tuning)
-        return sort_packed(packed, coords, order, tuning)
+        runs = sort_packed(packed, tuning)
+        return unpack_rows(packed, runs, coords, order), runs
     runs = _sort_wide(coords, histogram.layout, tuning)
     return runs.distinct_rows(coords, order), runs
 
@@ -38,13 +39,12 @@ def as_runs(groups: Grouping) -> Runs:
     )
 
 
-def sort_packed(packed: Buckets, coords: Array, order: Order, tuning: Tuning) -> tuple[Array, Runs]:
-    """Sort the buckets of `coords`, and unpack the distinct rows from their keys."""
-    runs, (words, offsets, spans, packing) = _sort_buckets(packed, tuning), packed
+def unpack_rows(packed: Buckets, runs: Runs, coords: Array, order: Order) -> Array:
+    """Return the distinct rows of `coords`, from the keys in their sorted buckets."""
     out = np.empty((runs.size, coords.shape[1]), coords.dtype, order)
-    tasks = np.column_stack([spans, runs.tasks[:, 2]])
-    threads.run_kernel(_unpack, tasks, words, offsets, packing, out)
-    return out, runs
+    tasks = packed.tasks(runs.tasks[:, 2])
+    threads.run_kernel(_unpack, tasks, packed.words, packed.offsets, packed.packing, out)
+    return out
 
 
 @task_kernel
@@ -52,7 +52,8 @@ def _unpack(task: Array, words: Array, offsets: Array, packing: keys.Packing, ou
     keys.unpack_buckets(words, offsets, (task[0], task[1]), task[2], packing, out)
 
 
-def _sort_buckets(packed: Buckets, tuning: Tuning) -> Runs:
+def sort_packed(packed: Buckets, tuning: Tuning) -> Runs:
+    """Sort each bucket in place."""
     words, offsets, spans, packing = packed
     sizes = (offsets[1:] - offsets[:-1]).tolist()
 
@@ -89,7 +90,7 @@ def _sort_by_prefix(
         prefixes = ties.key_prefixes(coords, layout, bits, tuning)
         layout = keys.Layout((0,), (bits,), bits)
     packed = buckets.partition(prefixes, BucketHistogram(layout), row_bits(len(coords)), tuning)
-    runs, longest = _sort_buckets(packed, tuning), tuning.max_merge_sorted_tie
+    runs, longest = sort_packed(packed, tuning), tuning.max_merge_sorted_tie
     unsorted = threads.run(
         lambda task: ties.break_ties(coords, runs.words, (*task[:2],), runs.row_mask, longest),
         runs.tasks.tolist() if is_cut else [],

@@ -1,9 +1,12 @@
 """Sorts keys with their values, or alone if there are none, in place of the rows' numbers."""
 
+import numpy as np
+
+from coalesce._kernels.folds import unpacking
 from coalesce._kernels.folds.column import fold_column
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.sorting import buckets, payload
-from coalesce._kernels.sorting.sort import sort_packed
+from coalesce._kernels.sorting.sort import sort_packed, unpack_rows
 
 
 def _applies(problem: Problem) -> bool:
@@ -21,16 +24,19 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     coords, order, tuning = problem.coords, problem.order, problem.tuning
     if not problem.values:
         bare = buckets.partition(coords, problem.histogram(), 0, tuning)
-        return Merged(sort_packed(bare, coords, order, tuning)[0], [])
+        return Merged(unpack_rows(bare, sort_packed(bare, tuning), coords, order), [])
     values, reduction = problem.values[0]
     if not (packed := payload.partition(coords, problem.histogram(), values, tuning)):
         return replan(problem)
-    distinct, runs = sort_packed(packed, coords, order, tuning)
-    carried, out = (
-        runs.words.view(payload.carried_dtype(values.dtype)),
-        problem.new_column(runs.size),
-    )
-    fold_column(runs, carried, reduction, out.ravel(), carried=True)
+    runs = sort_packed(packed, tuning)
+    carried = runs.words.view(payload.carried_dtype(values.dtype))
+    out = problem.new_column(runs.size)
+    if runs.are_short():
+        distinct = np.empty((runs.size, coords.shape[1]), coords.dtype, order)
+        unpacking.unpack_and_fold_carried(packed, runs, distinct, carried, reduction, out.ravel())
+    else:
+        distinct = unpack_rows(packed, runs, coords, order)
+        fold_column(runs, carried, reduction, out.ravel(), carried=True)
     return Merged(distinct, [out])
 
 
