@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -106,14 +105,8 @@ class Runs:
 Grouping = Runs | Labels
 
 
-def number_runs(spans: list[Span], heads: list[int]) -> tuple[Array, int]:
-    """Return the `tasks` and the `size` of runs, given how many start in each span."""
-    *firsts, total = accumulate(heads, initial=0)
-    return np.array([(*span, first) for span, first in zip(spans, firsts, strict=True)]), total
-
-
 def split_runs(words: Array, count: int) -> tuple[Array, int]:
-    """Return what `number_runs` does, for up to `count` tasks of about equally many words."""
+    """Return the `tasks` and the `size` of runs, for up to `count` tasks of about equal length."""
     tasks = np.empty((count, 3), np.int64)
     count, size = _split(words, tasks)
     return tasks[:count], size

@@ -1,10 +1,13 @@
 """Sorts rows, and returns them as runs beside the distinct rows."""
 
+from itertools import accumulate
+from typing import Any
+
 import numpy as np
 
 from coalesce._common.types import Array, Order
 from coalesce._kernels import plain, rows
-from coalesce._kernels.grouping import Grouping, Runs, number_runs, split_runs
+from coalesce._kernels.grouping import Grouping, Runs, split_runs
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.jit import task_kernel
 from coalesce._kernels.sorting import buckets, keys, radix, ties
@@ -55,15 +58,30 @@ def _unpack(task: Array, words: Array, offsets: Array, packing: keys.Packing, ou
 def sort_packed(packed: Buckets, tuning: Tuning) -> Runs:
     """Sort each bucket in place."""
     words, offsets, spans, packing = packed
-    sizes = (offsets[1:] - offsets[:-1]).tolist()
-
-    def sort_span(span: threads.Span) -> int:
-        workspace = radix.workspace(max(sizes[slice(*span)]), tuning)
-        return int(radix.sort_buckets(words, offsets, span, *packing[2:], workspace))
-
-    word_spans = [(int(offsets[first]), int(offsets[stop])) for first, stop in spans]
-    tasks, size = number_runs(word_spans, threads.run(sort_span, spans))
+    sizes, ends = (offsets[1:] - offsets[:-1]).tolist(), offsets.tolist()
+    largest = [max(sizes[first:stop]) for first, stop in spans]
+    workspace = radix.workspace(sum(largest), tuning, len(spans))
+    for_counts = (len(workspace[0]) - sum(largest)) // len(spans)
+    sorts, _ = _numbered_by(spans, [size + for_counts for size in largest])
+    threads.run_kernel(_sort_span, sorts, words, offsets, packing[2:], workspace)
+    word_spans = [(ends[first], ends[stop]) for first, stop in spans]
+    tasks, size = _numbered_by(word_spans, sorts[:, 2].tolist())
     return Runs(words, (1 << packing[3]) - 1, tasks, size, tuning)
+
+
+def _numbered_by(spans: list[threads.Span], counts: list[int]) -> tuple[Array, int]:
+    """Return tasks that each have the sum of the `counts` before them, and the sum of all."""
+    *firsts, total = accumulate(counts, initial=0)
+    return np.array([(*span, first) for span, first in zip(spans, firsts, strict=True)]), total
+
+
+@task_kernel
+def _sort_span(
+    task: Array, words: Array, offsets: Array, bits: tuple[int, int], workspace: Any
+) -> None:
+    """A task says where its part of the workspace starts. That becomes its number of runs."""
+    own = (workspace[0][task[2] :], *workspace[1:])
+    task[2] = radix.sort_buckets(words, offsets, (task[0], task[1]), bits[0], bits[1], own)
 
 
 def _sort_wide(coords: Array, layout: keys.Layout, tuning: Tuning) -> Runs:
