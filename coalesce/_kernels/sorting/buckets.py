@@ -98,12 +98,9 @@ def partition(
         counts, uncounted = _count(coords, layout, tuning)
         if uncounted:
             raise RuntimeError("the coordinates changed while they were being merged")
-    spans, sizes = threads.even_spans(size, len(counts)), counts.sum(axis=0)
-    starts = sizes.cumsum() - sizes
-    # Earlier tasks write first within each bucket, which keeps the order stable.
-    cursors = starts + counts.cumsum(axis=0) - counts
-    tasks = _numbered(spans)
+    cursors, offsets = counts.copy(), np.empty(counts.shape[1] - _SLACK + 1, np.int64)
+    keys.turn_into_cursors(cursors, offsets)
+    tasks = _numbered(threads.even_spans(size, len(counts)))
     threads.run_kernel(keys.fill_buckets, tasks, coords, packing, carried, cursors, words)
-    offsets = starts[: 1 - _SLACK]
-    cuts = np.searchsorted(offsets, [start for start, _ in spans]).tolist()
+    cuts = offsets.searchsorted(tasks[:, 0]).tolist()
     return Buckets(words, offsets, list(pairwise(sorted({*cuts, len(offsets) - 1}))), packing)

@@ -138,6 +138,19 @@ def count_buckets(task: Array, coords: Array, packing: Packing, tables: Array) -
     task[0] = stop
 
 
+@kernel
+def turn_into_cursors(counts: Array, offsets: Array) -> None:
+    """Turn each task's counts into where it writes, and fill in where the buckets start and end.
+
+    Earlier tasks write first within each bucket, which keeps the order stable.
+    """
+    offsets[0] = total = 0
+    for bucket in range(len(offsets) - 1):
+        for task in range(len(counts)):
+            counts[task, bucket], total = total, total + counts[task, bucket]
+        offsets[bucket + 1] = total
+
+
 @task_kernel
 def fill_buckets(
     task: Array, coords: Array, packing: Packing, carried: Array, tables: Array, words: Array

@@ -46,7 +46,7 @@ def sort_whole_keys(
     rest_bits = max(bits - (63 - leading_zeros(buckets)), 0)
     packed = workspace[0] if buckets > 1 else words
     run_tasks(team, count, _pack, (coords, packing, row_bits + rest_bits, packed, counts))
-    _turn_into_cursors(counts, offsets)
+    keys.turn_into_cursors(counts, offsets)
     if buckets > 1:
         run_tasks(team, count, _spread, (packed, row_bits + rest_bits, counts, words))
     run_tasks(team, count, _sort_buckets, (tasks, words, offsets, rest_bits, row_bits, workspace))
@@ -112,16 +112,6 @@ def _pack(
         for row in range(block, end):
             read_ahead(coords, row + 2 * BLOCK)  # Further than usual, as these blocks are long.
             own[uint64(packed[uint64(row)] >> shift)] += 1
-
-
-@helper
-def _turn_into_cursors(counts: Array, offsets: Array) -> None:
-    """Earlier tasks write first within each bucket, which keeps the order stable."""
-    offsets[0] = total = 0
-    for bucket in range(len(offsets) - 1):
-        for task in range(len(counts)):
-            counts[task, bucket], total = total, total + counts[task, bucket]
-        offsets[bucket + 1] = total
 
 
 @helper
