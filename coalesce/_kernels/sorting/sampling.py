@@ -3,6 +3,7 @@
 A sample can mislead, so each strategy checks its guess against all rows. Only speed depends on it.
 """
 
+from functools import cache
 from math import isqrt
 from typing import Any
 
@@ -28,8 +29,14 @@ def positions(size: int, tuning: Tuning) -> Array:
     """Return ascending row numbers: one from each even stretch, so that no period hides."""
     # So many rows hold about 32 equal pairs if each distinct row occurs 16 times.
     count = min(2 * isqrt(size), tuning.max_sampled_rows, size)
-    stretch, jitter = size // count, np.arange(1, count + 1, dtype=np.uint64) * GOLDEN >> 33
-    return np.arange(0, count * stretch, stretch) + jitter.view(np.int64) % stretch
+    return (_jittered(tuning.max_sampled_rows)[:count] * (size // count)).astype(np.int64)
+
+
+@cache
+def _jittered(count: int) -> Array:
+    """Return a point between each whole number below `count` and the next."""
+    numbers = np.arange(count, dtype=np.uint64)
+    return numbers + ((numbers + 1) * GOLDEN >> 44) / (1 << 20)
 
 
 def estimate_distinct(sample: Array) -> int:
