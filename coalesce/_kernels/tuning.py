@@ -60,7 +60,7 @@ class Tuning:
     min_task_rows: int = 1 << 16  # Waking a thread costs more than two smaller tasks save.
     min_team_task_rows: int = 1 << 14  # Fewer do not repay moving them between two caches.
     bytes_per_task_row: int = 64  # Moving this much takes as long as a pass over a narrow row.
-    tasks_per_thread: int = 8  # So that a slow core or a heavy task does not hold up the rest.
+    tasks_per_thread: int = 4  # So that a slow core or a heavy task does not hold up the rest.
 
 
 DEFAULT_TUNING = Tuning()
