@@ -142,6 +142,13 @@ def even_spans(rows: int, tasks: int) -> list[Span]:
     return [(rows * task // tasks, rows * (task + 1) // tasks) for task in range(tasks)]
 
 
+def shrinking_starts(rows: int, tasks: int) -> list[int]:
+    """Return where tasks start that get ever shorter, so that no thread waits long for the last."""
+    if tasks > 1:  # The first has twice the average length, and must not outlast all the others.
+        tasks = max(tasks, 2 * min(tasks, thread_count()))
+    return [rows - rows * left**2 // tasks**2 for left in range(tasks, 0, -1)]
+
+
 def even_tasks(rows: int, tasks: int) -> Array:
     """Return `even_spans` as `run_kernel` takes them."""
     return np.array(even_spans(rows, tasks))

@@ -28,7 +28,7 @@ class Buckets(NamedTuple):
 
     words: Array
     offsets: Array  # Where each bucket starts, and then the number of words.
-    spans: list[Span]  # Ranges of buckets with about equally many words, one for each task.
+    spans: list[Span]  # A range of buckets for each task.
     packing: keys.Packing
 
     def tasks(self, groups: Array) -> Array:
@@ -102,5 +102,5 @@ def partition(
     keys.turn_into_cursors(cursors, offsets)
     tasks = _numbered(threads.even_spans(size, len(counts)))
     threads.run_kernel(keys.fill_buckets, tasks, coords, packing, carried, cursors, words)
-    cuts = offsets.searchsorted(tasks[:, 0]).tolist()
+    cuts = offsets.searchsorted(threads.shrinking_starts(size, len(tasks))).tolist()
     return Buckets(words, offsets, list(pairwise(sorted({*cuts, len(offsets) - 1}))), packing)
