@@ -11,10 +11,12 @@ from numpy import uint64
 from coalesce._common.types import Array
 from coalesce._kernels.folds.steps import FOLDS
 from coalesce._kernels.grouping import Task
-from coalesce._kernels.runtime.intrinsics import BLOCK, choose, stack_array
+from coalesce._kernels.runtime.intrinsics import BLOCK, LINE, choose, prefetch, stack_array
 from coalesce._kernels.runtime.jit import Kernel, helper
 from coalesce._kernels.sorting.keys import Packing, ask_for_room, unpack_heads
 from coalesce._kernels.words import split_block
+
+_ITEM_ROWS = 1 << 13  # How far the sort moves a row within a typical item of a batch.
 
 
 def short_runs_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
@@ -45,6 +47,10 @@ def short_runs_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
         for block in range(start, stop, BLOCK):
             end = min(block + BLOCK, stop)
             count = split_block(words, block, end, heads, repeats)
+            # A batch's rows stay near their place, and another core may hold their values.
+            if not carried and stop - start < len(words):
+                for line in range(0, BLOCK * values.itemsize, LINE):
+                    prefetch(values, (block + _ITEM_ROWS) * values.itemsize + line)
             # A task starts with a head. After a repeat, `total` is that of the current run.
             if not count and words[uint64(block - 1)] >= 0:
                 # Within a long run, each value waits for nothing but the step before.
