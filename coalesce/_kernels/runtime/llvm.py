@@ -18,6 +18,7 @@ from coalesce._kernels.runtime.llvm_lanes import (  # noqa: F401
     select_rarely,
     store_lanes,
 )
+from coalesce._kernels.runtime.llvm_sums import sum_lines  # noqa: F401
 from coalesce._kernels.runtime.llvm_team import run_tasks  # noqa: F401
 from coalesce._kernels.runtime.llvm_text import load_word, white_space_bits  # noqa: F401
 

@@ -10,6 +10,7 @@ from coalesce._kernels.runtime.intrinsics import (
     BLOCK,
     leading_zeros,
     prefetch_to_write,
+    sum_lines,
     trailing_zeros,
 )
 from coalesce._kernels.runtime.jit import helper, kernel
@@ -179,7 +180,8 @@ def _sort_by_digits(
             counts[digit] = 0
         for position in range(size):
             counts[uint64((source[position] >> shift) & mask)] += 1
-        for digit in range(mask + 1):
+        # A power of two fills either whole lines or none.
+        for digit in range(sum_lines(counts, mask + 1), mask + 1):
             counts[digit], total = total, total + counts[digit]
         for position in range(size):
             if has_next and not done:
