@@ -99,6 +99,18 @@ def test_random_inputs_match_a_dictionary(dtype, columns, order):
     assert columns > 2 or chosen == {strategy.name for strategy in STRATEGIES} - {"plain"}
 
 
+@pytest.mark.slow
+def test_every_strategy_widens_the_distinct_rows():
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        coords = _rows(rng, np.int32, 2, "C")
+        expected, ones = np.unique(coords, axis=0), np.ones(len(coords), np.int32)
+        for tuning in _from_each_strategy_on(len(coords)):
+            for values in ([], [(ones, find_reduction("sum"))], [(ones, find_reduction("mode"))]):
+                rows = merge(coords, values, tuning=tuning, dtype=np.dtype(np.int64)).coords
+                np.testing.assert_array_equal(rows, expected.astype(np.int64), strict=True)
+
+
 @pytest.mark.parametrize("count", [2, 5])
 @needs_team
 @pytest.mark.usefixtures("tireless_team")

@@ -17,14 +17,22 @@ from coalesce._kernels.words import HEAD, row_bits
 
 
 def sort_rows(
-    coords: Array, tuning: Tuning, order: Order = "C", histogram: BucketHistogram | None = None
+    coords: Array,
+    tuning: Tuning,
+    order: Order = "C",
+    histogram: BucketHistogram | None = None,
+    dtype: np.dtype[Any] | None = None,
 ) -> tuple[Array, Runs]:
-    """Return the distinct rows of non-empty `coords`, and runs of row numbers."""
+    """Return the distinct rows of non-empty `coords`, and runs of row numbers.
+
+    The rows get a wider `dtype` only if that costs nothing, as when they are unpacked from keys.
+    """
     histogram, payload_bits = histogram or buckets.measure(coords, tuning), row_bits(len(coords))
     if histogram.layout.bits <= buckets.key_capacity(len(coords), payload_bits, tuning):
         packed = buckets.partition(coords, histogram, payload_bits, tuning)
         runs = sort_packed(packed, tuning)
-        return unpack_rows(packed, runs, coords, order), runs
+        out = np.empty((runs.size, coords.shape[1]), dtype or coords.dtype, order)
+        return unpack_rows(packed, runs, out), runs
     runs = _sort_wide(coords, histogram.layout, tuning)
     return runs.distinct_rows(coords, order), runs
 
@@ -42,9 +50,8 @@ def as_runs(groups: Grouping) -> Runs:
     )
 
 
-def unpack_rows(packed: Buckets, runs: Runs, coords: Array, order: Order) -> Array:
-    """Return the distinct rows of `coords`, from the keys in their sorted buckets."""
-    out = np.empty((runs.size, coords.shape[1]), coords.dtype, order)
+def unpack_rows(packed: Buckets, runs: Runs, out: Array) -> Array:
+    """Fill `out` with the distinct rows, from the keys in their sorted buckets, and return it."""
     tasks = packed.tasks(runs.tasks[:, 2])
     threads.run_kernel(_unpack, tasks, packed.words, packed.offsets, packed.packing, out)
     return out

@@ -1,7 +1,5 @@
 """Sorts keys with their values, or alone if there are none, in place of the rows' numbers."""
 
-import numpy as np
-
 from coalesce._kernels.folds import unpacking
 from coalesce._kernels.folds.column import fold_column
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
@@ -21,21 +19,21 @@ def _applies(problem: Problem) -> bool:
 
 
 def _run(problem: Problem, replan: Replan) -> Merged:
-    coords, order, tuning = problem.coords, problem.order, problem.tuning
+    coords, tuning = problem.coords, problem.tuning
     if not problem.values:
         bare = buckets.partition(coords, problem.histogram(), 0, tuning)
-        return Merged(unpack_rows(bare, sort_packed(bare, tuning), coords, order), [])
+        runs = sort_packed(bare, tuning)
+        return Merged(unpack_rows(bare, runs, problem.new_rows(runs.size)), [])
     values, reduction = problem.values[0]
     if not (packed := payload.partition(coords, problem.histogram(), values, tuning)):
         return replan(problem)
     runs = sort_packed(packed, tuning)
     carried = runs.words.view(payload.carried_dtype(values.dtype))
-    out = problem.new_column(runs.size)
+    distinct, out = problem.new_rows(runs.size), problem.new_column(runs.size)
     if runs.are_short():
-        distinct = np.empty((runs.size, coords.shape[1]), coords.dtype, order)
         unpacking.unpack_and_fold_carried(packed, runs, distinct, carried, reduction, out.ravel())
     else:
-        distinct = unpack_rows(packed, runs, coords, order)
+        unpack_rows(packed, runs, distinct)
         fold_column(runs, carried, reduction, out.ravel(), carried=True)
     return Merged(distinct, [out])
 

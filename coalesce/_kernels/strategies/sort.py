@@ -11,7 +11,8 @@ from coalesce._kernels.words import IN_PLACE
 def _run(problem: Problem, _replan: Replan) -> Merged:
     coords, order, tuning = problem.coords, problem.order, problem.tuning
     if problem.size:
-        return problem.solved_by(*sort_rows(coords, tuning, order, problem.histogram()))
+        distinct, runs = sort_rows(coords, tuning, order, problem.histogram(), problem.dtype)
+        return problem.solved_by(distinct, runs)
     runs = Runs(np.empty(0, np.int8), IN_PLACE, np.empty((0, 3), np.int64), 0, tuning)
     return problem.solved_by(coords.copy(order), runs)
 

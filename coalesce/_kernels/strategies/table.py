@@ -80,7 +80,7 @@ def _run(problem: Problem, replan: Replan) -> Merged:
 
     parts = threads.run(fold_span, spans)
     *firsts, size = accumulate((len(out) for out, _ in parts), initial=0)
-    distinct = np.empty((size, coords.shape[1]), coords.dtype, problem.order)
+    distinct = problem.new_rows(size)
     reduced = problem.new_column(size)
 
     def write_span(task: int) -> None:
