@@ -1,7 +1,7 @@
 """Finds the voxels of float points on the CPU, in one pass where torch would take seven."""
 
 import numpy as np
-from numpy import uint64
+from numpy import int64, uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
@@ -13,37 +13,44 @@ INT64_BOUND = 2.0**63
 
 
 def floor_divide(points: Array, edges: list[float], batch: Array | None) -> Array | None:
-    """Return `floor(points / edges)` behind a column for `batch`; `None` if one is not an int64."""
+    """Return `floor(points / edges)` behind a column for `batch`; `None` if one is not an int64.
+
+    The result is int32 where that holds it, which leaves the merge half as much to read.
+    """
     (size, axes), has_batch = points.shape, batch is not None
-    out = np.empty((size, axes + has_batch), np.int64)
     divisors = np.array(edges if len(edges) == axes else [edges[0]] * axes, points.dtype)
-    columns = per_column([0] * axes), per_column([0] * (axes + has_batch))
-    if has_batch:
-        out[:, 0] = batch
     tasks = threads.even_tasks(size, threads.team_task_count(size, DEFAULT_TUNING))
-    misfits = np.zeros(1, bool)
-    threads.run_kernel(_floor, tasks, points, columns, divisors, out, misfits)
-    return None if misfits[0] else out
+    for dtype in (np.int32, np.int64):
+        out, misfits = np.empty((size, axes + has_batch), dtype), np.zeros(1, bool)
+        given = points, per_column([0] * axes), divisors, batch, out, misfits
+        threads.run_kernel(_floor, tasks, *given)
+        if not misfits[0]:
+            return out
+    return None
 
 
 @task_kernel
 def _floor(
     task: Array,
     points: Array,
-    columns: tuple[PerColumn, PerColumn],
+    columns: PerColumn,
     edges: Array,
+    batch: Array | None,
     out: Array,
     misfits: Array,
 ) -> None:
-    """With the number of `columns` of both arrays fixed, the loop vectorises."""
-    axes, width = len(columns[0]), len(columns[1])
-    assume((points.shape[1] == axes) & (out.shape[1] == width))
-    all_fit, first = True, width - axes
+    """With the number of `columns` fixed, the loop vectorises."""
+    axes, first, bound = len(columns), int(batch is not None), -float(np.iinfo(out.dtype).min)
+    assume((points.shape[1] == axes) & (out.shape[1] == first + axes))
+    all_fit, as_integer, as_float = True, out.dtype.type, points.dtype.type
     for row in range(task[0], task[1]):
+        if batch is not None:
+            out[uint64(row), 0] = number = int64(batch[uint64(row)])
+            all_fit &= as_integer(number) == number
         for column in range(axes):
             voxel = np.floor(points[uint64(row), column] / edges[column])
-            fits = (voxel >= -INT64_BOUND) & (voxel < INT64_BOUND)
-            out[uint64(row), uint64(first + column)] = voxel if fits else 0
+            fits = (voxel >= -bound) & (voxel < bound)
+            out[uint64(row), uint64(first + column)] = as_integer(voxel if fits else as_float(0))
             all_fit &= fits
     if not all_fit:
         misfits[0] = True

@@ -395,7 +395,7 @@ def group(
     size, chosen = check_size(size, "size"), choose_backend(backend, ids.device)
     grouping = group_ids(ids, size, chosen, "coords")
     distinct = torch.arange(size, device=ids.device).unsqueeze(1)
-    return _publish(distinct, grouping, chosen, coords)
+    return publish(distinct, grouping, chosen, coords)
 
 
 def group_checked(coords: Tensor | Array, backend: str, model: ArrayT) -> Groups[ArrayT]:
@@ -403,13 +403,14 @@ def group_checked(coords: Tensor | Array, backend: str, model: ArrayT) -> Groups
     chosen = choose_backend(backend, device_of(coords))
     if not is_eager():
         distinct, inverse, counts, first = torch.ops.coalesce.group(to_tensor(coords), chosen)
-        return _publish(distinct, torch_backend.Grouping(inverse, counts, first), chosen, model)
+        return publish(distinct, torch_backend.Grouping(inverse, counts, first), chosen, model)
     if chosen == "numba":
-        return _publish(*numba_backend.group_with_indices(coords), chosen, model)
-    return _publish(*load_backend(chosen).group(to_tensor(coords)), chosen, model)
+        return publish(*numba_backend.group_with_indices(coords), chosen, model)
+    return publish(*load_backend(chosen).group(to_tensor(coords)), chosen, model)
 
 
-def _publish(distinct: Tensor, grouping: Grouping, backend: str, model: ArrayT) -> Groups[ArrayT]:
+def publish(distinct: Tensor, grouping: Grouping, backend: str, model: ArrayT) -> Groups[ArrayT]:
+    """Return a back end's result as `Groups`, with arrays of the same kind as `model`."""
     indices: list[Tensor] = [grouping.inverse, grouping.counts, grouping.first]
     parts: list[Any] = [distinct.contiguous(), *indices]
     groups = Groups(*(parts if isinstance(model, Tensor) else [same_kind(x, model) for x in parts]))

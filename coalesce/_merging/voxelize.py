@@ -8,20 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coalesce._backends import BackendName
+from coalesce._backends import BackendName, numba_backend
 from coalesce._common.checks import check_row_count, kind_of
 from coalesce._common.pickling import public
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import cold_start
 from coalesce._kernels.tuning import DEFAULT_TUNING
 from coalesce._merging.flooring import INT64_BOUND, floor_divide
-from coalesce._merging.groups import Groups, group_checked
+from coalesce._merging.groups import Groups, group_checked, publish
 from coalesce._torch.arrays import (
     CPU,
     ArrayT,
     check_array,
     device_of,
     in_32_bits_or_more,
+    in_native_dtype,
     to_numpy,
     to_tensor,
     widest_float,
@@ -29,6 +30,7 @@ from coalesce._torch.arrays import (
 from coalesce._torch.private import assert_when_run, is_eager, is_traced
 
 _KERNEL_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+_VOXEL = np.dtype(np.int64)
 
 
 @public("coalesce")
@@ -79,22 +81,22 @@ def voxelize(
                 f"batch must have shape ({shape[0]},), one item number per point; "
                 f"got {tuple(batch.shape)}"
             )
-    if (floored := _voxels_by_kernel(points, edges, batch)) is not None:
-        return group_checked(floored, backend, points)
+    if backend in ("auto", "numba") and (floored := _by_kernel(points, edges, batch)) is not None:
+        return publish(*numba_backend.group_with_indices(floored, _VOXEL), "numba", points)
     voxels = _voxels(to_tensor(points).detach(), edges)
     if batch is not None:
         voxels = torch.cat([to_tensor(batch).long()[:, None], voxels], dim=1)
     return group_checked(voxels, backend, points)
 
 
-def _voxels_by_kernel(points: Tensor | Array, edges: Any, batch: Any) -> Array | None:
+def _by_kernel(points: Tensor | Array, edges: Any, batch: Any) -> Array | None:
     """Return `None` to leave the work to torch, which also names a point that has no voxel."""
     if not is_eager() or device_of(points) != CPU:
         return None
     array = to_numpy(points)
     if array.dtype not in _KERNEL_DTYPES or cold_start.suits(array.size, DEFAULT_TUNING):
         return None
-    return floor_divide(array, edges, batch if batch is None else to_numpy(batch))
+    return floor_divide(array, edges, batch if batch is None else in_native_dtype(to_numpy(batch)))
 
 
 def _edges(size: object, axes: int) -> list[float] | Tensor:

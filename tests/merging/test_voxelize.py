@@ -16,18 +16,32 @@ from coalesce import voxelize
         ([3, 3], torch.float32, (1, 2), [3, 1]),
         ([3, 3], torch.float32, torch.tensor([0.5, 2]), [6, 1]),
         ([2**62 + 3, -1], torch.int64, 2.0, [2**61 + 1, -1]),
+        ([-(2**31), 2**31 - 0.5], torch.float64, 1, [-(2**31), 2**31 - 1]),
+        ([-(2**31) - 0.5, 0], torch.float64, 1, [-(2**31) - 1, 0]),
+        ([2**31, 0], torch.float32, 1, [2**31, 0]),
+        ([-(2**63)], torch.float32, 1, [-(2**63)]),
         ([255], torch.uint8, 0.5, [510]),
     ],
 )
 def test_floors(backend, device, points, dtype, size, voxel):
     groups = voxelize(torch.tensor([points], dtype=dtype, device=device), size, backend=backend)
     assert groups.coords.tolist() == [voxel]
+    assert groups.coords.dtype == torch.int64
 
 
 def test_items_never_merge():
     groups = voxelize(np.zeros((3, 1)), 1, batch=np.array([1, 0, 1], np.uint8))
     assert isinstance(groups.coords, np.ndarray)
     assert (groups.coords.tolist(), groups.counts.tolist()) == ([[0, 0], [1, 0]], [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("number", "dtype"),
+    [(2**32, "i8"), (2**31, "u4"), (-(2**31) - 1, "i8"), (-1, "i1"), (1, ">i4")],
+)
+def test_item_numbers_stay_whole(backend, number, dtype):
+    groups = voxelize(np.zeros((2, 1)), 1, batch=np.array([number, 0], dtype), backend=backend)
+    assert groups.coords[groups.inverse].tolist() == [[number, 0], [0, 0]]
 
 
 def test_no_points():
