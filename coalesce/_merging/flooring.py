@@ -1,7 +1,7 @@
 """Finds the voxels of float points on the CPU, in one pass where torch would take seven."""
 
 import numpy as np
-from numpy import int64, uint64
+from numpy import uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
@@ -45,7 +45,7 @@ def _floor(
     all_fit, as_integer, as_float = True, out.dtype.type, points.dtype.type
     for row in range(task[0], task[1]):
         if batch is not None:
-            out[uint64(row), 0] = number = int64(batch[uint64(row)])
+            out[uint64(row), 0] = number = batch[uint64(row)]
             all_fit &= as_integer(number) == number
         for column in range(axes):
             voxel = np.floor(points[uint64(row), column] / edges[column])

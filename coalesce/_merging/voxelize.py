@@ -85,7 +85,7 @@ def voxelize(
         return publish(*numba_backend.group_with_indices(floored, _VOXEL), "numba", points)
     voxels = _voxels(to_tensor(points).detach(), edges)
     if batch is not None:
-        voxels = torch.cat([to_tensor(batch).long()[:, None], voxels], dim=1)
+        voxels = torch.cat([_as_int64(to_tensor(batch), "batch")[:, None], voxels], dim=1)
     return group_checked(voxels, backend, points)
 
 
@@ -120,14 +120,13 @@ def _voxels(points: Tensor, edges: list[float] | Tensor) -> Tensor:
     if points.is_floating_point():
         points = in_32_bits_or_more(points)
     else:
-        if points.dtype == torch.uint64:
-            _require(points.long() >= 0, "points must fit int64")
+        whole = _as_int64(points, "points")
         if isinstance(edges, Tensor):
             is_whole = not edges.is_floating_point()
         elif is_whole := all(edge == int(edge) and edge < INT64_BOUND for edge in edges):
             edges = [int(edge) for edge in edges]
         if is_whole:
-            return points.long() // torch.as_tensor(edges, device=points.device)
+            return whole // torch.as_tensor(edges, device=points.device)
         points = points.to(widest_float(points))
     voxels = (points / torch.as_tensor(edges, dtype=points.dtype, device=points.device)).floor()
     _require(
@@ -135,6 +134,12 @@ def _voxels(points: Tensor, edges: list[float] | Tensor) -> Tensor:
         "points must be finite, not NaN, and points / size must be in the range of int64",
     )
     return voxels.long()
+
+
+def _as_int64(integers: Tensor, name: str) -> Tensor:
+    if integers.dtype == torch.uint64:
+        _require(integers.long() >= 0, f"{name} must fit int64")
+    return integers.long()
 
 
 def _require(holds: Tensor, message: str) -> None:

@@ -44,6 +44,11 @@ def test_item_numbers_stay_whole(backend, number, dtype):
     assert groups.coords[groups.inverse].tolist() == [[number, 0], [0, 0]]
 
 
+def test_an_item_number_beyond_int64_is_refused(backend):
+    with pytest.raises(ValueError, match="batch must fit int64; row 1"):
+        voxelize(np.zeros((2, 1)), 1, batch=np.array([0, 2**64 - 1], np.uint64), backend=backend)
+
+
 def test_no_points():
     assert voxelize(torch.empty(0, 3), 0.1).coords.shape == (0, 3)
 
