@@ -11,7 +11,7 @@ from coalesce._kernels.runtime.threads import Span
 from coalesce._kernels.sorting import keys
 from coalesce._kernels.tuning import Tuning
 
-_ROW_NUMBERS = np.empty(0, np.uint32)
+_ROW_NUMBERS = np.empty(0, np.int32)
 # Unused counts that keep two tasks' counts off one cache line.
 _SLACK = 8
 
@@ -30,6 +30,7 @@ class Buckets(NamedTuple):
     offsets: Array  # Where each bucket starts, and then the number of words.
     spans: list[Span]  # A range of buckets for each task.
     packing: keys.Packing
+    is_exact: bool = True  # Whether the words hold every carried value.
 
     def tasks(self, groups: Array) -> Array:
         """Return the spans for `run_kernel`, each with the number of its first group."""
@@ -92,7 +93,7 @@ def partition(
     if size <= tuning.max_unbucketed_rows:
         tasks, cursors = _numbered([(0, size)]), np.zeros((1, 1), np.int64)
         threads.run_kernel(keys.fill_buckets, tasks, coords, packing, carried, cursors, words)
-        return Buckets(words, np.array((0, size)), [(0, 1)], packing)
+        return Buckets(words, np.array((0, size)), [(0, 1)], packing, not tasks[0, 0])
 
     if counts is None:
         counts, uncounted = _count(coords, layout, tuning)
@@ -103,4 +104,5 @@ def partition(
     tasks = _numbered(threads.even_spans(size, len(counts)))
     threads.run_kernel(keys.fill_buckets, tasks, coords, packing, carried, cursors, words)
     cuts = offsets.searchsorted(threads.shrinking_starts(size, len(tasks))).tolist()
-    return Buckets(words, offsets, list(pairwise(sorted({*cuts, len(offsets) - 1}))), packing)
+    spans = list(pairwise(sorted({*cuts, len(offsets) - 1})))
+    return Buckets(words, offsets, spans, packing, not any(tasks[:, 0].tolist()))

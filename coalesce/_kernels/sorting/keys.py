@@ -151,22 +151,35 @@ def turn_into_cursors(counts: Array, offsets: Array) -> None:
         offsets[bucket + 1] = total
 
 
+@helper
+def as_payload(values: Array, row: int) -> tuple[Any, bool]:
+    """Return the bits of a value as a float32 or an int32, and whether that holds it."""
+    value, is_float = values[uint64(row)], values.dtype.type(0.5) == 0.5
+    if is_float:
+        return int64(np.float32(value).view(np.uint32)), np.float32(value) == value
+    return int64(np.uint32(value)), np.int32(value) == value
+
+
 @task_kernel
 def fill_buckets(
     task: Array, coords: Array, packing: Packing, carried: Array, tables: Array, words: Array
 ) -> None:
-    """Write each row's word at its bucket's cursor. An empty `carried` means row numbers."""
+    """Write each row's word at its bucket's cursor. An empty `carried` means row numbers.
+
+    The task's start becomes the number of its carried values that four bytes do not hold.
+    """
     (start, stop, number), (lows, widths, rest_bits, payload_bits) = task, packing
     assume(coords.shape[1] == len(lows))
     rest_mask, payload_mask = uint64((1 << rest_bits) - 1), (1 << payload_bits) - 1
     cursors, origin = tables[number], key_origin(lows, widths)
-    buckets, packed = stack_array(BLOCK), stack_array(BLOCK)
+    buckets, packed, misfits = stack_array(BLOCK), stack_array(BLOCK), 0
     for block in range(start, stop, BLOCK):
         size = min(BLOCK, stop - block)
         for lane in range(size):
             row = block + lane
             key = pack(coords, row, widths) - origin
-            payload = int64(carried[uint64(row)]) if len(carried) else row & payload_mask
+            payload, fits = as_payload(carried, row) if len(carried) else (row & payload_mask, True)
+            misfits += not fits
             buckets[lane] = key >> uint64(rest_bits)
             packed[lane] = (int64(key & rest_mask) << payload_bits) | payload
         for lane in range(size):
@@ -176,6 +189,7 @@ def fill_buckets(
             cursors[bucket], words[uint64(position)] = position + 1, packed[lane]
             # The hardware cannot follow a thousand streams, so ask for each one's next line.
             prefetch_to_write(words, 8 * position + LINE)
+    task[0] = misfits
 
 
 @kernel

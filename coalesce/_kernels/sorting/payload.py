@@ -6,9 +6,8 @@ import numpy as np
 
 from coalesce._common.types import Array
 from coalesce._kernels import rows
-from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.jit import kernel
-from coalesce._kernels.sorting import buckets, sampling
+from coalesce._kernels.sorting import buckets, keys, sampling
 from coalesce._kernels.tuning import Tuning
 
 BITS = 32
@@ -26,26 +25,22 @@ def can_carry(values: Array, tuning: Tuning) -> bool:
     if values.itemsize == 4 or len(values) < tuning.min_converted_rows:
         return values.itemsize == 4
     sample = values[sampling.positions(len(values), tuning)].ravel()
-    return bool(_convert(sample, np.empty(len(sample), carried_dtype(values.dtype))))
+    return bool(_all_fit(sample))
 
 
 def partition(
     coords: Array, histogram: buckets.BucketHistogram, values: Array, tuning: Tuning
 ) -> buckets.Buckets | None:
     """Bucket the rows with their values; `None` if one of those does not fit after all."""
-    column = carried = rows.as_matrix(values, tuning).ravel()
-    if column.itemsize != 4:
-        carried = np.empty(len(column), carried_dtype(column.dtype))
-        parts = [slice(*span) for span in threads.spans(len(column), tuning)]
-        if not all(threads.run(lambda part: _convert(column[part], carried[part]), parts)):
-            return None
-    return buckets.partition(coords, histogram, BITS, tuning, carried.view(np.uint32))
+    column = rows.as_matrix(values, tuning).ravel()
+    carried = column.view(np.int32) if column.itemsize == 4 else column
+    packed = buckets.partition(coords, histogram, BITS, tuning, carried)
+    return packed if packed.is_exact else None
 
 
 @kernel
-def _convert(values: Array, out: Array) -> bool:
-    is_exact = True
+def _all_fit(values: Array) -> bool:
+    all_fit = True
     for row in range(len(values)):
-        out[row] = converted = out.dtype.type(values[row])
-        is_exact &= converted == values[row]
-    return is_exact
+        all_fit &= keys.as_payload(values, row)[1]
+    return all_fit

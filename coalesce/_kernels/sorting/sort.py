@@ -64,7 +64,7 @@ def _unpack(task: Array, words: Array, offsets: Array, packing: keys.Packing, ou
 
 def sort_packed(packed: Buckets, tuning: Tuning) -> Runs:
     """Sort each bucket in place."""
-    words, offsets, spans, packing = packed
+    words, offsets, spans, packing, _ = packed
     sizes, ends = (offsets[1:] - offsets[:-1]).tolist(), offsets.tolist()
     largest = [max(sizes[first:stop]) for first, stop in spans]
     workspace = radix.workspace(sum(largest), tuning, len(spans))

@@ -62,7 +62,7 @@ def _run(problem: Problem, replan: Replan) -> Merged:
         packed = payload.partition(coords, histogram, values, tuning)
     if not packed:
         return replan(problem)
-    words, offsets, spans, packing = packed
+    words, offsets, spans, packing, _ = packed
     carried, slots = words.view(payload.carried_dtype(values.dtype)), max(1 << packing[2], 8)
 
     def fold_span(span: threads.Span) -> tuple[Array, Array]:
