@@ -28,7 +28,7 @@ def _contacts(rows, bins, device, width=None, dtype=torch.float32):
     return [
         (
             torch.from_numpy(workloads.contacts(rows, bins, seed)).to(device),
-            (9 * torch.rand(shape)).to(device, dtype),
+            (9 * torch.rand(shape, dtype=torch.float64)).to(device, dtype),
         )
         for seed in _seeds(rows)
     ]
