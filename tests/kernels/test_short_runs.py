@@ -59,9 +59,19 @@ def test_other_dtypes(strategy, dtype, reduce):
 
 @pytest.mark.parametrize("reduce", ["sum", "mean"])
 @pytest.mark.parametrize("bucket_size_bits", [3, 8], ids=["some-empty", "several-blocks"])
-def test_carried_values_in_many_buckets(bucket_size_bits, reduce):
+@pytest.mark.parametrize("strategy", ["carried", "sort"])
+def test_many_buckets(strategy, bucket_size_bits, reduce):
     thresholds = {"max_unbucketed_rows": 0, "min_task_rows": 500}
-    check("carried", "f4", reduce, min_bucket_size_bits=bucket_size_bits, **thresholds)
+    check(strategy, "f4", reduce, min_bucket_size_bits=bucket_size_bits, **thresholds)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_a_column_that_is_folded_after_unpacking(reduce):
+    coords, values = mostly_short_runs("f4")
+    leaves = [(values, find_reduction(reduce))]
+    (expected,) = merge(coords, leaves, tuning=Tuning(max_short_run=0)).values
+    (out,) = merge(coords, leaves, wants_grouping=True).values
+    assert out.tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize("cached_bytes", [0, Tuning().max_cached_bytes])

@@ -19,10 +19,13 @@ from coalesce._kernels.words import split_block
 _ITEM_ROWS = 1 << 13  # How far the sort moves a row within a typical item of a batch.
 
 
-def short_runs_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
+def short_runs_loop(
+    name: str, dtype: np.dtype[Any], carried: bool, is_large: bool = False
+) -> Kernel:
     """Return a task's fold, which returns the next group.
 
-    Given a `packing`, it also fills `distinct`. The task must then lie within one `bucket`.
+    Given a `packing`, it also fills `distinct`. The task must then lie within one `bucket`. If the
+    merge `is_large`, its values and results leave the cache. Small ones would lose by prefetching.
     """
     (step, start_or_step, _, divides), as_total = FOLDS[name], dtype.type
 
@@ -31,6 +34,16 @@ def short_runs_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
         if carried:
             return as_total(np.uint32(word).view(values.dtype))
         return as_total(values[uint64(word & row_mask)])
+
+    @helper
+    def ask_for_values(words: Array, block: int, row_mask: int, values: Array) -> None:
+        if is_large:
+            for position in range(block, min(block + BLOCK, len(words))):
+                prefetch(values, (words[uint64(position)] & row_mask) * values.itemsize)
+        else:
+            # A batch's rows stay near their place, and another core may hold their values.
+            for line in range(0, BLOCK * values.itemsize, LINE):
+                prefetch(values, (block + _ITEM_ROWS) * values.itemsize + line)
 
     def loop(
         task: Task,
@@ -47,10 +60,8 @@ def short_runs_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
         for block in range(start, stop, BLOCK):
             end = min(block + BLOCK, stop)
             count = split_block(words, block, end, heads, repeats)
-            # A batch's rows stay near their place, and another core may hold their values.
-            if not carried and stop - start < len(words):
-                for line in range(0, BLOCK * values.itemsize, LINE):
-                    prefetch(values, (block + _ITEM_ROWS) * values.itemsize + line)
+            if not carried and (is_large or stop - start < len(words)):
+                ask_for_values(words, end, row_mask, values)
             # A task starts with a head. After a repeat, `total` is that of the current run.
             if not count and words[uint64(block - 1)] >= 0:
                 # Within a long run, each value waits for nothing but the step before.
@@ -60,7 +71,7 @@ def short_runs_loop(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
                 out[uint64(group - 1)] = total / length if divides else total
                 continue
             if packing is not None:
-                if carried:  # Only large merges carry values, and small ones would lose by it.
+                if is_large:
                     ask_for_room(distinct, group, count)
                 unpack_heads(heads, count, bucket, group, packing, distinct)
             for lane in range(count):

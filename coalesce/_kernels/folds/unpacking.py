@@ -68,12 +68,18 @@ def unpack_and_fold(
     return out
 
 
-def unpack_and_fold_carried(
-    packed: Buckets, runs: Runs, distinct: Array, carried: Array, reduction: Reduction, out: Array
+def unpack_and_fold_buckets(
+    packed: Buckets,
+    runs: Runs,
+    distinct: Array,
+    column: Array,
+    reduction: Reduction,
+    out: Array,
+    carried: bool = False,
 ) -> None:
-    """Fill `distinct` and `out` from sorted buckets of short runs, whose words hold the values."""
-    finish = _carried_kernel(reduction.name, total_dtype(carried.dtype, reduction))
-    given = packed.packing, packed.words, packed.offsets, distinct, carried, out
+    """Fill `distinct` from sorted buckets of short runs, and `out` as `fold_column` does."""
+    finish = _buckets_kernel(reduction.name, total_dtype(column.dtype, reduction), carried)
+    given = packed.packing, packed.words, packed.offsets, distinct, column, out
     threads.run_kernel(finish, packed.tasks(runs.tasks[:, 2]), *given)
 
 
@@ -129,8 +135,8 @@ def _column_kernel(name: str, dtype: np.dtype[Any]) -> Kernel:
 
 
 @cache
-def _carried_kernel(name: str, dtype: np.dtype[Any]) -> Kernel:
-    fold = helper(short_runs_loop(name, dtype, carried=True))
+def _buckets_kernel(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
+    fold = helper(short_runs_loop(name, dtype, carried, is_large=True))
 
     def finish(
         task: Array,
@@ -138,15 +144,15 @@ def _carried_kernel(name: str, dtype: np.dtype[Any]) -> Kernel:
         words: Array,
         offsets: Array,
         distinct: Array,
-        carried: Array,
+        column: Array,
         out: Array,
     ) -> None:
         first, stop, group = task
         for bucket in range(first, stop):
             own = offsets[bucket], offsets[bucket + 1], group
-            group = fold(own, words, _row_mask(packing), carried, out, packing, distinct, bucket)
+            group = fold(own, words, _row_mask(packing), column, out, packing, distinct, bucket)
 
-    return task_kernel(finish, name, dtype)
+    return task_kernel(finish, name, dtype, carried)
 
 
 @cache

@@ -16,25 +16,24 @@ from coalesce._kernels.tuning import Tuning
 from coalesce._kernels.words import HEAD, row_bits
 
 
-def sort_rows(
-    coords: Array,
-    tuning: Tuning,
-    order: Order = "C",
-    histogram: BucketHistogram | None = None,
-    dtype: np.dtype[Any] | None = None,
-) -> tuple[Array, Runs]:
-    """Return the distinct rows of non-empty `coords`, and runs of row numbers.
+def sort_rows(coords: Array, tuning: Tuning, order: Order = "C") -> tuple[Array, Runs]:
+    """Return the distinct rows of non-empty `coords`, and runs of row numbers."""
+    packed, runs = sort_row_numbers(coords, buckets.measure(coords, tuning), tuning)
+    if not packed:
+        return runs.distinct_rows(coords, order), runs
+    out = np.empty((runs.size, coords.shape[1]), coords.dtype, order)
+    return unpack_rows(packed, runs, out), runs
 
-    The rows get a wider `dtype` only if that costs nothing, as when they are unpacked from keys.
-    """
-    histogram, payload_bits = histogram or buckets.measure(coords, tuning), row_bits(len(coords))
-    if histogram.layout.bits <= buckets.key_capacity(len(coords), payload_bits, tuning):
-        packed = buckets.partition(coords, histogram, payload_bits, tuning)
-        runs = sort_packed(packed, tuning)
-        out = np.empty((runs.size, coords.shape[1]), dtype or coords.dtype, order)
-        return unpack_rows(packed, runs, out), runs
-    runs = _sort_wide(coords, histogram.layout, tuning)
-    return runs.distinct_rows(coords, order), runs
+
+def sort_row_numbers(
+    coords: Array, histogram: BucketHistogram, tuning: Tuning
+) -> tuple[Buckets | None, Runs]:
+    """Return the sorted buckets, unless the keys are too wide for them, and the runs."""
+    payload_bits = row_bits(len(coords))
+    if histogram.layout.bits > buckets.key_capacity(len(coords), payload_bits, tuning):
+        return None, _sort_wide(coords, histogram.layout, tuning)
+    packed = buckets.partition(coords, histogram, payload_bits, tuning)
+    return packed, sort_packed(packed, tuning)
 
 
 def sort_rows_plainly(coords: Array, tuning: Tuning, order: Order = "C") -> tuple[Array, Runs]:

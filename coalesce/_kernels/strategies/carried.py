@@ -1,7 +1,7 @@
 """Sorts keys with their values, or alone if there are none, in place of the rows' numbers."""
 
-from coalesce._kernels.folds import unpacking
 from coalesce._kernels.folds.column import fold_column
+from coalesce._kernels.folds.unpacking import unpack_and_fold_buckets
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.sorting import buckets, payload
 from coalesce._kernels.sorting.sort import sort_packed, unpack_rows
@@ -28,13 +28,15 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     if not (packed := payload.partition(coords, problem.histogram(), values, tuning)):
         return replan(problem)
     runs = sort_packed(packed, tuning)
-    carried = runs.words.view(payload.carried_dtype(values.dtype))
+    halves = runs.words.view(payload.carried_dtype(values.dtype))
     distinct, out = problem.new_rows(runs.size), problem.new_column(runs.size)
     if runs.are_short():
-        unpacking.unpack_and_fold_carried(packed, runs, distinct, carried, reduction, out.ravel())
+        unpack_and_fold_buckets(
+            packed, runs, distinct, halves, reduction, out.ravel(), carried=True
+        )
     else:
         unpack_rows(packed, runs, distinct)
-        fold_column(runs, carried, reduction, out.ravel(), carried=True)
+        fold_column(runs, halves, reduction, out.ravel(), carried=True)
     return Merged(distinct, [out])
 
 
