@@ -27,14 +27,18 @@ _MARGIN_BITS, _WIDE_MARGIN_BITS, _MANY_BUCKETS = 6, 11, 4
 _PASSES_PER_MOVE = 6  # Inserting a word takes as long as taking it through this many passes.
 
 
-def workspace(largest: int, tuning: Tuning, tasks: int = 1) -> tuple[Array, int, int]:
-    """Return the memory and the thresholds for sorting buckets of up to `largest` words.
+def room(largest: int, tuning: Tuning, tasks: int = 1) -> int:
+    """Return how many spare words it takes to sort buckets of up to `largest` words.
 
-    Several `tasks` can share it out, if `largest` is the number of all their words.
+    Several `tasks` can share them out, if `largest` is the number of all their words.
     """
     counts = 2 * largest if 2 * largest < 1 << tuning.max_digit_bits else 1 << tuning.max_digit_bits
-    scratch = np.empty(largest + tasks * counts, WORD)
-    return scratch, tuning.max_digit_bits, tuning.min_presorted_percent
+    return largest + tasks * counts
+
+
+def workspace(size: int, tuning: Tuning) -> tuple[Array, int, int]:
+    """Return that much `room`, and the thresholds of the sort."""
+    return np.empty(size, WORD), tuning.max_digit_bits, tuning.min_presorted_percent
 
 
 @kernel
@@ -180,7 +184,7 @@ def _sort_by_digits(
             counts[digit] = 0
         for position in range(size):
             counts[uint64((source[position] >> shift) & mask)] += 1
-        # A power of two fills either whole lines or none.
+        # A power of two fills whole lines or none, so this loop takes no counts or all.
         for digit in range(sum_lines(counts, mask + 1), mask + 1):
             counts[digit], total = total, total + counts[digit]
         for position in range(size):

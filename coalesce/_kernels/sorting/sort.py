@@ -1,6 +1,6 @@
 """Sorts rows, and returns them as runs beside the distinct rows."""
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -65,29 +65,25 @@ def sort_packed(packed: Buckets, tuning: Tuning) -> Runs:
     """Sort each bucket in place."""
     words, offsets, spans, packing, _ = packed
     sizes, ends = (offsets[1:] - offsets[:-1]).tolist(), offsets.tolist()
-    largest = [max(sizes[first:stop]) for first, stop in spans]
-    workspace = radix.workspace(sum(largest), tuning, len(spans))
-    for_counts = (len(workspace[0]) - sum(largest)) // len(spans)
-    sorts, _ = _numbered_by(spans, [size + for_counts for size in largest])
+    rooms = [radix.room(max(sizes[first:stop]), tuning) for first, stop in spans]
+    parts = pairwise(accumulate(rooms, initial=0))
+    sorts = np.array([(*span, *part, 0) for span, part in zip(spans, parts, strict=True)])
+    workspace = radix.workspace(sum(rooms), tuning)
     threads.run_kernel(_sort_span, sorts, words, offsets, packing[2:], workspace)
-    word_spans = [(ends[first], ends[stop]) for first, stop in spans]
-    tasks, size = _numbered_by(word_spans, sorts[:, 2].tolist())
-    return Runs(words, (1 << packing[3]) - 1, tasks, size, tuning)
-
-
-def _numbered_by(spans: list[threads.Span], counts: list[int]) -> tuple[Array, int]:
-    """Return tasks that each have the sum of the `counts` before them, and the sum of all."""
-    *firsts, total = accumulate(counts, initial=0)
-    return np.array([(*span, first) for span, first in zip(spans, firsts, strict=True)]), total
+    tasks, size = [], 0
+    for first, stop, *_, runs in sorts.tolist():
+        tasks.append((ends[first], ends[stop], size))
+        size += runs
+    return Runs(words, (1 << packing[3]) - 1, np.array(tasks), size, tuning)
 
 
 @task_kernel
 def _sort_span(
     task: Array, words: Array, offsets: Array, bits: tuple[int, int], workspace: Any
 ) -> None:
-    """A task says where its part of the workspace starts. That becomes its number of runs."""
-    own = (workspace[0][task[2] :], *workspace[1:])
-    task[2] = radix.sort_buckets(words, offsets, (task[0], task[1]), bits[0], bits[1], own)
+    """A task has a span of buckets, a span of the workspace, and a place for its count of runs."""
+    own = (workspace[0][task[2] : task[3]], *workspace[1:])
+    task[4] = radix.sort_buckets(words, offsets, (task[0], task[1]), bits[0], bits[1], own)
 
 
 def _sort_wide(coords: Array, layout: keys.Layout, tuning: Tuning) -> Runs:

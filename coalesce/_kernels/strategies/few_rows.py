@@ -39,7 +39,8 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     coords, size, tuning = problem.coords, problem.size, problem.tuning
     team, count, buckets = _share_out(size, tuning) if size > tuning.min_team_task_rows else _ALONE
     words, tasks, columns = np.empty(size, WORD), np.empty((count, 3), WORD), coords.shape[1]
-    workspace = radix.workspace(size + (count + 1) * (buckets + SLACK), tuning, count)
+    room = radix.room(size + (count + 1) * (buckets + SLACK), tuning, count)
+    workspace = radix.workspace(room, tuning)
     sort = partial(torch_team.watch, sort_whole_keys) if team else sort_whole_keys
     found, packing = sort(team, coords, (0,) * columns, words, tasks, buckets, workspace)
     if not found:
