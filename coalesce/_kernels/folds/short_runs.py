@@ -16,16 +16,32 @@ from coalesce._kernels.runtime.jit import Kernel, helper
 from coalesce._kernels.sorting.keys import Packing, ask_for_room, unpack_heads
 from coalesce._kernels.words import split_block
 
-_ITEM_ROWS = 1 << 13  # How far the sort moves a row within a typical item of a batch.
+_NEARBY_ROWS = 1 << 13
+
+
+@helper
+def _ask_for_block(words: Array, block: int, row_mask: int, values: Array) -> None:
+    for position in range(block, min(block + BLOCK, len(words))):
+        prefetch(values, (words[uint64(position)] & row_mask) * values.itemsize)
+
+
+@helper
+def _ask_for_nearby(values: Array, block: int) -> None:
+    """Fetch values in order, from the core that wrote them.
+
+    Rows that lead with an item's number, as a batch's do, stay near their place in the sort.
+    """
+    for line in range(0, BLOCK * values.itemsize, LINE):
+        prefetch(values, (block + _NEARBY_ROWS) * values.itemsize + line)
 
 
 def short_runs_loop(
-    name: str, dtype: np.dtype[Any], carried: bool, is_large: bool = False
+    name: str, dtype: np.dtype[Any], carried: bool, by_bucket: bool = False
 ) -> Kernel:
     """Return a task's fold, which returns the next group.
 
-    Given a `packing`, it also fills `distinct`. The task must then lie within one `bucket`. If the
-    merge `is_large`, its values and results leave the cache. Small ones would lose by prefetching.
+    Given a `packing`, it also fills `distinct`. The task must then lie within one `bucket`. Merges
+    that go `by_bucket` are mostly too large for the cache, so they prefetch more.
     """
     (step, start_or_step, _, divides), as_total = FOLDS[name], dtype.type
 
@@ -34,16 +50,6 @@ def short_runs_loop(
         if carried:
             return as_total(np.uint32(word).view(values.dtype))
         return as_total(values[uint64(word & row_mask)])
-
-    @helper
-    def ask_for_values(words: Array, block: int, row_mask: int, values: Array) -> None:
-        if is_large:
-            for position in range(block, min(block + BLOCK, len(words))):
-                prefetch(values, (words[uint64(position)] & row_mask) * values.itemsize)
-        else:
-            # A batch's rows stay near their place, and another core may hold their values.
-            for line in range(0, BLOCK * values.itemsize, LINE):
-                prefetch(values, (block + _ITEM_ROWS) * values.itemsize + line)
 
     def loop(
         task: Task,
@@ -56,12 +62,14 @@ def short_runs_loop(
         bucket: int = 0,
     ) -> int:
         (start, stop, group), heads, repeats = task, stack_array(BLOCK), stack_array(BLOCK)
-        total, length = as_total(0), 0
+        total, length, is_shared = as_total(0), 0, stop - start < len(words)
         for block in range(start, stop, BLOCK):
             end = min(block + BLOCK, stop)
             count = split_block(words, block, end, heads, repeats)
-            if not carried and (is_large or stop - start < len(words)):
-                ask_for_values(words, end, row_mask, values)
+            if by_bucket and not carried:
+                _ask_for_block(words, end, row_mask, values)
+            elif is_shared and not carried:
+                _ask_for_nearby(values, end)
             # A task starts with a head. After a repeat, `total` is that of the current run.
             if not count and words[uint64(block - 1)] >= 0:
                 # Within a long run, each value waits for nothing but the step before.
@@ -71,7 +79,7 @@ def short_runs_loop(
                 out[uint64(group - 1)] = total / length if divides else total
                 continue
             if packing is not None:
-                if is_large:
+                if by_bucket:
                     ask_for_room(distinct, group, count)
                 unpack_heads(heads, count, bucket, group, packing, distinct)
             for lane in range(count):

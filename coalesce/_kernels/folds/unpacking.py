@@ -136,7 +136,7 @@ def _column_kernel(name: str, dtype: np.dtype[Any]) -> Kernel:
 
 @cache
 def _buckets_kernel(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
-    fold = helper(short_runs_loop(name, dtype, carried, is_large=True))
+    fold = helper(short_runs_loop(name, dtype, carried, by_bucket=True))
 
     def finish(
         task: Array,
