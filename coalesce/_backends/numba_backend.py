@@ -160,12 +160,12 @@ def group(coords: Tensor) -> tuple[Tensor, Grouping]:
 
 
 def group_with_indices(
-    coords: Tensor | Array, dtype: np.dtype[Any] | None = None
+    coords: Tensor | Array, rows_dtype: np.dtype[Any] | None = None
 ) -> tuple[Tensor, Grouping]:
     """Do the work of `group`, for a caller that needs every index. Rows come in C order."""
     array = coords.numpy() if isinstance(coords, Tensor) else in_native_dtype(coords)
-    distinct, _, found = _kernels.merge(array, wants_grouping=True, wants_indices=True, dtype=dtype)
-    return torch.from_numpy(distinct), Grouping(found)  # type: ignore[arg-type]
+    merged = _kernels.merge(array, wants_grouping=True, wants_indices=True, rows_dtype=rows_dtype)
+    return torch.from_numpy(merged.coords), Grouping(merged.grouping)  # type: ignore[arg-type]
 
 
 def group_ids(ids: Tensor, size: int) -> Grouping | None:

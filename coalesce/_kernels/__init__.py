@@ -20,19 +20,21 @@ def merge(
     wants_grouping: bool = False,
     tuning: Tuning = DEFAULT_TUNING,
     wants_indices: bool = False,
-    dtype: np.dtype[Any] | None = None,
+    rows_dtype: np.dtype[Any] | None = None,
 ) -> Merged:
     """Merge the equal rows of `(N, D)` integers. Only this chooses a strategy.
 
-    `wants_indices` is a hint that the grouping's `indices` will be called. The distinct rows
-    can get a wider `dtype` than that of `coords`.
+    `wants_indices` is a hint that the grouping's `indices` will be called. `rows_dtype` gives the
+    distinct rows a wider dtype than that of `coords`.
     """
     # A strategy may fold a lone array itself. Otherwise `reduce_groups` takes care of bools.
     if len(values) == 1:
         array, reduction = values[0]
         if folds_as_bytes(array.dtype, reduction):
             as_bytes = [(array.view(np.uint8), reduction)]
-            merged = merge(coords, as_bytes, order, wants_grouping, tuning, wants_indices, dtype)
+            merged = merge(
+                coords, as_bytes, order, wants_grouping, tuning, wants_indices, rows_dtype
+            )
             return merged._replace(values=[merged.values[0].view(bool)])
-    problem = Problem(coords, values, order, wants_grouping, tuning, wants_indices, dtype)
+    problem = Problem(coords, values, order, wants_grouping, tuning, wants_indices, rows_dtype)
     return make_plan(problem).run()

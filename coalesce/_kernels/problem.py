@@ -34,12 +34,12 @@ class Problem:
         wants_grouping: bool,
         tuning: Tuning,
         wants_indices: bool = False,
-        dtype: np.dtype[Any] | None = None,
+        rows_dtype: np.dtype[Any] | None = None,
         histogram: buckets.BucketHistogram | None = None,
     ) -> None:
         self.coords, self.values, self.size = coords, values, len(coords)
         self.order, self.wants_grouping, self.tuning = order, wants_grouping, tuning
-        self.wants_indices, self.dtype = wants_indices, dtype or coords.dtype
+        self.wants_indices, self.rows_dtype = wants_indices, rows_dtype or coords.dtype
         self.is_large = self.size > tuning.max_unbucketed_rows
         self._histogram = histogram
         self._sample: Array | None = None
@@ -68,7 +68,7 @@ class Problem:
 
     def new_rows(self, size: int) -> Array:
         """Return room for the distinct rows."""
-        return np.empty((size, self.coords.shape[1]), self.dtype, self.order)
+        return np.empty((size, self.coords.shape[1]), self.rows_dtype, self.order)
 
     def new_column(self, size: int) -> Array:
         """Return room for the one column's results."""
@@ -77,8 +77,8 @@ class Problem:
 
     def solved_by(self, distinct: Array, grouping: Grouping) -> Merged:
         """Return the result, given the distinct rows and which rows belong to each."""
-        if distinct.dtype != self.dtype:
-            distinct = distinct.astype(self.dtype)
+        if distinct.dtype != self.rows_dtype:
+            distinct = distinct.astype(self.rows_dtype)
         reduced = []
         for array, reduction in self.values:
             reduced.append(reduce_groups(grouping, array, reduction))

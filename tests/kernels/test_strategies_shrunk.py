@@ -107,7 +107,7 @@ def test_every_strategy_widens_the_distinct_rows():
         expected, ones = np.unique(coords, axis=0), np.ones(len(coords), np.int32)
         for tuning in _from_each_strategy_on(len(coords)):
             for values in ([], [(ones, find_reduction("sum"))], [(ones, find_reduction("mode"))]):
-                rows = merge(coords, values, tuning=tuning, dtype=np.dtype(np.int64)).coords
+                rows = merge(coords, values, tuning=tuning, rows_dtype=np.dtype(np.int64)).coords
                 np.testing.assert_array_equal(rows, expected.astype(np.int64), strict=True)
 
 

@@ -55,7 +55,7 @@ def _copy(problem: Problem, step: int) -> Merged:
         rows.copy(array[::step], reduction.result_dtype(array.dtype), tuning)
         for array, reduction in problem.values
     ]
-    return Merged(rows.copy(coords, problem.dtype, tuning, problem.order), values)
+    return Merged(rows.copy(coords, problem.rows_dtype, tuning, problem.order), values)
 
 
 STRATEGY = Strategy("ordered", _applies, _run)

@@ -45,7 +45,8 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     columns, found = [], None  # Frees the labels.
     histogram = BucketHistogram(Layout(per_column(lows), per_column(widths), int(sum(widths))))
     wanted = problem.values, problem.order, problem.wants_grouping
-    merged = replan(Problem(narrowed, *wanted, tuning, dtype=problem.dtype, histogram=histogram))
+    hints = problem.wants_indices, problem.rows_dtype
+    merged = replan(Problem(narrowed, *wanted, tuning, *hints, histogram))
 
     def restore_span(span: threads.Span) -> None:
         for column, values in ranked.items():
