@@ -13,7 +13,7 @@ INT64_BOUND = 2.0**63
 
 
 def floor_divide(points: Array, edges: list[float], batch: Array | None) -> Array | None:
-    """Return `floor(points / edges)` behind a column for `batch`; `None` if one is not an int64.
+    """Return `floor(points / edges)` behind a column for `batch`; `None` unless all fit int64.
 
     The result is int32 where that holds it, which leaves the merge half as much to read.
     """

@@ -57,7 +57,8 @@ def voxelize(
 
     Raises:
         TypeError: The points are not real numbers, or `batch` is not integers.
-        ValueError: A shape is wrong, `size` is not positive, or a voxel is NaN or beyond int64.
+        ValueError: A shape is wrong, `size` is not positive, or a voxel or an item number is
+            NaN or beyond int64.
 
     Example:
         >>> voxelize(torch.tensor([[0.1, 0.2], [-0.1, 0.7], [0.4, 0.3]]), 0.5).coords
@@ -81,6 +82,7 @@ def voxelize(
                 f"batch must have shape ({shape[0]},), one item number per point; "
                 f"got {tuple(batch.shape)}"
             )
+    # Only this back end widens the kernel's narrow voxels for free.
     if backend in ("auto", "numba") and (floored := _by_kernel(points, edges, batch)) is not None:
         return publish(*numba_backend.group_with_indices(floored, _VOXEL), "numba", points)
     voxels = _voxels(to_tensor(points).detach(), edges)

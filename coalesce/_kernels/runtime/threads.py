@@ -143,7 +143,10 @@ def even_spans(rows: int, tasks: int) -> list[Span]:
 
 
 def shrinking_starts(rows: int, tasks: int) -> list[int]:
-    """Return where tasks start that get ever shorter, so that no thread waits long for the last."""
+    """Return where tasks start that get ever shorter, so that no thread waits long for the last.
+
+    There may be up to twice as many as `tasks`.
+    """
     if tasks > 1:  # The first has twice the average length, and must not outlast all the others.
         tasks = max(tasks, 2 * min(tasks, thread_count()))
     return [rows - rows * left**2 // tasks**2 for left in range(tasks, 0, -1)]

@@ -93,7 +93,7 @@ def partition(
     if size <= tuning.max_unbucketed_rows:
         tasks, cursors = _numbered([(0, size)]), np.zeros((1, 1), np.int64)
         threads.run_kernel(keys.fill_buckets, tasks, coords, packing, carried, cursors, words)
-        return Buckets(words, np.array((0, size)), [(0, 1)], packing, not tasks[0, 0])
+        return Buckets(words, np.array((0, size)), [(0, 1)], packing, _all_fitted(tasks))
 
     if counts is None:
         counts, uncounted = _count(coords, layout, tuning)
@@ -105,4 +105,9 @@ def partition(
     threads.run_kernel(keys.fill_buckets, tasks, coords, packing, carried, cursors, words)
     cuts = offsets.searchsorted(threads.shrinking_starts(size, len(tasks))).tolist()
     spans = list(pairwise(sorted({*cuts, len(offsets) - 1})))
-    return Buckets(words, offsets, spans, packing, not any(tasks[:, 0].tolist()))
+    return Buckets(words, offsets, spans, packing, _all_fitted(tasks))
+
+
+def _all_fitted(tasks: Array) -> bool:
+    """`fill_buckets` leaves each task's number of misfits in place of its start."""
+    return not any(tasks[:, 0].tolist())

@@ -154,6 +154,7 @@ def turn_into_cursors(counts: Array, offsets: Array) -> None:
 @helper
 def as_payload(values: Array, row: int) -> tuple[Any, bool]:
     """Return the bits of a value as a float32 or an int32, and whether that holds it."""
+    # Only a float keeps a half, which the compiler settles.
     value, is_float = values[uint64(row)], values.dtype.type(0.5) == 0.5
     if is_float:
         return int64(np.float32(value).view(np.uint32)), np.float32(value) == value
