@@ -66,13 +66,6 @@ def _sorted(rows):
     return _with(np.stack(np.divmod(np.arange(rows) * 9973, 300_000), axis=1))
 
 
-def _partly_sorted(percent):
-    coords = _uniform(300_000)
-    part = coords[: ROWS * percent // 100]
-    part[:] = part[np.lexsort(part.T[::-1])]
-    return _with(coords)
-
-
 def _spread_ids(saved_bits):
     return _with(_uniform(1 << 11) << saved_bits)
 
@@ -147,9 +140,6 @@ SWITCHES = {
     "256 buckets at least": Switch(
         "cheap_bucket_bits", 8, 0, "rows", (700_000, 1_000_000),
         lambda rows: _with(_uniform(300_000, rows)),
-    ),
-    "Merging into sorted rows": Switch(
-        "min_presorted_percent", 1, 101, "percent sorted", (10, 25, 50, 99), _partly_sorted
     ),
     "Merge-sorting ties": Switch(
         "max_merge_sorted_tie", ALWAYS, 1, "rows a tie", _powers(8, 10, 11, 13), _tied

@@ -41,7 +41,6 @@ class Tuning:
     min_bucket_size_bits: int = 11  # Yet smaller buckets take more passes to sort.
     max_bucket_bits: int = 12  # With more buckets, the lines being written leave the cache.
     max_digit_bits: int = 14  # A wider digit's counts cost more than the pass that it saves.
-    min_presorted_percent: int = 25  # A shorter sorted stretch does not repay a merging pass.
     max_counted_rows: int = 1 << 15  # With more, a merge gains too much on ids that are in order.
     max_merge_sorted_tie: int = 1024  # A longer tie is worth a radix sort of its own.
 

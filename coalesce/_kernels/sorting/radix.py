@@ -36,9 +36,9 @@ def room(largest: int, tuning: Tuning, tasks: int = 1) -> int:
     return largest + tasks * counts
 
 
-def workspace(size: int, tuning: Tuning) -> tuple[Array, int, int]:
-    """Return that much `room`, and the thresholds of the sort."""
-    return np.empty(size, WORD), tuning.max_digit_bits, tuning.min_presorted_percent
+def workspace(size: int, tuning: Tuning) -> tuple[Array, int]:
+    """Return that much `room`, and the most bits that a digit may have."""
+    return np.empty(size, WORD), tuning.max_digit_bits
 
 
 @kernel
@@ -46,16 +46,13 @@ def sort_buckets(
     words: Array, offsets: Array, span: Span, bits: int, low_bit: int, workspace: Any
 ) -> int:
     """Stably sort a span of buckets by the `bits` bits from `low_bit` up; count the runs."""
-    scratch, max_digit_bits, min_presorted_percent = workspace
+    scratch, max_digit_bits = workspace
     runs, margin = 0, _WIDE_MARGIN_BITS if span[1] - span[0] >= _MANY_BUCKETS else _MARGIN_BITS
     for bucket in range(*span):
         home = words[offsets[bucket] : offsets[bucket + 1]]
-        # Rows appended to sorted ones are sorted alone, and merged in.
-        kept = _sorted_length(home, low_bit)
-        if 100 * kept < min_presorted_percent * len(home):
-            kept = _common_key_first(home, scratch, low_bit)
+        kept = _common_key_first(home, scratch, low_bit)
         rest, spare = home[kept:], scratch[: len(home) - kept]
-        if _sorted_length(rest, low_bit) < len(rest):
+        if not _is_sorted(rest, low_bit):
             digits = max_digit_bits, scratch[len(rest) :].view(np.uint32)
             passes, margin = _sort(rest, spare, low_bit, bits, digits, margin, bucket + 1 < span[1])
             for position in range(len(rest) if passes % 2 else 0):
@@ -159,11 +156,11 @@ def _falls(words: Array, position: int, payload_mask: int) -> bool:
 
 
 @helper
-def _sorted_length(words: Array, low_bit: int) -> int:
+def _is_sorted(words: Array, low_bit: int) -> bool:
     for position in range(len(words) - 1):
         if words[position + 1] >> low_bit < words[position] >> low_bit:
-            return position + 1
-    return len(words)
+            return False
+    return True
 
 
 @helper

@@ -82,7 +82,7 @@ def _sort_span(
     task: Array, words: Array, offsets: Array, bits: tuple[int, int], workspace: Any
 ) -> None:
     """A task has a span of buckets, a span of the workspace, and a place for its count of runs."""
-    own = (workspace[0][task[2] : task[3]], *workspace[1:])
+    own = (workspace[0][task[2] : task[3]], workspace[1])
     task[4] = radix.sort_buckets(words, offsets, (task[0], task[1]), bits[0], bits[1], own)
 
 

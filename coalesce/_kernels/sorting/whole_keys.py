@@ -34,7 +34,7 @@ def sort_whole_keys(
     # A row for each task's bounds and later its counts, and one for the offsets.
     count, room = len(tasks), (len(tasks) + 1) * (buckets + SLACK)
     tables = workspace[0][:room].reshape(count + 1, buckets + SLACK)
-    workspace = (workspace[0][room:], *workspace[1:])
+    workspace = (workspace[0][room:], workspace[1])
     bounds = counts = tables[:count]
     flip, offsets = HEAD if coords.dtype.type(-1) > 0 else 0, tables[count, : buckets + 1]
     run_tasks(team, count, _find_bounds, (coords, flip, zeros, bounds))
@@ -135,5 +135,5 @@ def _sort_buckets(
         first, last = first + (offsets[bucket] < low), last + (offsets[bucket] < high)
     # Each task's part is as long as its words, and has an even share of the room for counts.
     own = scratch[offsets[first] + task * ((len(scratch) - len(words)) // len(tasks)) :]
-    runs = radix.sort_buckets(words, offsets, (first, last), bits, low_bit, (own, *workspace[1:]))
+    runs = radix.sort_buckets(words, offsets, (first, last), bits, low_bit, (own, workspace[1]))
     tasks[task, 0], tasks[task, 1], tasks[task, 2] = offsets[first], offsets[last], runs
