@@ -75,6 +75,8 @@ def _common_key_first(words: Array, spare: Array, low_bit: int) -> int:
     In a radix pass, each of them would wait for the one before to advance their cursor.
     """
     quarter = len(words) // 4
+    if not quarter:
+        return 0
     key = words[2 * quarter] >> low_bit
     if words[quarter] >> low_bit != key or words[3 * quarter] >> low_bit != key:
         return 0
