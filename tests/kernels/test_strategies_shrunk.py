@@ -3,10 +3,11 @@
 from dataclasses import replace
 from itertools import product
 from math import inf
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import members, needs_team, reference
+from support import members, needs_team, reference, run_script
 
 from coalesce._common.reductions import find_reduction
 from coalesce._kernels import merge
@@ -97,6 +98,21 @@ def test_random_inputs_match_a_dictionary(dtype, columns, order):
         assert counts.tolist() == [len(positions) for positions in found], seed
         assert (rows[inverse] == coords).all(), seed
     assert columns > 2 or chosen == {strategy.name for strategy in STRATEGIES} - {"plain"}
+
+
+@pytest.mark.slow
+def test_no_kernel_indexes_out_of_bounds():
+    script = f"""
+import sys
+sys.path += {[str(Path(__file__).parent), str(Path(__file__).parents[1] / "helpers")]}
+from coalesce._kernels.runtime import cold_start
+from test_strategies_shrunk import test_random_inputs_match_a_dictionary
+
+cold_start.end()
+test_random_inputs_match_a_dictionary("int64", 2, "C")
+print("within")
+"""
+    assert run_script(script, NUMBA_BOUNDSCHECK="1") == ["within"]
 
 
 @pytest.mark.slow
