@@ -24,8 +24,12 @@ def fold_column(
     runs: Runs, column: Array, reduction: Reduction, out: Array, carried: bool = False
 ) -> None:
     """Fold one value for each row, or if `carried`, the low half of each word."""
-    make = _short_runs_kernel if runs.are_short() and runs.suits_blocks(column) else _column_loop
-    fold = make(reduction.name, total_dtype(column.dtype, reduction), carried)
+    total = total_dtype(column.dtype, reduction)
+    # Short runs of carried values are folded while they are unpacked.
+    if not carried and runs.are_short() and runs.suits_blocks(column):
+        fold = _short_runs_kernel(reduction.name, total)
+    else:
+        fold = _column_loop(reduction.name, total, carried)
     threads.run_kernel(fold, runs.tasks, runs.words, runs.row_mask, column, out)
 
 
@@ -38,8 +42,8 @@ def _count_heads(words: Array, line: int) -> int:
 
 
 @cache
-def _short_runs_kernel(name: str, dtype: np.dtype[Any], carried: bool) -> Kernel:
-    return task_kernel(short_runs_loop(name, dtype, carried), name, dtype, carried)
+def _short_runs_kernel(name: str, dtype: np.dtype[Any]) -> Kernel:
+    return task_kernel(short_runs_loop(name, dtype, carried=False), name, dtype)
 
 
 @cache
