@@ -11,6 +11,7 @@ from coalesce._common.types import Array, Order
 from coalesce._kernels.folds.reduce import reduce_groups
 from coalesce._kernels.folds.steps import can_fold
 from coalesce._kernels.grouping import Grouping
+from coalesce._kernels.rows import cast
 from coalesce._kernels.sorting import buckets, keys, sampling
 from coalesce._kernels.tuning import Tuning
 
@@ -77,12 +78,10 @@ class Problem:
 
     def solved_by(self, distinct: Array, grouping: Grouping) -> Merged:
         """Return the result, given the distinct rows and which rows belong to each."""
-        if distinct.dtype != self.rows_dtype:
-            distinct = distinct.astype(self.rows_dtype)
         reduced = []
         for array, reduction in self.values:
             reduced.append(reduce_groups(grouping, array, reduction))
-        return Merged(distinct, reduced, grouping)
+        return Merged(cast(distinct, self.rows_dtype), reduced, grouping)
 
 
 Replan = Callable[[Problem], Merged]

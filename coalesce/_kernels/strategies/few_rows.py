@@ -45,7 +45,7 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     found, packing = sort(team, coords, (0,) * columns, words, tasks, buckets, workspace)
     if not found:
         return replan(problem)
-    distinct = np.empty((found, columns), problem.rows_dtype, problem.order)
+    distinct = problem.new_rows(found)
     if len(problem.values) == 1 and not problem.wants_grouping:
         values, reduction = problem.values[0]
         out = unpacking.unpack_and_fold(tasks, words, packing, distinct, values, reduction, tuning)
