@@ -87,7 +87,8 @@ def voxelize(
         return publish(*numba_backend.group_with_indices(floored, _VOXEL), "numba", points)
     voxels = _voxels(to_tensor(points).detach(), edges)
     if batch is not None:
-        voxels = torch.cat([_as_int64(to_tensor(batch), "batch")[:, None], voxels], dim=1)
+        _require_int64(numbers := to_tensor(batch), "batch")
+        voxels = torch.cat([numbers.long()[:, None], voxels], dim=1)
     return group_checked(voxels, backend, points)
 
 
@@ -122,13 +123,13 @@ def _voxels(points: Tensor, edges: list[float] | Tensor) -> Tensor:
     if points.is_floating_point():
         points = in_32_bits_or_more(points)
     else:
-        whole = _as_int64(points, "points")
+        _require_int64(points, "points")
         if isinstance(edges, Tensor):
             is_whole = not edges.is_floating_point()
         elif is_whole := all(edge == int(edge) and edge < INT64_BOUND for edge in edges):
             edges = [int(edge) for edge in edges]
         if is_whole:
-            return whole // torch.as_tensor(edges, device=points.device)
+            return points.long() // torch.as_tensor(edges, device=points.device)
         points = points.to(widest_float(points))
     voxels = (points / torch.as_tensor(edges, dtype=points.dtype, device=points.device)).floor()
     _require(
@@ -138,10 +139,9 @@ def _voxels(points: Tensor, edges: list[float] | Tensor) -> Tensor:
     return voxels.long()
 
 
-def _as_int64(integers: Tensor, name: str) -> Tensor:
+def _require_int64(integers: Tensor, name: str) -> None:
     if integers.dtype == torch.uint64:
         _require(integers.long() >= 0, f"{name} must fit int64")
-    return integers.long()
 
 
 def _require(holds: Tensor, message: str) -> None:
