@@ -144,6 +144,25 @@ def test_few_rows_on_the_team_match_a_dictionary(count, set_threads):
     assert most_tasks == count
 
 
+@pytest.mark.parametrize("items", [13, 5000])
+@pytest.mark.parametrize("dtype", [np.int64, pytest.param(np.uint64, marks=pytest.mark.slow)])
+@needs_team
+@pytest.mark.usefixtures("tireless_team")
+def test_a_batch_may_have_one_row_out_of_order_anywhere(dtype, items, set_threads):
+    set_threads(2)
+    size, tuning = 1400, Tuning(min_team_task_rows=2, min_bucket_size_bits=4)
+    batch = np.random.default_rng(0).integers([items, 40], size=(size, 2)).astype(dtype)
+    # Unsigned numbers cross the sign bit.
+    batch[:, 0] = np.sort(batch[:, 0]) + dtype(np.iinfo(dtype).max // 2 - 5)
+    for stray, like in product([0, 1, 511, 512, 699, 700, 701, 1212, size - 1], [0, size - 1]):
+        coords = batch.copy()
+        coords[stray] = batch[like]
+        rows, _, runs = merge(coords, wants_grouping=True, tuning=tuning)
+        expected = np.unique(coords, axis=0, return_index=True)
+        np.testing.assert_equal((rows, runs.indices()[2]), expected, err_msg=str(stray))
+        assert len(runs.tasks) == 2
+
+
 def _layouts(size):
     rng, distinct = np.random.default_rng(0), np.arange(size)
     mostly_alone = rng.integers(20 * size, size=size)

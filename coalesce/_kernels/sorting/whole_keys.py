@@ -1,6 +1,7 @@
 """Sorts rows that fit the caches in one kernel, which starts torch's team itself.
 
-Words keep their whole key, and are packed before they are spread over buckets.
+Words keep their whole key, and are packed before they are spread over buckets. Where column 0
+ascends, as the item numbers of a batch do, they are in their buckets already.
 """
 
 from typing import Any
@@ -24,6 +25,8 @@ from coalesce._kernels.words import HEAD
 
 # Room for a task's bounds, which also keeps two tasks' counts off one cache line.
 SLACK = 2 * MAX_UNROLLED_COLUMNS
+# Column 0 must change within each part, or its buckets would be too uneven to share out.
+_PARTS_PER_TASK = 4
 
 
 @kernel
@@ -43,12 +46,18 @@ def sort_whole_keys(
     if bits + row_bits > 63:
         return 0, packing
 
-    rest_bits = max(bits - (63 - leading_zeros(buckets)), 0)
-    packed = workspace[0] if buckets > 1 else words
-    run_tasks(team, count, _pack, (coords, packing, row_bits + rest_bits, packed, counts))
-    keys.turn_into_cursors(counts, offsets)
-    if buckets > 1:
-        run_tasks(team, count, _spread, (packed, row_bits + rest_bits, counts, words))
+    in_place = buckets == 1 or _seems_to_ascend(coords, _PARTS_PER_TASK * count)
+    while True:
+        bucket_bits = min(63 - leading_zeros(buckets), packing[1][0] if in_place else bits)
+        rest_bits, packed = bits - bucket_bits, words if in_place else workspace[0]
+        shift = row_bits + rest_bits
+        run_tasks(team, count, _pack, (coords, packing, shift, in_place, packed, counts))
+        keys.turn_into_cursors(counts, offsets)
+        if offsets[-1] == len(coords):
+            break
+        in_place = False  # Packing stopped where column 0 falls.
+    if not in_place:
+        run_tasks(team, count, _spread, (packed, shift, counts, words))
     run_tasks(team, count, _sort_buckets, (tasks, words, offsets, rest_bits, row_bits, workspace))
     found = 0
     for task in range(count):
@@ -92,10 +101,34 @@ def _packing(bounds: Array, flip: int, zeros: Any, size: int) -> keys.Packing:
 
 
 @helper
+def _seems_to_ascend(coords: Array, parts: int) -> bool:
+    step = len(coords) // parts
+    # Close looks notice a short second run, such as self-loops after sorted edges.
+    for row in range(step, len(coords), step // 4 + 1):
+        if coords[row, 0] <= coords[row - step, 0]:
+            return False
+    return True
+
+
+@helper
+def _ascends(coords: Array, start: int, stop: int) -> bool:
+    falls = False
+    for row in range(max(start, 1), stop):
+        falls |= coords[uint64(row), 0] < coords[uint64(row - 1), 0]
+    return not falls
+
+
+@helper
 def _pack(
-    task: int, coords: Array, packing: keys.Packing, shift: int, packed: Array, counts: Array
+    task: int,
+    coords: Array,
+    packing: keys.Packing,
+    shift: int,
+    in_place: bool,
+    packed: Array,
+    counts: Array,
 ) -> None:
-    """Write a share of the words, and count them by bucket."""
+    """Write a share of the words, and count them by bucket. Stop if they cannot stay `in_place`."""
     lows, widths, _, row_bits = packing
     assume(coords.shape[1] == len(lows))
     (start, stop), origin = _share(task, len(counts), len(coords)), keys.key_origin(lows, widths)
@@ -106,8 +139,10 @@ def _pack(
         end = min(block + 4 * BLOCK, stop)
         for row in range(block, end):
             packed[uint64(row)] = int64(keys.pack(coords, row, widths) - origin) << row_bits | row
-        if len(own) == 1:
-            own[0] += end - block
+        if in_place and len(own) > 1 and not _ascends(coords, block, end):
+            return
+        if in_place and packed[uint64(block)] >> shift == packed[uint64(end - 1)] >> shift:
+            own[uint64(packed[uint64(block)] >> shift)] += end - block
             continue
         for row in range(block, end):
             read_ahead(coords, row + 2 * BLOCK)  # Further than usual, as these blocks are long.
