@@ -50,15 +50,15 @@ def sort_buckets(
     runs, margin = 0, _WIDE_MARGIN_BITS if span[1] - span[0] >= _MANY_BUCKETS else _MARGIN_BITS
     for bucket in range(*span):
         home = words[offsets[bucket] : offsets[bucket + 1]]
-        kept = _common_key_first(home, scratch, low_bit)
-        rest, spare = home[kept:], scratch[: len(home) - kept]
+        common = _common_key_first(home, scratch, low_bit)
+        rest, spare = home[common:], scratch[: len(home) - common]
         if not _is_sorted(rest, low_bit):
             digits = max_digit_bits, scratch[len(rest) :].view(np.uint32)
             passes, margin = _sort(rest, spare, low_bit, bits, digits, margin, bucket + 1 < span[1])
             for position in range(len(rest) if passes % 2 else 0):
                 rest[position] = spare[position]
-        if kept:
-            _merge(home, kept, scratch, low_bit)
+        if common:
+            _put_common_key_back(home, common, scratch, low_bit)
         previous = -1
         for position in range(len(home)):
             word = home[position]
@@ -199,16 +199,12 @@ def _sort_by_digits(
 
 
 @helper
-def _merge(words: Array, kept: int, spare: Array, low_bit: int) -> None:
-    """Merge `words[:kept]` with the words after them, from the back."""
-    left, right = kept, len(words) - kept
-    for position in range(right):
-        spare[position] = words[uint64(kept + position)]
-    while left and right:
-        earlier, later = words[uint64(left - 1)], spare[uint64(right - 1)]
-        is_earlier = earlier >> low_bit > later >> low_bit
-        words[uint64(left + right - 1)] = earlier if is_earlier else later
-        left -= is_earlier
-        right -= 1 - is_earlier
-    for position in range(right):
+def _put_common_key_back(words: Array, common: int, spare: Array, low_bit: int) -> None:
+    """Move the first `common` words behind those of the sorted rest that have a lower key."""
+    key, lower = words[0] >> low_bit, 0
+    while common + lower < len(words) and words[uint64(common + lower)] >> low_bit < key:
+        spare[lower], lower = words[uint64(common + lower)], lower + 1
+    for position in range(common - 1, -1, -1):
+        words[uint64(lower + position)] = words[uint64(position)]
+    for position in range(lower):
         words[position] = spare[position]
