@@ -1,6 +1,7 @@
 """What a strategy is given, and what it gives back."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,14 +37,19 @@ class Problem:
         tuning: Tuning,
         wants_indices: bool = False,
         rows_dtype: np.dtype[Any] | None = None,
-        histogram: buckets.BucketHistogram | None = None,
     ) -> None:
         self.coords, self.values, self.size = coords, values, len(coords)
         self.order, self.wants_grouping, self.tuning = order, wants_grouping, tuning
         self.wants_indices, self.rows_dtype = wants_indices, rows_dtype or coords.dtype
         self.is_large = self.size > tuning.max_unbucketed_rows
-        self._histogram = histogram
+        self._histogram: buckets.BucketHistogram | None = None
         self._sample: Array | None = None
+
+    def with_rows(self, coords: Array, histogram: buckets.BucketHistogram) -> "Problem":
+        """Return the same work on as many other rows, whose layout is known."""
+        other = copy(self)
+        other.coords, other._histogram, other._sample = coords, histogram, None
+        return other
 
     def has_one_column(self) -> bool:
         """Return whether one column is all that is wanted, which can be folded with no grouping."""

@@ -44,9 +44,7 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     threads.run(copy_span, threads.spans(len(coords), tuning))
     columns, found = [], None  # Frees the labels.
     histogram = BucketHistogram(Layout(per_column(lows), per_column(widths), int(sum(widths))))
-    wanted = problem.values, problem.order, problem.wants_grouping
-    hints = problem.wants_indices, problem.rows_dtype
-    merged = replan(Problem(narrowed, *wanted, tuning, *hints, histogram))
+    merged = replan(problem.with_rows(narrowed, histogram))
 
     def restore_span(span: threads.Span) -> None:
         for column, values in ranked.items():
