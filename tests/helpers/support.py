@@ -127,3 +127,17 @@ def run_script(script, *arguments, **environment):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
+
+
+def check_in_new_process(check, *cases, **environment):
+    """Call a test file's function with each case, for settings that Numba reads only once."""
+    script = f"""
+import runpy, sys
+sys.path.append({str(Path(__file__).parent)!r})
+from coalesce._kernels.runtime import cold_start
+
+cold_start.end()
+check = runpy.run_path({check.__code__.co_filename!r})[{check.__name__!r}]
+print(len([check(*case) for case in {cases!r}]))
+"""
+    assert run_script(script, **environment) == [str(len(cases))]

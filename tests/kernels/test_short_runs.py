@@ -1,10 +1,8 @@
 """Taking the heads first gives the bits of a fold in input order, on any processor."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
-from support import odd_values, run_script
+from support import check_in_new_process, odd_values
 
 from coalesce._common.reductions import find_reduction
 from coalesce._kernels import merge
@@ -95,15 +93,5 @@ def test_indices_that_are_made_while_unpacking():
 
 @pytest.mark.slow
 def test_a_processor_without_wide_vectors():
-    script = f"""
-import sys
-sys.path += {[str(Path(__file__).parent), str(Path(__file__).parents[1] / "helpers")]}
-from coalesce._kernels.runtime import cold_start
-from test_short_runs import check
-
-cold_start.end()
-check("few_rows", "f4", "mean")
-check("carried", "f4", "mean")
-print("equal")
-"""
-    assert run_script(script, NUMBA_CPU_NAME="generic") == ["equal"]
+    cases = ("few_rows", "f4", "mean"), ("carried", "f4", "mean")
+    check_in_new_process(check, *cases, NUMBA_CPU_NAME="generic")

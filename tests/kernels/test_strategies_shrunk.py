@@ -3,11 +3,10 @@
 from dataclasses import replace
 from itertools import product
 from math import inf
-from pathlib import Path
 
 import numpy as np
 import pytest
-from support import members, needs_team, reference, run_script
+from support import check_in_new_process, members, needs_team, reference
 
 from coalesce._common.reductions import find_reduction
 from coalesce._kernels import merge
@@ -102,17 +101,8 @@ def test_random_inputs_match_a_dictionary(dtype, columns, order):
 
 @pytest.mark.slow
 def test_no_kernel_indexes_out_of_bounds():
-    script = f"""
-import sys
-sys.path += {[str(Path(__file__).parent), str(Path(__file__).parents[1] / "helpers")]}
-from coalesce._kernels.runtime import cold_start
-from test_strategies_shrunk import test_random_inputs_match_a_dictionary
-
-cold_start.end()
-test_random_inputs_match_a_dictionary("int64", 2, "C")
-print("within")
-"""
-    assert run_script(script, NUMBA_BOUNDSCHECK="1") == ["within"]
+    case = "int64", 2, "C"
+    check_in_new_process(test_random_inputs_match_a_dictionary, case, NUMBA_BOUNDSCHECK="1")
 
 
 @pytest.mark.slow
