@@ -19,12 +19,20 @@ from coalesce._kernels.runtime.intrinsics import (
     prefetch_to_write,
     read_ahead,
     stack_array,
+    tuple_setitem,
     write_ahead,
 )
-from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column, task_kernel
+from coalesce._kernels.runtime.jit import (
+    MAX_UNROLLED_COLUMNS,
+    PerColumn,
+    helper,
+    kernel,
+    per_column,
+    task_kernel,
+)
 from coalesce._kernels.runtime.threads import Span
 from coalesce._kernels.tuning import Tuning
-from coalesce._kernels.words import split_block
+from coalesce._kernels.words import HEAD, split_block
 
 MAX_KEY_BITS = 62
 
@@ -47,9 +55,12 @@ def find_layout(coords: Array, tuning: Tuning) -> Layout:
 
 
 def find_bounds(coords: Array, start: int, stop: int) -> Array:
-    """Return each column's minimum and maximum within a span, as `(2, D)`."""
+    """Return each column's minimum and maximum among row 0 and a span, as `(2, D)`."""
     bounds = np.empty((2, coords.shape[1]), coords.dtype)
-    _find_bounds(coords, start, stop, bounds)
+    if coords.shape[1] > MAX_UNROLLED_COLUMNS:
+        _find_wide_bounds(coords, start, stop, bounds)
+    else:
+        _find_bounds(coords, start, stop, (0,) * coords.shape[1], bounds)
     return bounds
 
 
@@ -77,12 +88,42 @@ def guess_bounds(sample: Array) -> Array:
     return np.array([lows, highs], sample.dtype)
 
 
+@helper
+def sign_flip(coords: Array) -> int:
+    """Return the bit to flip in a coordinate, so that it keeps its order as an int64."""
+    return HEAD if coords.dtype.type(-1) > 0 else 0
+
+
+@helper
+def flipped_bounds(coords: Array, start: int, stop: int, zeros: Any) -> tuple[Any, Any]:
+    """Return tuples of lows and highs, after `sign_flip`. One pass for all columns vectorises."""
+    assume(coords.shape[1] == len(zeros))
+    flip, lows, highs = sign_flip(coords), zeros, zeros
+    for column in range(len(zeros)):
+        lows = highs = tuple_setitem(lows, column, int64(coords[0, column]) ^ flip)
+    for row in range(start, stop):
+        for column in range(len(zeros)):
+            value = int64(coords[uint64(row), column]) ^ flip
+            low, high = lows[column], highs[column]
+            lows = tuple_setitem(lows, column, value if value < low else low)
+            highs = tuple_setitem(highs, column, value if value > high else high)
+    return lows, highs
+
+
 @kernel
-def _find_bounds(coords: Array, start: int, stop: int, bounds: Array) -> None:
+def _find_bounds(coords: Array, start: int, stop: int, zeros: Any, bounds: Array) -> None:
+    lows, highs = flipped_bounds(coords, start, stop, zeros)
+    for column in range(len(zeros)):
+        bounds[0, column] = lows[column] ^ sign_flip(coords)
+        bounds[1, column] = highs[column] ^ sign_flip(coords)
+
+
+@kernel
+def _find_wide_bounds(coords: Array, start: int, stop: int, bounds: Array) -> None:
     # A column at a time keeps its bounds in registers; blocks keep the rows in cache meanwhile.
     block = 64
     for column in range(coords.shape[1]):
-        bounds[0, column] = bounds[1, column] = coords[start, column]
+        bounds[0, column] = bounds[1, column] = coords[0, column]
     while start < stop:
         end = start + block if start + block < stop else stop
         for row in range(start, end, 2):

@@ -21,7 +21,6 @@ from coalesce._kernels.runtime.intrinsics import (
 )
 from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, helper, kernel, run_tasks
 from coalesce._kernels.sorting import keys, radix
-from coalesce._kernels.words import HEAD
 
 # Room for a task's bounds, which also keeps two tasks' counts off one cache line.
 SLACK = 2 * MAX_UNROLLED_COLUMNS
@@ -39,9 +38,9 @@ def sort_whole_keys(
     tables = workspace[0][:room].reshape(count + 1, buckets + SLACK)
     workspace = (workspace[0][room:], workspace[1])
     bounds = counts = tables[:count]
-    flip, offsets = HEAD if coords.dtype.type(-1) > 0 else 0, tables[count, : buckets + 1]
-    run_tasks(team, count, _find_bounds, (coords, flip, zeros, bounds))
-    packing = _packing(bounds, flip, zeros, len(coords))
+    offsets = tables[count, : buckets + 1]
+    run_tasks(team, count, _find_bounds, (coords, zeros, bounds))
+    packing = _packing(bounds, keys.sign_flip(coords), zeros, len(coords))
     bits, row_bits = packing[2:]
     if bits + row_bits > 63:
         return 0, packing
@@ -71,18 +70,9 @@ def _share(task: int, count: int, size: int) -> threads.Span:
 
 
 @helper
-def _find_bounds(task: int, coords: Array, flip: int, zeros: Any, bounds: Array) -> None:
-    """Take all columns in one pass, which vectorises. With `flip`, they compare as signed."""
-    assume(coords.shape[1] == len(zeros))
-    lows = highs = zeros
-    for column in range(len(zeros)):
-        lows = highs = tuple_setitem(lows, column, int64(coords[0, column]) ^ flip)
-    for row in range(*_share(task, len(bounds), len(coords))):
-        for column in range(len(zeros)):
-            value = int64(coords[uint64(row), column]) ^ flip
-            low, high = lows[column], highs[column]
-            lows = tuple_setitem(lows, column, value if value < low else low)
-            highs = tuple_setitem(highs, column, value if value > high else high)
+def _find_bounds(task: int, coords: Array, zeros: Any, bounds: Array) -> None:
+    start, stop = _share(task, len(bounds), len(coords))
+    lows, highs = keys.flipped_bounds(coords, start, stop, zeros)
     for column in range(len(zeros)):
         bounds[task, 2 * column], bounds[task, 2 * column + 1] = lows[column], highs[column]
 
