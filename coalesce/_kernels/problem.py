@@ -13,7 +13,7 @@ from coalesce._kernels.folds.reduce import reduce_groups
 from coalesce._kernels.folds.steps import can_fold
 from coalesce._kernels.grouping import Grouping
 from coalesce._kernels.rows import cast
-from coalesce._kernels.sorting import buckets, keys, sampling
+from coalesce._kernels.sorting import buckets, layouts, sampling
 from coalesce._kernels.tuning import Tuning
 
 
@@ -69,7 +69,7 @@ class Problem:
     def histogram(self) -> buckets.BucketHistogram:
         """Return the keys' layout and their counts by bucket, which takes a pass over all rows."""
         if self._histogram is None:
-            guess = keys.guess_bounds(self.sample()) if self.is_large else None
+            guess = layouts.guess_bounds(self.sample()) if self.is_large else None
             self._histogram = buckets.measure(self.coords, self.tuning, guess)
         return self._histogram
 

@@ -10,7 +10,7 @@ from coalesce._kernels import rows
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import BLOCK, assume, choose, prefetch, stack_array
 from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column
-from coalesce._kernels.sorting import keys
+from coalesce._kernels.sorting import layouts
 from coalesce._kernels.tuning import Tuning
 
 TopBits = tuple[PerColumn, PerColumn, PerColumn]
@@ -22,7 +22,7 @@ class RowTable:
 
     def __init__(self, coords: Array, tuning: Tuning) -> None:
         self._coords, self._tuning = rows.contiguous(coords, tuning), tuning
-        layout = keys.find_layout(self._coords, tuning)
+        layout = layouts.find_layout(self._coords, tuning)
         room = max(len(coords) // tuning.rows_per_search_slot, 1).bit_length()
         kept: list[int] = []
         for width in layout.widths:

@@ -8,7 +8,7 @@ import numpy as np
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.threads import Span
-from coalesce._kernels.sorting import keys
+from coalesce._kernels.sorting import keys, layouts
 from coalesce._kernels.tuning import Tuning
 
 _ROW_NUMBERS = np.empty(0, np.int32)
@@ -19,7 +19,7 @@ _SLACK = 8
 class BucketHistogram(NamedTuple):
     """A layout that holds every row, and how many rows each task will write to each bucket."""
 
-    layout: keys.Layout
+    layout: layouts.Layout
     counts: Array | None = None  # `None` until the rows have been counted.
 
 
@@ -56,16 +56,16 @@ def key_capacity(size: int, payload_bits: int, tuning: Tuning) -> int:
 
 def measure(coords: Array, tuning: Tuning, guess: Array | None = None) -> BucketHistogram:
     """Find the layout. Counting rows within guessed bounds saves a pass, unless one is outside."""
-    if guess is None or (layout := keys.layout_for([guess])).bits > keys.MAX_KEY_BITS:
-        return BucketHistogram(keys.find_layout(coords, tuning))
+    if guess is None or (layout := layouts.layout_for([guess])).bits > keys.MAX_KEY_BITS:
+        return BucketHistogram(layouts.find_layout(coords, tuning))
     counts, uncounted = _count(coords, layout, tuning)
     if not uncounted:
         return BucketHistogram(layout, counts)
-    found = threads.run(lambda span: keys.find_bounds(coords, *span), uncounted)
-    return BucketHistogram(keys.layout_for([guess, *found]))
+    found = threads.run(lambda span: layouts.find_bounds(coords, *span), uncounted)
+    return BucketHistogram(layouts.layout_for([guess, *found]))
 
 
-def _count(coords: Array, layout: keys.Layout, tuning: Tuning) -> tuple[Array, list[Span]]:
+def _count(coords: Array, layout: layouts.Layout, tuning: Tuning) -> tuple[Array, list[Span]]:
     """Return each task's counts, and the spans left when a row lay outside the layout."""
     bits = min(layout.bits, _bucket_bits(len(coords), tuning))
     tasks = _numbered(threads.spans(len(coords), tuning))

@@ -10,7 +10,7 @@ from coalesce._kernels import plain, rows
 from coalesce._kernels.grouping import Grouping, Runs, split_runs
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.jit import task_kernel
-from coalesce._kernels.sorting import buckets, keys, radix, ties
+from coalesce._kernels.sorting import buckets, keys, layouts, radix, ties
 from coalesce._kernels.sorting.buckets import BucketHistogram, Buckets
 from coalesce._kernels.tuning import Tuning
 from coalesce._kernels.words import HEAD, row_bits
@@ -86,7 +86,7 @@ def _sort_span(
     task[4] = radix.sort_buckets(words, offsets, (task[0], task[1]), bits[0], bits[1], own)
 
 
-def _sort_wide(coords: Array, layout: keys.Layout, tuning: Tuning) -> Runs:
+def _sort_wide(coords: Array, layout: layouts.Layout, tuning: Tuning) -> Runs:
     """Sort by as much of the key as fits, then sort each long tie by what is left."""
     runs, unsorted = _sort_by_prefix(coords, layout, tuning)
     words, row_mask = runs.words, runs.row_mask
@@ -95,7 +95,7 @@ def _sort_wide(coords: Array, layout: keys.Layout, tuning: Tuning) -> Runs:
         members = words[start:stop] & row_mask
         tied = rows.take(coords, members, tuning) if coords.flags.c_contiguous else coords[members]
         # The rows agree on the prefix, so their own layout is narrower by at least that much.
-        inner, ties_left = _sort_by_prefix(tied, keys.find_layout(tied, tuning), tuning)
+        inner, ties_left = _sort_by_prefix(tied, layouts.find_layout(tied, tuning), tuning)
         ordered = rows.take(members, inner.words & inner.row_mask, tuning)
         np.bitwise_or(ordered, inner.words & HEAD, out=words[start:stop])
         unsorted += [[start + begin, start + end] for begin, end in ties_left]
@@ -103,12 +103,12 @@ def _sort_wide(coords: Array, layout: keys.Layout, tuning: Tuning) -> Runs:
 
 
 def _sort_by_prefix(
-    coords: Array, layout: keys.Layout, tuning: Tuning
+    coords: Array, layout: layouts.Layout, tuning: Tuning
 ) -> tuple[Runs, list[list[int]]]:
     bits, prefixes = buckets.key_capacity(len(coords), row_bits(len(coords)), tuning), coords
     if is_cut := layout.bits > bits:
         prefixes = ties.key_prefixes(coords, layout, bits, tuning)
-        layout = keys.Layout((0,), (bits,), bits)
+        layout = layouts.Layout((0,), (bits,), bits)
     packed = buckets.partition(prefixes, BucketHistogram(layout), row_bits(len(coords)), tuning)
     runs, longest = sort_packed(packed, tuning), tuning.max_merge_sorted_tie
     unsorted = threads.run(

@@ -7,7 +7,7 @@ from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, prefetch, read_ahead
 from coalesce._kernels.runtime.jit import helper, kernel
-from coalesce._kernels.sorting.keys import Layout
+from coalesce._kernels.sorting.layouts import Layout
 from coalesce._kernels.tuning import Tuning
 from coalesce._kernels.words import HEAD
 

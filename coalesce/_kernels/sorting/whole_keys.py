@@ -20,7 +20,7 @@ from coalesce._kernels.runtime.intrinsics import (
     tuple_setitem,
 )
 from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, helper, kernel, run_tasks
-from coalesce._kernels.sorting import keys, radix
+from coalesce._kernels.sorting import keys, layouts, radix
 
 # Room for a task's bounds, which also keeps two tasks' counts off one cache line.
 SLACK = 2 * MAX_UNROLLED_COLUMNS
@@ -40,7 +40,7 @@ def sort_whole_keys(
     bounds = counts = tables[:count]
     offsets = tables[count, : buckets + 1]
     run_tasks(team, count, _find_bounds, (coords, zeros, bounds))
-    packing = _packing(bounds, keys.sign_flip(coords), zeros, len(coords))
+    packing = _packing(bounds, layouts.sign_flip(coords), zeros, len(coords))
     bits, row_bits = packing[2:]
     if bits + row_bits > 63:
         return 0, packing
@@ -72,7 +72,7 @@ def _share(task: int, count: int, size: int) -> threads.Span:
 @helper
 def _find_bounds(task: int, coords: Array, zeros: Any, bounds: Array) -> None:
     start, stop = _share(task, len(bounds), len(coords))
-    lows, highs = keys.flipped_bounds(coords, start, stop, zeros)
+    lows, highs = layouts.flipped_bounds(coords, start, stop, zeros)
     for column in range(len(zeros)):
         bounds[task, 2 * column], bounds[task, 2 * column + 1] = lows[column], highs[column]
 

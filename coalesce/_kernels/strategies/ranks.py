@@ -11,8 +11,8 @@ from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.jit import kernel, per_column
 from coalesce._kernels.sorting.buckets import BucketHistogram
-from coalesce._kernels.sorting.keys import Layout
 from coalesce._kernels.sorting.labelling import label_rows, repeats_enough
+from coalesce._kernels.sorting.layouts import Layout
 
 
 def _sparse_columns(problem: Problem) -> list[int]:

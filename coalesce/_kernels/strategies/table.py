@@ -18,7 +18,7 @@ from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import STREAM_AHEAD, assume, choose, prefetch, read_ahead
 from coalesce._kernels.runtime.jit import Kernel, helper, kernel
-from coalesce._kernels.sorting import keys, payload, sampling
+from coalesce._kernels.sorting import keys, layouts, payload, sampling
 from coalesce._kernels.sorting.buckets import Buckets
 from coalesce._kernels.words import HEAD
 
@@ -46,7 +46,7 @@ def _applies(problem: Problem) -> bool:
     columns = zip(*sampling.glance(problem.coords), strict=True)
     if not _suits(problem, sum([(max(one) - min(one)).bit_length() for one in columns])):
         return False
-    guess = keys.layout_for([keys.guess_bounds(problem.sample())]).bits
+    guess = layouts.layout_for([layouts.guess_bounds(problem.sample())]).bits
     return _suits(problem, guess) and _suits(problem, problem.histogram().layout.bits)
 
 
