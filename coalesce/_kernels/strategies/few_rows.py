@@ -43,6 +43,8 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     workspace = radix.workspace(room, tuning)
     sort = partial(torch_team.watch, sort_whole_keys) if team else sort_whole_keys
     found, packing = sort(team, coords, (0,) * columns, words, tasks, buckets, workspace)
+    # The rows reuse its memory. With both held, glibc may map them anew in every call.
+    del workspace
     if not found:
         return replan(problem)
     distinct = problem.new_rows(found)
