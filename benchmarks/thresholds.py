@@ -12,6 +12,7 @@ from coalesce._backends.numba_backend import IdGrouping
 from coalesce._common.reductions import SUM
 from coalesce._kernels import merge
 from coalesce._kernels.labels import label_ids
+from coalesce._kernels.runtime.threads import thread_limit
 from coalesce._kernels.tuning import Tuning
 
 ROWS = 1 << 22
@@ -24,6 +25,11 @@ def _merge(coords, values, tuning):
 
 def _merge_without_team(coords, values, tuning):
     return _merge(coords, values, replace(tuning, max_few_team_rows=0))
+
+
+def _merge_on_one_thread(coords, values, tuning):
+    with thread_limit(1):
+        return _merge(coords, values, tuning)
 
 
 def _group(coords, _values, tuning):
@@ -89,6 +95,10 @@ def _rows(dtype):
 SWITCHES = {
     "`few_rows`": Switch(
         "max_few_rows", ALWAYS, 0, "rows", _powers(7, 13), _rows(np.float32)
+    ),
+    "`few_rows`, on one thread": Switch(
+        "max_few_rows", ALWAYS, 0, "rows", _powers(17, 18, 19), _rows(np.float32),
+        _merge_on_one_thread,
     ),
     "`few_rows`, on torch's threads": Switch(
         "max_few_team_rows", ALWAYS, 0, "rows", _powers(18, 19, 20, 21), _rows(np.float32)

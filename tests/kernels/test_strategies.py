@@ -464,8 +464,9 @@ def test_keys_that_agree_in_their_top_bits(size, clusters):
 
 @needs_team
 @pytest.mark.usefixtures("tireless_team")
-def test_the_team_takes_more_rows_unless_one_is_common(set_threads):
-    set_threads(2)
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_team_or_one_thread_takes_more_rows_unless_one_is_common(count, set_threads):
+    set_threads(count)
     spread, common = _drawn(100_000), _drawn(3) << 10
     with threads.thread_limit(None):
         assert [chosen(spread), chosen(common)] == ["few_rows", "hashing"]
