@@ -233,8 +233,8 @@ def _is_small(out: Tensor) -> bool:
 
 
 def _write_numbered(tensors: Sequence[Tensor], out: Tensor) -> None:
-    same = (tensor if tensor.dtype == out.dtype else tensor.to(out.dtype) for tensor in tensors)
-    write_numbered(map(to_numpy, same), out.numpy())
+    known = (tensor if tensor.dtype in _NUMPY_DTYPES else tensor.to(out.dtype) for tensor in tensors)
+    write_numbered(map(to_numpy, known), out.numpy())
 
 
 def _write_shifted(tensors: Sequence[Tensor], job: _Job, steps: Tensor, body: Tensor) -> bool:

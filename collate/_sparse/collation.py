@@ -15,6 +15,8 @@ from collate._sparse.keys import check_keys
 if TYPE_CHECKING:
     from coalesce._common.reductions import Reduce
 
+_PROMOTED_TO_INT64 = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+
 
 @public("collate")
 def sparse_collate_fn(
@@ -66,7 +68,7 @@ def sparse_collate_fn(
 
     final: dict[str, Any] = {"pad_to": pad_to, "shared": in_worker()}
     options = final if reduce is None else {}
-    out = {"coords": join(coords, "item {}: coords", numbered=True, **options)}
+    out = {"coords": join(_one_in_int64(coords), "item {}: coords", numbered=True, **options)}
     for key, parts in zip(row_keys, values, strict=True):
         out[key] = join(parts, f"item {{}}: {key}", **options)
     rows, places = sum([part.shape[0] for part in coords]), None
@@ -89,6 +91,12 @@ def sparse_collate_fn(
         )
     per_item = {key: stack([item[key] for item in batch], key) for key in item_keys}
     return {**out, **per_item, "infos": [item.get("info", {}) for item in batch]}
+
+
+def _one_in_int64(coords: Sequence[Tensor]) -> list[Tensor]:
+    """Convert the item that `join` goes by. It then widens the others as it copies them."""
+    first = next((number for number, part in enumerate(coords) if part.shape[0]), 0)
+    return [*coords[:first], coords[first].long(), *coords[first + 1 :]]
 
 
 def _merge(
@@ -115,7 +123,7 @@ def _checked(
             raise ValueError(f"{name} has shape {tuple(shape)}; it must be (N, {ndim})")
         coords = coords.reshape(0, ndim)
     rows = shape[0]
-    if coords.dtype != torch.int64:
+    if coords.dtype not in _PROMOTED_TO_INT64:
         if rows and (coords.is_floating_point() or coords.dtype == torch.bool):
             raise TypeError(
                 f"{name} must have an integer dtype; got {coords.dtype}. "
