@@ -233,8 +233,8 @@ def _is_small(out: Tensor) -> bool:
 
 
 def _write_numbered(tensors: Sequence[Tensor], out: Tensor) -> None:
-    known = (tensor if tensor.dtype in _NUMPY_DTYPES else tensor.to(out.dtype) for tensor in tensors)
-    write_numbered(map(to_numpy, known), out.numpy())
+    known = [part if part.dtype in _NUMPY_DTYPES else part.to(out.dtype) for part in tensors]
+    write_numbered(list(map(to_numpy, known)), out.numpy())
 
 
 def _write_shifted(tensors: Sequence[Tensor], job: _Job, steps: Tensor, body: Tensor) -> bool:

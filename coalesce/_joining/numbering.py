@@ -1,41 +1,61 @@
 """Writes matrices behind their numbers. Torch and NumPy are slow on rows of a few columns."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from ctypes import addressof, c_char
+from itertools import accumulate
 
+import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels.runtime import cold_start
-from coalesce._kernels.runtime.jit import PerColumn, kernel, per_column
+from coalesce._kernels.runtime import cold_start, threads
+from coalesce._kernels.runtime.intrinsics import pointer_like
+from coalesce._kernels.runtime.jit import PerColumn, per_column, task_kernel
 from coalesce._kernels.tuning import DEFAULT_TUNING
 
 
-def write_numbered(matrices: Iterable[Array], out: Array) -> None:
+def write_numbered(matrices: Sequence[Array], out: Array) -> None:
     """Copy `matrices` into `out`, each behind its number. The rows left get the next number."""
-    flat, columns = out.ravel(), per_column([0] * (out.shape[1] - 1))
-    write = _write_plainly if cold_start.suits(out.size, DEFAULT_TUNING) else _write_rows
-    start = number = 0
-    for matrix in matrices:
-        write(matrix.ravel(), number, flat, start, columns)
-        start, number = start + len(matrix), number + 1
-    out[start:, 0] = number
+    offsets = list(accumulate(map(len, matrices), initial=0))
+    write = _write_plainly if cold_start.suits(out.size, DEFAULT_TUNING) else _write_by_kernel
+    write(matrices, offsets, out)
+    out[offsets[-1] :, 0] = len(matrices)
 
 
 @cold_start.working()
-def _write_plainly(flat: Array, number: int, target: Array, start: int, columns: PerColumn) -> None:
-    width = len(columns)
-    rows = target.reshape(-1, width + 1)[start : start + len(flat) // width]
-    rows[:, 0] = number
-    for column in range(width):
-        rows[:, column + 1] = flat[column::width]
+def _write_plainly(matrices: Sequence[Array], offsets: list[int], out: Array) -> None:
+    for number, matrix in enumerate(matrices):
+        rows = out[offsets[number] : offsets[number + 1]]
+        rows[:, 0] = number
+        for column, values in enumerate(matrix.T, 1):
+            rows[:, column] = values
 
 
-@kernel
-def _write_rows(flat: Array, number: int, target: Array, start: int, columns: PerColumn) -> None:
-    """Copy rows into the flat `target` from row `start` on, each behind its `number`."""
+def _write_by_kernel(matrices: Sequence[Array], offsets: list[int], out: Array) -> None:
+    """Pass the inputs by address. With a call for each, threads would queue for the GIL."""
+    flats, size = [matrix.ravel() for matrix in matrices], offsets[-1]
+    tasks = threads.even_tasks(size, threads.team_task_count(size, DEFAULT_TUNING))
+    target = np.array(offsets, np.int64), out.ravel(), per_column([0] * (out.shape[1] - 1))
+    for dtype, like in {flat.dtype: flat for flat in flats}.items():
+        addresses = [
+            addressof(c_char.from_buffer(flat)) if len(flat) and flat.dtype == dtype else 0
+            for flat in flats
+        ]
+        threads.run_kernel(_write_rows, tasks, np.array(addresses, np.int64), like, *target)
+
+
+@task_kernel
+def _write_rows(
+    task: Array, addresses: Array, like: Array, offsets: Array, target: Array, columns: PerColumn
+) -> None:
+    """Write a span of the rows of the flat `target`, from the inputs that have an address."""
     width = len(columns)
-    for row in range(len(flat) // width):
-        base = (start + row) * (width + 1)
-        target[uint64(base)] = number
-        for column in range(width):
-            target[uint64(base + 1 + column)] = flat[uint64(row * width + column)]
+    for number in range(len(addresses)):
+        if not addresses[number]:
+            continue
+        source, start = pointer_like(like, addresses[number]), offsets[number]
+        for row in range(max(start, task[0]), min(offsets[number + 1], task[1])):
+            base = row * (width + 1)
+            target[uint64(base)] = number
+            for column in range(width):
+                target[uint64(base + 1 + column)] = source[(row - start) * width + column]

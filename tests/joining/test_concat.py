@@ -197,6 +197,26 @@ def test_numbered(device, dtype):
     assert out.tolist() == [[0, 5, 6], [0, 7, 8], [2, 7, 8], [3, -1, -1]]
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("width", [2, 5])
+@pytest.mark.parametrize("last", [torch.int64, torch.float32])
+def test_many_numbered_rows_of_mixed_dtypes_and_layouts(last, width, threads, set_threads):
+    set_threads(threads)
+    rows = torch.arange(150_000 * width).view(-1, width)
+    parts = [
+        torch.empty(0, dtype=torch.int32),
+        rows[:70_001].int(),
+        rows[:0],
+        rows[1::2],
+        rows[:9].to(torch.uint8),
+        rows[:1].expand(40_000, width),
+        rows.T.contiguous().T[7:].to(last),
+    ]
+    lengths = torch.tensor([len(part) for part in parts])
+    expected = torch.cat([torch.repeat_interleave(lengths)[:, None], torch.cat(parts)], 1)
+    assert_equal(concat(parts, numbered=True), expected)
+
+
 @pytest.mark.parametrize("kind", [complex, np.complex64, np.complex128, np.clongdouble])
 def test_a_complex_fill_keeps_its_imaginary_part(device, kind):
     one = torch.ones(1, device=device)

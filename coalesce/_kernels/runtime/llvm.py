@@ -132,6 +132,17 @@ def stack_array(_context: Any, size: Any) -> Any:
 
 
 @_instruction
+def pointer_like(_context: Any, array: Any, _address: Any) -> Any:
+    """Return a pointer to items of the dtype of `array`, at an address."""
+    kind = numba.types.CPointer(array.dtype)
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[1], context.get_value_type(kind))
+
+    return kind(array, numba.int64), generate
+
+
+@_instruction
 def assume(_context: Any, _condition: Any) -> Any:
     """State a fact. That `shape[1]` is a tuple's length fixes the stride, so loops vectorise."""
 
