@@ -73,8 +73,7 @@ def sparse_collate_fn(
         out[key] = join(parts, f"item {{}}: {key}", **options)
     rows, places = sum([part.shape[0] for part in coords]), None
     if reduce is not None:
-        if final["shared"]:
-            keep_freed_memory(4 * out["coords"].nbytes)
+        keep_freed_memory(out["coords"])
         merged, out, places = _merge(out.pop("coords"), out, reduce, inverse)
         out, rows = {"coords": merged, **out}, len(merged)
         if pad_to is not None or final["shared"]:

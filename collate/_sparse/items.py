@@ -19,12 +19,13 @@ def in_worker() -> bool:
     return get_worker_info() is not None
 
 
-def keep_freed_memory(size: int) -> None:
-    """Have glibc keep about twice `size` bytes for reuse, by freeing one block that large.
+def keep_freed_memory(coords: Tensor) -> None:
+    """Have glibc keep the temporaries of a merge of `coords`, or it maps them for every batch.
 
-    A new worker would else hand a merge's temporaries back, and map them again for every batch.
+    It keeps twice as much as the largest block that has been freed.
     """
-    np.empty(min(size, _MAX_KEPT_BYTES), np.uint8)
+    if coords.is_cpu and not torch.compiler.is_compiling():
+        np.empty(min(4 * coords.nbytes, _MAX_KEPT_BYTES), np.uint8)
 
 
 def as_tensor(array: Any, name: str) -> Tensor:

@@ -79,6 +79,28 @@ def test_an_item_without_rows_changes_no_dtype():
     assert batch["coords"][:, 0].tolist() == [1, 1]
 
 
+@pytest.mark.parametrize("reduce", [None, "sum"])
+@pytest.mark.parametrize("other", [np.int32, np.int8, np.uint8, np.uint32])
+def test_narrow_coordinates_of_any_mix_give_int64(other, reduce):
+    # More items than an int8 can number.
+    rows = [np.empty((0, 2), np.int32), np.array([[127, 0]], other), *[np.ones((1, 2), "i1")] * 200]
+    items = [{"coords": one} for one in rows]
+    expected = [[1, 127, 0], *([number, 1, 1] for number in range(2, 202))]
+    batch = sparse_collate_fn(items, reduce=reduce, row_keys=())
+    assert_equal(batch["coords"], torch.tensor(expected))
+
+
+@pytest.mark.slow
+def test_merging_inside_compiled_code():
+    def merged(coords, target):
+        items = [{"coords": coords, "target": target}] * 2
+        batch = sparse_collate_fn(items, reduce="sum", row_keys=["target"])
+        return batch["coords"], batch["target"]
+
+    given = torch.arange(18).view(9, 2) % 6, torch.arange(9.0)
+    assert_equal(torch.compile(merged, dynamic=True, backend="aot_eager")(*given), merged(*given))
+
+
 def test_gradients_reach_the_items():
     features = torch.ones(2, 1, requires_grad=True)
     one = item(2, coords=np.zeros((2, 2), int), features=features)
