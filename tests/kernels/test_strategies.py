@@ -323,7 +323,8 @@ def test_a_sample_that_hides_most_values(width):
         : len(sampling.positions(ROWS, TUNING)), 0
     ]
     sample = problem_of(coords).sample()[:1]
-    assert sampling.estimate_distinct(sample) == 3
+    assert sampling.estimate_distinct(sample, 3) == sampling.estimate_distinct(sample, ROWS) == 3
+    assert sampling.estimate_distinct(sample, 1) > 1
     assert label_rows(coords[:, :1], sample, "C", TUNING) is None
     check(coords)
 

@@ -20,14 +20,15 @@ _CROWDED = -1
 
 def repeats_enough(sample: Array, size: int, most: int, tuning: Tuning) -> bool:
     """Return whether `size` rows seem to have at most `most` distinct ones, each many times."""
-    return estimate_distinct(sample) <= min(most, size // tuning.min_hashed_repeats)
+    most = min(most, size // tuning.min_hashed_repeats)
+    return estimate_distinct(sample, most) <= most
 
 
 def label_rows(
     coords: Array, sample: Array, order: Order, tuning: Tuning
 ) -> tuple[Array, Labels] | None:
     """Return the distinct rows and the labels; `None` if too many are distinct, or collide."""
-    spans = table_spans(len(coords), estimate_distinct(sample), tuning)
+    spans = table_spans(len(coords), estimate_distinct(sample, len(coords)), tuning)
     labels = np.empty(len(coords), np.uint32)
     found = threads.run(lambda span: _label_span(coords, *span, labels, tuning), spans)
     if len(tables := [table for table in found if table]) < len(spans):

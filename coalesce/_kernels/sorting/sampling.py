@@ -39,15 +39,18 @@ def _jittered(count: int) -> Array:
     return numbers + ((numbers + 1) * GOLDEN >> 44) / (1 << 20)
 
 
-def estimate_distinct(sample: Array) -> int:
-    """Guess the number of distinct rows from those sampled once and twice (Chao, 1984)."""
-    slots = np.zeros((2 << sample.shape[1].bit_length(), 2), np.uint64)
-    distinct, once, twice = _count_repeats(np.ascontiguousarray(sample, np.uint64), slots)
+def estimate_distinct(sample: Array, most: int) -> int:
+    """Guess the number of distinct rows from those sampled once and twice (Chao, 1984).
+
+    Once more than `most` have been seen, any number above that will do.
+    """
+    slots = np.zeros((2 << min(sample.shape[1], most + 1).bit_length(), 2), np.uint64)
+    distinct, once, twice = _count_repeats(np.ascontiguousarray(sample, np.uint64), slots, most)
     return int(distinct + once * (once - 1) // (2 * twice + 2))
 
 
 @kernel
-def _count_repeats(sample: Array, slots: Array) -> tuple[int, int, int]:
+def _count_repeats(sample: Array, slots: Array, most: int) -> tuple[int, int, int]:
     """Count hashes in `slots`. Return how many are distinct, occur once, and occur twice."""
     distinct = once = twice = 0
     shift, mask = uint64(leading_zeros(len(slots) - 1)), uint64(len(slots) - 1)
@@ -64,4 +67,6 @@ def _count_repeats(sample: Array, slots: Array) -> tuple[int, int, int]:
         distinct += count == 1
         once += (count == 1) - (count == 2)
         twice += (count == 2) - (count == 3)
+        if distinct > most:
+            break
     return distinct, once, twice
