@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from ctypes import addressof, c_char
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 from numpy import uint64
@@ -33,8 +34,8 @@ def _write_plainly(matrices: Sequence[Array], offsets: list[int], out: Array) ->
 
 def _write_by_kernel(matrices: Sequence[Array], offsets: list[int], out: Array) -> None:
     """Pass the inputs by address. With a call for each, threads would queue for the GIL."""
-    flats, size = [matrix.ravel() for matrix in matrices], offsets[-1]
-    tasks = threads.even_tasks(size, threads.team_task_count(size, DEFAULT_TUNING))
+    flats: list[Any] = [matrix.ravel() for matrix in matrices]
+    tasks = threads.even_tasks(offsets[-1], threads.team_task_count(offsets[-1], DEFAULT_TUNING))
     target = np.array(offsets, np.int64), out.ravel(), per_column([0] * (out.shape[1] - 1))
     for dtype, like in {flat.dtype: flat for flat in flats}.items():
         addresses = [
