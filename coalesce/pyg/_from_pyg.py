@@ -179,7 +179,7 @@ class _Reader:
                 f"node_ids={{{name!r}: ...}} or levels=, or set num_nodes"
             )
         if self.components == 1:
-            return EdgeSet(torch.tensor(index.shape[1:], device=index.device), index, ends)
+            return EdgeSet(torch.full((1,), index.shape[1], device=index.device), index, ends)
         bounds = sizes[0].cumsum(0)[:-1].to(index.device)
         owners = torch.bucketize(index[0].long().contiguous(), bounds, right=True)
         if (owners.diff() < 0).any():

@@ -11,7 +11,10 @@ from coalesce.pyg._store import Store
 
 LEVELS = ("node", "edge", "context")
 _CONVENTIONAL = ("x", "y", "z", "pos", "feat", "batch", "n_id", "e_id", "normal", "norm")
-_END_SUFFIXES = ("s", "src", "source"), ("t", "dst", "target")
+_END_OF_SUFFIX = {
+    **dict.fromkeys(("s", "src", "source"), "source"),
+    **dict.fromkeys(("t", "dst", "target"), "target"),
+}
 
 
 def guess_level(store: Store, name: str, sizes: Mapping[str, Tensor]) -> str:
@@ -22,18 +25,18 @@ def guess_level(store: Store, name: str, sizes: Mapping[str, Tensor]) -> str:
     is_one_each = lengths is not None and set(lengths) == {1}
     if not fitting or (name == "y" and is_one_each):
         return "context"
-    for end, suffixes in zip(("source", "target"), _END_SUFFIXES, strict=True):
-        if end in fitting and name.rpartition("_")[2] in suffixes:
-            return end
+    if (end := _END_OF_SUFFIX.get(name.rpartition("_")[2], "")) in fitting:
+        return end
     if "edge" in name and "edge" in sizes:
         return "edge" if "edge" in fitting else "context"
+    is_known = name in _CONVENTIONAL or "node" in name or name.endswith("_mask")
+    # In `HeteroData`, the store that an attribute is in says what it describes.
+    if is_known or store.key is not None:
+        return fitting[0]
     # A square matrix, such as a crystal's cell, is as likely to describe the whole graph.
     shape = list(getattr(store[name], "shape", ()))
     is_square = len(shape) == 2 and set(lengths or ()) == {shape[1]} and not store.is_sparse(name)
-    is_known = name in _CONVENTIONAL or "node" in name or name.endswith("_mask")
-    is_in_doubt = any(lengths or ()) and (len(fitting) > 1 or is_one_each or is_square)
-    # In `HeteroData`, the store that an attribute is in says what it describes.
-    if is_in_doubt and not is_known and store.key is None:
+    if any(lengths or ()) and (len(fitting) > 1 or is_one_each or is_square):
         warn(
             f"{name!r} is taken for a feature of each {fitting[0]}, but its length suits another "
             f"level too; say which with levels={{{name!r}: ...}}"

@@ -198,7 +198,7 @@ class Store:
             return _is_any(self._shifts.get(name))
         for part in numbers_in(name, self[name]):
             step = increment_of(self._data, self._store, *part)
-            if step is not None and np.count_nonzero(step):
+            if step is not None and (step if isinstance(step, int) else np.count_nonzero(step)):
                 return True
         return False
 
