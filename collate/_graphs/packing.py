@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, strided
 
 from coalesce import EdgeSet, Graph, NodeSet
 from collate._graphs.batching import Items, join
-from collate._graphs.features import cut, is_sparse
+from collate._graphs.features import cut
 from collate._graphs.measuring import SizeTable
 
 # A chunk is held twice, and each small graph in it also takes some kilobytes of Python objects.
@@ -71,11 +71,12 @@ def pack(
         for place, rows in arrays.items():
             if len(rows):
                 column_at(place).append(rows)
-        empty = {place: _copy(cut(rows, 0, 0)) for place, rows in arrays.items()}
+        empty = {place: cut(rows, 0, 0) for place, rows in arrays.items()}
         if not is_full:
             return _outline(joined), empty
         sample, done, starts = _sample_of(joined), done + len(chunk), ends[-1]
-        # Otherwise they would last while the next chunk is made.
+        # Otherwise they, or views of them, would last while the next chunk is made.
+        empty = {place: _copy(rows) for place, rows in empty.items()}
         del joined, arrays, rows, chunk[:]
     if sample is None:
         raise ValueError("graphs is empty; it must hold at least one graph")
@@ -152,7 +153,7 @@ def _bytes_of(graph: Graph) -> int:
 
 def _estimate_bytes(value: Any) -> int:
     """A list is judged by its first entry."""
-    if isinstance(value, (Tensor, np.ndarray)) and not is_sparse(value):
+    if (isinstance(value, Tensor) and value.layout is strided) or isinstance(value, np.ndarray):
         return value.nbytes
     if isinstance(value, (list, tuple)):
         return len(value) * _estimate_bytes(value[0]) if value else 0
