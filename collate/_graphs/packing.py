@@ -76,7 +76,7 @@ def pack(
             return _outline(joined), empty
         sample, done, starts = _sample_of(joined), done + len(chunk), ends[-1]
         # Otherwise they, or views of them, would last while the next chunk is made.
-        empty = {place: _copy(rows) for place, rows in empty.items()}
+        empty = {place: detached_copy(rows) for place, rows in empty.items()}
         del joined, arrays, rows, chunk[:]
     if sample is None:
         raise ValueError("graphs is empty; it must hold at least one graph")
@@ -175,14 +175,15 @@ def _join(sample: Graph | None, chunk: list[Graph], done: int) -> tuple[Graph, S
     return joined, SizeTable.of_joined(joined, [graph.num_components for graph in graphs])
 
 
-def _copy(rows: Any) -> Any:
+def detached_copy(rows: Any) -> Any:
+    """Return rows that keep neither a larger tensor nor its history alive."""
     return rows.detach().clone() if isinstance(rows, Tensor) else rows
 
 
 def _sample_of(graph: Graph) -> Graph:
     """Return a graph of the same form, with one item in each set that has any."""
     arrays = {
-        place: _copy(cut(rows, 0, min(len(rows), 1))) for place, rows in _arrays(graph).items()
+        place: detached_copy(cut(rows, 0, min(len(rows), 1))) for place, rows in _arrays(graph).items()
     }
     for level, name, items in _sets(graph):
         arrays[Place(level, name, "sizes")].fill_(min(items.total_size, 1))

@@ -330,3 +330,10 @@ def test_a_list_entry_may_answer_to_any_attribute():
         __getattr__ = dict.get
 
     assert GraphStore([Graph(context={"m": [Record(a=1)]})])[0].context == {"m": [{"a": 1}]}
+
+
+def test_a_feature_without_rows_keeps_no_history():
+    weights = {"w": torch.ones(0, 2, requires_grad=True)}
+    edges = EdgeSet([0], torch.zeros(2, 0, dtype=torch.int64), ("n", "n"), weights)
+    store = GraphStore([Graph({"n": NodeSet([3])}, {"e": edges})])
+    assert not store[0].edges["e"].features["w"].requires_grad
