@@ -68,7 +68,7 @@ def sparse_collate_fn(
 
     final: dict[str, Any] = {"pad_to": pad_to, "shared": in_worker()}
     options = final if reduce is None else {}
-    out = {"coords": join(_one_in_int64(coords), "item {}: coords", numbered=True, **options)}
+    out = {"coords": join(coords, "item {}: coords", torch.int64, numbered=True, **options)}
     for key, parts in zip(row_keys, values, strict=True):
         out[key] = join(parts, f"item {{}}: {key}", **options)
     rows, places = sum([part.shape[0] for part in coords]), None
@@ -90,12 +90,6 @@ def sparse_collate_fn(
         )
     per_item = {key: stack([item[key] for item in batch], key) for key in item_keys}
     return {**out, **per_item, "infos": [item.get("info", {}) for item in batch]}
-
-
-def _one_in_int64(coords: Sequence[Tensor]) -> list[Tensor]:
-    """Convert the item that `join` goes by. It then widens the others as it copies them."""
-    first = next((number for number, part in enumerate(coords) if part.shape[0]), 0)
-    return [*coords[:first], coords[first].long(), *coords[first + 1 :]]
 
 
 def _merge(

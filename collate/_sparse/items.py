@@ -52,19 +52,24 @@ def check_rows(tensor: Tensor, rows: int, name: str) -> Tensor:
     return tensor
 
 
-def join(parts: Sequence[Tensor], name: str, **options: Any) -> Tensor:
+def join(
+    parts: Sequence[Tensor], name: str, widened_to: torch.dtype | None = None, **options: Any
+) -> Tensor:
     """Concatenate one tensor per item. `name` has a `{}` for the item's number.
 
     An item without rows has no say in the dtype or the shape.
     """
-    model = next((part for part in parts if part.shape[0]), parts[0])
-    tensors = [part if part.shape[0] or part is model else model[:0] for part in parts]
+    first = next((number for number, part in enumerate(parts) if part.shape[0]), 0)
+    # One wide input is enough: `concat` promotes the others as it copies them.
+    model = parts[first] if widened_to is None else parts[first].to(widened_to)
+    tensors = [part if part.shape[0] else model[:0] for part in parts]
+    tensors[first] = model
     try:
         return coalesce.concat(tensors, **options)
-    except (ValueError, RuntimeError) as error:
+    except (ValueError, RuntimeError):
         for number, part in enumerate(tensors):
             where = name.replace("{}", str(number), 1)
-            if isinstance(error, RuntimeError) and part.dtype != model.dtype:
+            if not _can_promote(part.dtype, model.dtype):
                 raise TypeError(
                     f"{where} has dtype {part.dtype}, which cannot join {model.dtype}"
                 ) from None
@@ -74,6 +79,14 @@ def join(parts: Sequence[Tensor], name: str, **options: Any) -> Tensor:
                     f"must match {tuple(model.shape)} on {model.device} except in its rows"
                 ) from None
         raise
+
+
+def _can_promote(one: torch.dtype, other: torch.dtype) -> bool:
+    try:
+        torch.promote_types(one, other)
+    except RuntimeError:
+        return False
+    return True
 
 
 def stack(values: list[Any], key: str) -> Tensor | list[Any]:
