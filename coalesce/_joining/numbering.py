@@ -34,9 +34,11 @@ def _write_plainly(matrices: Sequence[Array], offsets: list[int], out: Array) ->
 
 def _write_by_kernel(matrices: Sequence[Array], offsets: list[int], out: Array) -> None:
     """Pass the inputs by address. With a call for each, threads would queue for the GIL."""
+    # These own the memory behind the addresses, so they must outlive the kernel.
     flats: list[Any] = [matrix.ravel() for matrix in matrices]
     tasks = threads.even_tasks(offsets[-1], threads.team_task_count(offsets[-1], DEFAULT_TUNING))
     target = np.array(offsets, np.int64), out.ravel(), per_column([0] * (out.shape[1] - 1))
+    # A kernel reads one dtype, which it takes from `like`.
     for dtype, like in {flat.dtype: flat for flat in flats}.items():
         addresses = [
             addressof(c_char.from_buffer(flat)) if len(flat) and flat.dtype == dtype else 0

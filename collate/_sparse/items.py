@@ -20,9 +20,9 @@ def in_worker() -> bool:
 
 
 def keep_freed_memory(coords: Tensor) -> None:
-    """Have glibc keep the temporaries of a merge of `coords`, or it maps them for every batch.
+    """Allocate and free one large block, after which glibc keeps twice that much for reuse.
 
-    It keeps twice as much as the largest block that has been freed.
+    The temporaries of merging `coords` might otherwise be mapped anew for every batch.
     """
     if coords.is_cpu and not torch.compiler.is_compiling():
         np.empty(min(4 * coords.nbytes, _MAX_KEPT_BYTES), np.uint8)

@@ -20,12 +20,7 @@ from coalesce._kernels.runtime.intrinsics import (
     stack_array,
     write_ahead,
 )
-from coalesce._kernels.runtime.jit import (
-    PerColumn,
-    helper,
-    kernel,
-    task_kernel,
-)
+from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, task_kernel
 from coalesce._kernels.runtime.threads import Span
 from coalesce._kernels.words import split_block
 

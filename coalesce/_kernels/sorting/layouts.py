@@ -7,11 +7,7 @@ from numpy import int64, uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.intrinsics import (
-    assume,
-    read_ahead,
-    tuple_setitem,
-)
+from coalesce._kernels.runtime.intrinsics import assume, read_ahead, tuple_setitem
 from coalesce._kernels.runtime.jit import (
     MAX_UNROLLED_COLUMNS,
     PerColumn,

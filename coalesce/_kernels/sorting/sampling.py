@@ -42,7 +42,7 @@ def _jittered(count: int) -> Array:
 def estimate_distinct(sample: Array, most: int) -> int:
     """Guess the number of distinct rows from those sampled once and twice (Chao, 1984).
 
-    Once more than `most` have been seen, any number above that will do.
+    On seeing more than `most`, stop early and return some number above it.
     """
     slots = np.zeros((2 << min(sample.shape[1], most + 1).bit_length(), 2), np.uint64)
     distinct, once, twice = _count_repeats(np.ascontiguousarray(sample, np.uint64), slots, most)

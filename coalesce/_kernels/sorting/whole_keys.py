@@ -24,8 +24,6 @@ from coalesce._kernels.sorting import keys, layouts, radix
 
 # Room for a task's bounds, which also keeps two tasks' counts off one cache line.
 SLACK = 2 * MAX_UNROLLED_COLUMNS
-# Column 0 must change within each part, or its buckets would be too uneven to share out.
-_PARTS_PER_TASK = 4
 
 
 @kernel
@@ -45,16 +43,18 @@ def sort_whole_keys(
     if bits + row_bits > 63:
         return 0, packing
 
-    in_place = buckets == 1 or _seems_to_ascend(coords, _PARTS_PER_TASK * count)
+    # Words stay where they are packed if they are in order of bucket, as one bucket's always are.
+    in_place = buckets == 1 or _seems_to_ascend(coords, count)
     while True:
         bucket_bits = min(63 - leading_zeros(buckets), packing[1][0] if in_place else bits)
         rest_bits, packed = bits - bucket_bits, words if in_place else workspace[0]
         shift = row_bits + rest_bits
         run_tasks(team, count, _pack, (coords, packing, shift, in_place, packed, counts))
         keys.turn_into_cursors(counts, offsets)
+        # A task that saw column 0 fall has left rows uncounted. The second round counts them all.
         if offsets[-1] == len(coords):
             break
-        in_place = False  # Packing stopped where column 0 falls.
+        in_place = False
     if not in_place:
         run_tasks(team, count, _spread, (packed, shift, counts, words))
     run_tasks(team, count, _sort_buckets, (tasks, words, offsets, rest_bits, row_bits, workspace))
@@ -91,9 +91,10 @@ def _packing(bounds: Array, flip: int, zeros: Any, size: int) -> keys.Packing:
 
 
 @helper
-def _seems_to_ascend(coords: Array, parts: int) -> bool:
-    step = len(coords) // parts
-    # Close looks notice a short second run, such as self-loops after sorted edges.
+def _seems_to_ascend(coords: Array, tasks: int) -> bool:
+    """Guess whether column 0 ascends, often enough that its buckets can be shared out evenly."""
+    step = len(coords) // (4 * tasks)
+    # The steps overlap, so as to notice a short tail such as self-loops after sorted edges.
     for row in range(step, len(coords), step // 4 + 1):
         if coords[row, 0] <= coords[row - step, 0]:
             return False
