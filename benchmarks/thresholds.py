@@ -97,7 +97,7 @@ SWITCHES = {
         "max_few_rows", ALWAYS, 0, "rows", _powers(7, 13), _rows(np.float32)
     ),
     "`few_rows`, on one thread": Switch(
-        "max_few_rows", ALWAYS, 0, "rows", _powers(17, 18, 19), _rows(np.float32),
+        "max_few_lone_rows", ALWAYS, 0, "rows", (160_000, *_powers(18, 19)), _rows(np.float32),
         _merge_on_one_thread,
     ),
     "`few_rows`, on torch's threads": Switch(

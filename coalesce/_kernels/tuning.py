@@ -16,6 +16,7 @@ class Tuning:
     # Strategies.
     min_sampled_rows: int = 1 << 16  # Fewer sort so quickly that looking first would not pay.
     max_few_rows: int = 1 << 17  # More leave a core's cache.
+    max_few_lone_rows: int = 1 << 18  # On one thread, as in a worker, buckets pay only later.
     max_few_team_rows: int = 1 << 19  # With more, a second copy of the words costs too much.
     max_unsplit_table_bits: int = 16  # A larger table leaves the cache.
     max_unsplit_table_threads: int = 4  # One thread fills it, which more would overtake.

@@ -18,6 +18,7 @@ from coalesce._kernels.tuning import Tuning
 SHRUNK = Tuning(
     min_task_rows=16,
     max_few_rows=8,
+    max_few_lone_rows=16,
     max_unbucketed_rows=32,
     bucket_size_bits=3,
     min_sampled_rows=4,

@@ -29,8 +29,7 @@ def _applies(problem: Problem) -> bool:
 def _fits_the_threads(problem: Problem) -> bool:
     size, tuning = problem.size, problem.tuning
     fits_the_team = size <= tuning.max_few_team_rows and _share_out(size, tuning) != _ALONE
-    # As in a DataLoader's worker, where the other sorts have no second thread to gain by.
-    fits_one_thread = size <= 2 * tuning.max_few_rows and threads.thread_count() == 1
+    fits_one_thread = size <= tuning.max_few_lone_rows and threads.thread_count() == 1
     if not (fits_the_team or fits_one_thread):
         return False
     # A row so common that it recurs among a handful would fill one task's bucket. Hashing may suit.
