@@ -183,7 +183,8 @@ def detached_copy(rows: Any) -> Any:
 def _sample_of(graph: Graph) -> Graph:
     """Return a graph of the same form, with one item in each set that has any."""
     arrays = {
-        place: detached_copy(cut(rows, 0, min(len(rows), 1))) for place, rows in _arrays(graph).items()
+        place: detached_copy(cut(rows, 0, min(len(rows), 1)))
+        for place, rows in _arrays(graph).items()
     }
     for level, name, items in _sets(graph):
         arrays[Place(level, name, "sizes")].fill_(min(items.total_size, 1))

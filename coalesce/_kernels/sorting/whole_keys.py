@@ -39,14 +39,14 @@ def sort_whole_keys(
     offsets = tables[count, : buckets + 1]
     run_tasks(team, count, _find_bounds, (coords, zeros, bounds))
     packing = _packing(bounds, layouts.sign_flip(coords), zeros, len(coords))
-    bits, row_bits = packing[2:]
+    _, widths, bits, row_bits = packing
     if bits + row_bits > 63:
         return 0, packing
 
     # Words stay where they are packed if they are in order of bucket, as one bucket's always are.
     in_place = buckets == 1 or _seems_to_ascend(coords, count)
     while True:
-        bucket_bits = min(63 - leading_zeros(buckets), packing[1][0] if in_place else bits)
+        bucket_bits = min(63 - leading_zeros(buckets), widths[0] if in_place else bits)
         rest_bits, packed = bits - bucket_bits, words if in_place else workspace[0]
         shift = row_bits + rest_bits
         run_tasks(team, count, _pack, (coords, packing, shift, in_place, packed, counts))
