@@ -1,4 +1,4 @@
-"""`concat`: `torch.cat` that can shift, number, pad and share in the same allocation."""
+"""`concat`: `torch.cat` that can shift, number, convert, pad and share in the same allocation."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from coalesce._common.pickling import public
+from coalesce._joining import converting, memory, shapes
 from coalesce._joining import increments as shifting
-from coalesce._joining import memory, shapes
 from coalesce._joining.numbering import write_numbered
 from coalesce._torch.arrays import can_hold, to_numpy
 from coalesce._torch.private import assert_of_shapes, is_eager, is_forward_mode
@@ -22,7 +22,7 @@ from coalesce._torch.private import assert_of_shapes, is_eager, is_forward_mode
 # Inputs that average this many elements are worth a torch call each; smaller ones are first
 # joined, then shifted together while still in cache.
 MIN_SEPARATE_ELEMENTS = 1 << 15
-_NUMPY_DTYPES = (torch.int64, torch.int32, torch.float32, torch.float64)
+_NUMPY_DTYPES = (*converting.SIGNED, torch.float32, torch.float64)
 # Fewer inputs than this are all measured, which is quicker than sampling them.
 _SAMPLED = 16
 _nbytes = attrgetter("nbytes")
@@ -39,6 +39,8 @@ class _Job(NamedTuple):
     """`None` without padding."""
     shared: bool
     numbered: bool
+    converts: bool
+    """Whether `dtype` was asked for, so that an input may overflow it."""
 
 
 @public("coalesce")
@@ -51,6 +53,7 @@ def concat(
     fill: complex = 0,
     shared: bool = False,
     numbered: bool = False,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
     """Join `tensors` along `dim`. Without options, the result and gradients are `torch.cat`'s.
 
@@ -64,21 +67,22 @@ def concat(
         shared: Build a CPU result in shared memory. Eager code only.
         numbered: Put a column before the others that holds each input's number, and `K` for
             padding. For matrices joined along dim 0.
+        dtype: The result's integer dtype, for inputs of any integer dtypes.
 
     Returns:
         A new tensor. In backward, each input gets its slice of the gradient as a view.
 
     Raises:
-        TypeError: An input is not a tensor, or `increments` cannot be added to its dtype.
-        ValueError: There is no input, or shapes or devices do not match; an increment or `fill`
-            overflows; or `pad_to` is too short.
+        TypeError: An input is not a tensor, or its dtype does not suit `increments` or `dtype`.
+        ValueError: There is no input, or shapes or devices do not match; an input, an increment or
+            `fill` overflows; or `pad_to` is too short.
         IndexError: `dim` is out of range.
 
     Example:
         >>> concat([torch.tensor([0, 1]), torch.tensor([0])], increments=[0, 2], pad_to=4, fill=-1)
         tensor([ 0,  1,  2, -1])
     """
-    if increments is None and not shared and not numbered:
+    if increments is None and dtype is None and not shared and not numbered:
         if not is_compiling():
             try:
                 parts = tensors if pad_to is None else _with_zeros(tensors, dim, pad_to, fill)
@@ -93,7 +97,11 @@ def concat(
             return torch.cat(tensors, dim)  # type: ignore[arg-type]
 
     dim, lengths, shape = shapes.measure(tensors, dim)
-    dtype = reduce(torch.promote_types, dict.fromkeys([tensor.dtype for tensor in tensors]))
+    dtypes, converts = [tensor.dtype for tensor in tensors], dtype is not None
+    if dtype is None:
+        dtype = reduce(torch.promote_types, dict.fromkeys(dtypes))
+    else:
+        converting.check_dtypes(dtypes, dtype)
     steps = None
     if increments is not None:
         steps = shifting.as_steps(increments, len(tensors), shape, dim, dtype)
@@ -106,9 +114,8 @@ def concat(
     if numbered:
         _check_numbering(shape, dim, len(tensors) - (pad_to is None), dtype)
         shape[1] += 1
-    job = _Job(
-        dim, lengths, shape, dtype, steps, None if pad_to is None else fill, shared, numbered
-    )
+    padding = None if pad_to is None else fill
+    job = _Job(dim, lengths, shape, dtype, steps, padding, shared, numbered, converts)
 
     if not is_eager():
         if shared:
@@ -180,6 +187,8 @@ def _numbers(job: _Job, device: torch.device) -> Tensor:
 
 def _compose(tensors: Sequence[Tensor], job: _Job) -> Tensor:
     """Build the result from torch's own operations, which every transform can follow."""
+    if job.converts:
+        tensors = [tensor.to(job.dtype) for tensor in converting.convert(tensors, job.dtype)]
     out = torch.cat(list(tensors), job.dim)
     if job.steps is not None:
         out = shifting.add_checked(out, job.steps, job.lengths, job.dim)
@@ -197,6 +206,11 @@ def _write(tensors: Sequence[Tensor], job: _Job) -> Tensor:
     device, length = tensors[0].device, sum(job.lengths)
     memory_format = memory.format_of(tensors, job.dim, len(job.shape))
     out = memory.allocate(job.shape, job.dtype, device, memory_format, shared=job.shared)
+    if job.numbered and job.steps is None and _suits_numpy(out) and length and job.shape[1] > 1:
+        _write_numbered(tensors, job, out)
+        return out
+    if job.converts:
+        tensors = converting.convert(tensors, job.dtype)
     if job.steps is None and not job.numbered and len(tensors) == 1 and _is_small(out):
         array = out.numpy().swapaxes(0, job.dim)
         array[:length] = to_numpy(tensors[0]).swapaxes(0, job.dim)
@@ -207,34 +221,34 @@ def _write(tensors: Sequence[Tensor], job: _Job) -> Tensor:
         body.narrow(job.dim, length, missing).fill_(job.fill)
         body = body.narrow(job.dim, 0, length)
 
-    if (
-        job.numbered
-        and job.steps is None
-        and out.is_cpu
-        and job.dtype in _NUMPY_DTYPES
-        and body.numel()
-    ):
-        _write_numbered(tensors, out)
-        return out
     if job.numbered:
         out[:, 0] = _numbers(job, device)
     if job.steps is None:
         torch.cat(list(tensors), job.dim, out=body)
     elif not _write_shifted(tensors, job, job.steps, body):
-        body.copy_(
-            shifting.add_checked(torch.cat(list(tensors), job.dim), job.steps, job.lengths, job.dim)
-        )
+        joined = torch.cat(list(tensors), job.dim).to(job.dtype)
+        body.copy_(shifting.add_checked(joined, job.steps, job.lengths, job.dim))
     return out
+
+
+def _suits_numpy(out: Tensor) -> bool:
+    return out.is_cpu and out.dtype in _NUMPY_DTYPES
 
 
 def _is_small(out: Tensor) -> bool:
     """Torch would wake its threads for a small copy, and on a busy machine wait for them."""
-    return out.is_cpu and out.dtype in _NUMPY_DTYPES and out.nbytes < 4 << 20
+    return _suits_numpy(out) and out.nbytes < 4 << 20
 
 
-def _write_numbered(tensors: Sequence[Tensor], out: Tensor) -> None:
+def _write_numbered(tensors: Sequence[Tensor], job: _Job, out: Tensor) -> None:
+    # Signed integers are checked as they are written.
+    if job.converts and not all([part.dtype in converting.SIGNED for part in tensors]):
+        tensors = converting.convert(tensors, job.dtype)
     known = [part if part.dtype in _NUMPY_DTYPES else part.to(out.dtype) for part in tensors]
-    write_numbered(list(map(to_numpy, known)), out.numpy())
+    if (culprit := write_numbered(list(map(to_numpy, known)), out.numpy())) is not None:
+        raise converting.overflow(culprit, job.dtype)
+    if job.fill is not None:
+        out[sum(job.lengths) :, 1:].fill_(job.fill)
 
 
 def _write_shifted(tensors: Sequence[Tensor], job: _Job, steps: Tensor, body: Tensor) -> bool:

@@ -15,28 +15,36 @@ from coalesce._kernels.runtime.jit import PerColumn, per_column, task_kernel
 from coalesce._kernels.tuning import DEFAULT_TUNING
 
 
-def write_numbered(matrices: Sequence[Array], out: Array) -> None:
-    """Copy `matrices` into `out`, each behind its number. The rows left get the next number."""
+def write_numbered(matrices: Sequence[Array], out: Array) -> int | None:
+    """Copy `matrices` into `out`, each behind its number. The rows left get the next number.
+
+    Signed integers may be wider than those of `out`. Return the first matrix that overflows them.
+    """
     offsets = list(accumulate(map(len, matrices), initial=0))
     write = _write_plainly if cold_start.suits(out.size, DEFAULT_TUNING) else _write_by_kernel
-    write(matrices, offsets, out)
     out[offsets[-1] :, 0] = len(matrices)
+    return write(matrices, offsets, out)
 
 
 @cold_start.working()
-def _write_plainly(matrices: Sequence[Array], offsets: list[int], out: Array) -> None:
+def _write_plainly(matrices: Sequence[Array], offsets: list[int], out: Array) -> int | None:
     for number, matrix in enumerate(matrices):
         rows = out[offsets[number] : offsets[number + 1]]
+        converted = matrix.astype(out.dtype, copy=False)
+        if out.dtype.kind == "i" and out.itemsize < matrix.itemsize and (converted != matrix).any():
+            return number
         rows[:, 0] = number
-        for column, values in enumerate(matrix.T, 1):
+        for column, values in enumerate(converted.T, 1):
             rows[:, column] = values
+    return None
 
 
-def _write_by_kernel(matrices: Sequence[Array], offsets: list[int], out: Array) -> None:
+def _write_by_kernel(matrices: Sequence[Array], offsets: list[int], out: Array) -> int | None:
     """Pass the inputs by address. With a call for each, threads would queue for the GIL."""
     # These own the memory behind the addresses, so they must outlive the kernel.
     flats: list[Any] = [matrix.ravel() for matrix in matrices]
-    tasks = threads.even_tasks(offsets[-1], threads.team_task_count(offsets[-1], DEFAULT_TUNING))
+    spans = threads.even_spans(offsets[-1], threads.team_task_count(offsets[-1], DEFAULT_TUNING))
+    tasks = np.array([(*span, len(flats)) for span in spans])
     target = np.array(offsets, np.int64), out.ravel(), per_column([0] * (out.shape[1] - 1))
     # A kernel reads one dtype, which it takes from `like`.
     for dtype, like in {flat.dtype: flat for flat in flats}.items():
@@ -45,20 +53,30 @@ def _write_by_kernel(matrices: Sequence[Array], offsets: list[int], out: Array) 
             for flat in flats
         ]
         threads.run_kernel(_write_rows, tasks, np.array(addresses, np.int64), like, *target)
+    culprit = min(tasks[:, 2].tolist())
+    return culprit if culprit < len(flats) else None
 
 
 @task_kernel
 def _write_rows(
     task: Array, addresses: Array, like: Array, offsets: Array, target: Array, columns: PerColumn
 ) -> None:
-    """Write a span of the rows of the flat `target`, from the inputs that have an address."""
-    width = len(columns)
-    for number in range(len(addresses)):
+    """Write a span of the rows of the flat `target`, from the inputs that have an address.
+
+    The task's last entry is the input to stop at. One that overflows becomes that.
+    """
+    # Only a float keeps a half, which the compiler settles.
+    width, is_integer = len(columns), target.dtype.type(0.5) == 0
+    for number in range(task[2]):
         if not addresses[number]:
             continue
-        source, start = pointer_like(like, addresses[number]), offsets[number]
+        source, start, overflows = pointer_like(like, addresses[number]), offsets[number], False
         for row in range(max(start, task[0]), min(offsets[number + 1], task[1])):
             base = row * (width + 1)
             target[uint64(base)] = number
             for column in range(width):
-                target[uint64(base + 1 + column)] = source[(row - start) * width + column]
+                target[uint64(base + 1 + column)] = value = source[(row - start) * width + column]
+                overflows |= is_integer and target.dtype.type(value) != value
+        if overflows:
+            task[2] = number
+            return

@@ -217,6 +217,54 @@ def test_many_numbered_rows_of_mixed_dtypes_and_layouts(last, width, threads, se
     assert_equal(concat(parts, numbered=True), expected)
 
 
+INTEGERS = [getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"numbered": True, "pad_to": 4}, {"increments": [0, 0]}], ids=str
+)
+@pytest.mark.parametrize("source", INTEGERS)
+def test_dtype_keeps_every_value_or_names_the_input(source, options):
+    for target in INTEGERS if not options else (torch.int16, torch.int64, torch.uint8):
+        given, held = torch.iinfo(source), torch.iinfo(target)
+        for value in {given.min, given.max, held.min - 1, held.min, held.max, held.max + 1}:
+            if not given.min <= value <= given.max:
+                continue
+            parts = [torch.tensor([[1]]), torch.tensor([[0], [value]], dtype=source)]
+            if held.min <= value <= held.max:
+                out = concat(parts, dtype=target, **options)
+                assert (out.dtype, out[:3, -1].tolist()) == (target, [1, 0, value])
+            else:
+                with pytest.raises(ValueError, match=rf"tensors\[1\] overflows {target}"):
+                    concat(parts, dtype=target, **options)
+
+
+def test_the_first_overflow_among_many_numbered_rows_is_named(set_threads):
+    set_threads(3)
+    parts = [torch.zeros(40_000, 2, dtype=dtype) for dtype in [torch.int64, torch.int32] * 3]
+    for number in (4, 3, 0):
+        parts[number][-1, 1] = 1 << 15
+        with pytest.raises(ValueError, match=rf"tensors\[{number}\] overflows"):
+            concat(parts, numbered=True, dtype=torch.int16)
+
+
+def test_a_wider_dtype_makes_room_for_increments_and_fill(device):
+    ids = torch.tensor([100], dtype=torch.int8, device=device)
+    out = concat([ids, ids], increments=[0, 100], pad_to=3, fill=-200, dtype=torch.int16)
+    assert (out.dtype, out.tolist()) == (torch.int16, [100, 200, -200])
+
+
+def test_dtype_is_checked_under_transforms_too():
+    def narrow(ids):
+        return concat([ids, ids.int()], dtype=torch.int8)
+
+    compiled = torch.compile(narrow, fullgraph=True, backend="aot_eager")
+    for function, error in ((compiled, RuntimeError), (torch.vmap(narrow), ValueError)):
+        assert_equal(function(torch.tensor([[127]])).flatten(), torch.tensor([127, 127]).char())
+        with pytest.raises(error, match="overflows"):
+            function(torch.tensor([[128]]))
+
+
 @pytest.mark.parametrize("kind", [complex, np.complex64, np.complex128, np.clongdouble])
 def test_a_complex_fill_keeps_its_imaginary_part(device, kind):
     one = torch.ones(1, device=device)
@@ -250,6 +298,8 @@ ONE = torch.ones(5, 3)
         (lambda: concat([ONE], increments=[ONE]), ValueError, r"broadcast to \(1, 3\)"),
         (lambda: concat([ONE.long()], increments=[0.5]), TypeError, "cannot be added"),
         (lambda: concat([ONE.long()], increments=[2**64]), ValueError, "overflow"),
+        (lambda: concat([ONE.int(), ONE.half()], dtype=torch.int8), TypeError, r"tensors\[1\] has"),
+        (lambda: concat([ONE.int()], dtype=torch.float32), TypeError, "integer dtypes"),
         (lambda: concat([ONE], 1, numbered=True), ValueError, "along dim 0"),
         (lambda: concat([ONE.char()] * 129, numbered=True), ValueError, "128 overflows"),
         (lambda: func.vmap(lambda x: concat([x], shared=True))(ONE), ValueError, "only in eager"),
