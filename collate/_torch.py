@@ -16,6 +16,15 @@ def register_collation(kind: type, join: Callable[[Any], Any]) -> None:
     default_collate_fn_map[kind] = lambda items, **_: join(items)
 
 
+def is_recorded() -> bool:
+    """Return whether a compiler or a tracer may be recording, so that data must choose no path."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or torch._C._len_torch_dispatch_stack() > 0
+    )
+
+
 def is_wrapped(tensor: Tensor) -> bool:
     """Return whether `torch.func` wraps a tensor. Its `numpy()` may then point at no memory."""
     return torch._C._functorch.is_functorch_wrapped_tensor(tensor)

@@ -1,6 +1,7 @@
 """Collates items of sparse coordinates, features and targets."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -11,11 +12,12 @@ from collate._pickling import public
 from collate._sparse.coordinates import convert
 from collate._sparse.items import as_tensor, check_rows, in_worker, join, keep_freed_memory, stack
 from collate._sparse.keys import check_keys
+from collate._torch import is_recorded
 
 if TYPE_CHECKING:
     from coalesce._common.reductions import Reduce
 
-_PROMOTED_TO_INT64 = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+_SIGNED = (torch.int64, torch.int32, torch.int16, torch.int8)
 
 
 @public("collate")
@@ -68,16 +70,17 @@ def sparse_collate_fn(
 
     final: dict[str, Any] = {"pad_to": pad_to, "shared": in_worker()}
     options = final if reduce is None else {}
-    out = {"coords": join(coords, "item {}: coords", torch.int64, numbered=True, **options)}
+    out = {"coords": _join_wide(coords, **final) if reduce is None else _join_narrow(coords)}
     for key, parts in zip(row_keys, values, strict=True):
         out[key] = join(parts, f"item {{}}: {key}", **options)
     rows, places = sum([part.shape[0] for part in coords]), None
     if reduce is not None:
         keep_freed_memory(out["coords"])
         merged, out, places = _merge(out.pop("coords"), out, reduce, inverse)
-        out, rows = {"coords": merged, **out}, len(merged)
-        if pad_to is not None or final["shared"]:
+        if is_copied := pad_to is not None or final["shared"]:
             out = {key: concat([tensor], **final) for key, tensor in out.items()}
+        wide = concat([merged], dtype=torch.int64, **final) if is_copied else merged.long()
+        out, rows = {"coords": wide, **out}, len(merged)
 
     if pad_to is not None:
         fake = out["coords"][rows:]
@@ -90,6 +93,18 @@ def sparse_collate_fn(
         )
     per_item = {key: stack([item[key] for item in batch], key) for key in item_keys}
     return {**out, **per_item, "infos": [item.get("info", {}) for item in batch]}
+
+
+def _join_wide(coords: Sequence[Tensor], **options: Any) -> Tensor:
+    return join(coords, "item {}: coords", numbered=True, dtype=torch.int64, **options)
+
+
+def _join_narrow(coords: Sequence[Tensor]) -> Tensor:
+    """The coordinates of most windows and scenes fit int16, and then a merge stays in cache."""
+    if coords[0].is_cpu and not is_recorded():
+        with suppress(ValueError):
+            return concat(coords, numbered=True, dtype=torch.int16)
+    return _join_wide(coords)
 
 
 def _merge(
@@ -116,7 +131,7 @@ def _checked(
             raise ValueError(f"{name} has shape {tuple(shape)}; it must be (N, {ndim})")
         coords = coords.reshape(0, ndim)
     rows = shape[0]
-    if coords.dtype not in _PROMOTED_TO_INT64:
+    if coords.dtype not in _SIGNED:
         if rows and (coords.is_floating_point() or coords.dtype == torch.bool):
             raise TypeError(
                 f"{name} must have an integer dtype; got {coords.dtype}. "

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 import coalesce
+from collate._torch import is_recorded
 
 # Just below the largest block that glibc learns from.
 _MAX_KEPT_BYTES = 30 << 20
@@ -24,8 +25,8 @@ def keep_freed_memory(coords: Tensor) -> None:
 
     The temporaries of merging `coords` might otherwise be mapped anew for every batch.
     """
-    if coords.is_cpu and not torch.compiler.is_compiling():
-        np.empty(min(4 * coords.nbytes, _MAX_KEPT_BYTES), np.uint8)
+    if coords.is_cpu and not is_recorded():
+        np.empty(min(32 * coords.numel(), _MAX_KEPT_BYTES), np.uint8)
 
 
 def as_tensor(array: Any, name: str) -> Tensor:
@@ -52,18 +53,13 @@ def check_rows(tensor: Tensor, rows: int, name: str) -> Tensor:
     return tensor
 
 
-def join(
-    parts: Sequence[Tensor], name: str, widened_to: torch.dtype | None = None, **options: Any
-) -> Tensor:
+def join(parts: Sequence[Tensor], name: str, **options: Any) -> Tensor:
     """Concatenate one tensor per item. `name` has a `{}` for the item's number.
 
     An item without rows has no say in the dtype or the shape.
     """
-    first = next((number for number, part in enumerate(parts) if part.shape[0]), 0)
-    # One wide input is enough: `concat` promotes the others as it copies them.
-    model = parts[first] if widened_to is None else parts[first].to(widened_to)
-    tensors = [part if part.shape[0] else model[:0] for part in parts]
-    tensors[first] = model
+    model = next((part for part in parts if part.shape[0]), parts[0])
+    tensors = [part if part.shape[0] or part is model else model[:0] for part in parts]
     try:
         return coalesce.concat(tensors, **options)
     except (ValueError, RuntimeError):

@@ -82,6 +82,7 @@ def digest():
         coalesce.to_undirected(edges, values, reduce="mean"),
         voxels.expand(voxels.reduce(edges[1], "mode")),
         collate.sparse_collate_fn([item, item], reduce="sum"),
+        collate.sparse_collate_fn([item, {**item, "coords": edges.T << 12}], reduce="sum"),
     ]
     nodes = coalesce.group(edges[0], size=50)
     results += [nodes.softmax(values), nodes.argmax(values), voxels.find(voxels.coords + 1)]

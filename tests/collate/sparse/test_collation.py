@@ -90,6 +90,20 @@ def test_narrow_coordinates_of_any_mix_give_int64(other, reduce):
     assert_equal(batch["coords"], torch.tensor(expected))
 
 
+@pytest.mark.parametrize("options", [{}, {"pad_to": 4}, {"inverse": True}], ids=str)
+@pytest.mark.parametrize("far", [-(2**15) - 1, -(2**15), 2**15 - 1, 2**15, 2**16 + 1, 2**62])
+def test_merged_coordinates_of_any_size_stay_exact(far, options):
+    items = [{"coords": torch.tensor(rows)} for rows in ([[1, 1]], [[1, far], [1, 1], [1, far]])]
+    batch = sparse_collate_fn(items, reduce="sum", row_keys=(), **options)
+    assert_equal(batch["coords"][:3], torch.tensor(sorted([[0, 1, 1], [1, 1, 1], [1, 1, far]])))
+
+
+def test_more_items_than_int16_can_number():
+    items = [{"coords": torch.ones(1, 2, dtype=torch.int16)}] * (2**15 + 1)
+    numbers = sparse_collate_fn(items, reduce="sum", row_keys=())["coords"][:, 0]
+    assert_equal(numbers, torch.arange(len(items)))
+
+
 @pytest.mark.slow
 def test_merging_inside_compiled_code():
     def merged(coords, target):
@@ -97,7 +111,7 @@ def test_merging_inside_compiled_code():
         batch = sparse_collate_fn(items, reduce="sum", row_keys=["target"])
         return batch["coords"], batch["target"]
 
-    given = torch.arange(18).view(9, 2) % 6, torch.arange(9.0)
+    given = torch.arange(18).view(9, 2) % 6 << 20, torch.arange(9.0)
     assert_equal(torch.compile(merged, dynamic=True, backend="aot_eager")(*given), merged(*given))
 
 
