@@ -204,13 +204,15 @@ def _compose(tensors: Sequence[Tensor], job: _Job) -> Tensor:
 def _write(tensors: Sequence[Tensor], job: _Job) -> Tensor:
     """Allocate the result once and fill it in place."""
     device, length = tensors[0].device, sum(job.lengths)
+    is_numpy = device.type == "cpu" and job.dtype in _NUMPY_DTYPES
+    by_rows = is_numpy and job.numbered and job.steps is None and length and job.shape[1] > 1
+    if job.converts and not by_rows:
+        tensors = converting.convert(tensors, job.dtype)
     memory_format = memory.format_of(tensors, job.dim, len(job.shape))
     out = memory.allocate(job.shape, job.dtype, device, memory_format, shared=job.shared)
-    if job.numbered and job.steps is None and _suits_numpy(out) and length and job.shape[1] > 1:
+    if by_rows:
         _write_numbered(tensors, job, out)
         return out
-    if job.converts:
-        tensors = converting.convert(tensors, job.dtype)
     if job.steps is None and not job.numbered and len(tensors) == 1 and _is_small(out):
         array = out.numpy().swapaxes(0, job.dim)
         array[:length] = to_numpy(tensors[0]).swapaxes(0, job.dim)
@@ -231,13 +233,9 @@ def _write(tensors: Sequence[Tensor], job: _Job) -> Tensor:
     return out
 
 
-def _suits_numpy(out: Tensor) -> bool:
-    return out.is_cpu and out.dtype in _NUMPY_DTYPES
-
-
 def _is_small(out: Tensor) -> bool:
     """Torch would wake its threads for a small copy, and on a busy machine wait for them."""
-    return _suits_numpy(out) and out.nbytes < 4 << 20
+    return out.is_cpu and out.dtype in _NUMPY_DTYPES and out.nbytes < 4 << 20
 
 
 def _write_numbered(tensors: Sequence[Tensor], job: _Job, out: Tensor) -> None:
@@ -247,8 +245,8 @@ def _write_numbered(tensors: Sequence[Tensor], job: _Job, out: Tensor) -> None:
     known = [part if part.dtype in _NUMPY_DTYPES else part.to(out.dtype) for part in tensors]
     if (culprit := write_numbered(list(map(to_numpy, known)), out.numpy())) is not None:
         raise converting.overflow(culprit, job.dtype)
-    if job.fill is not None:
-        out[sum(job.lengths) :, 1:].fill_(job.fill)
+    if (length := sum(job.lengths)) < len(out):
+        out[length:, 1:].fill_(job.fill)
 
 
 def _write_shifted(tensors: Sequence[Tensor], job: _Job, steps: Tensor, body: Tensor) -> bool:

@@ -248,6 +248,13 @@ def test_the_first_overflow_among_many_numbered_rows_is_named(set_threads):
             concat(parts, numbered=True, dtype=torch.int16)
 
 
+def test_dtype_joins_images_that_torch_cannot_promote():
+    image = torch.arange(24).view(1, 2, 3, 4).contiguous(memory_format=torch.channels_last)
+    out = concat([image, image.to(torch.uint16)], dtype=torch.int32)
+    assert_equal(out, torch.cat([image, image]).int())
+    assert out.is_contiguous(memory_format=torch.channels_last)
+
+
 def test_a_wider_dtype_makes_room_for_increments_and_fill(device):
     ids = torch.tensor([100], dtype=torch.int8, device=device)
     out = concat([ids, ids], increments=[0, 100], pad_to=3, fill=-200, dtype=torch.int16)
