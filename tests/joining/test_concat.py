@@ -307,6 +307,7 @@ ONE = torch.ones(5, 3)
         (lambda: concat([ONE.long()], increments=[2**64]), ValueError, "overflow"),
         (lambda: concat([ONE.int(), ONE.half()], dtype=torch.int8), TypeError, r"tensors\[1\] has"),
         (lambda: concat([ONE.int()], dtype=torch.float32), TypeError, "integer dtypes"),
+        (lambda: concat([ONE.int()], pad_to=9, fill=np.float32(2**31)), ValueError, "can hold"),
         (lambda: concat([ONE], 1, numbered=True), ValueError, "along dim 0"),
         (lambda: concat([ONE.char()] * 129, numbered=True), ValueError, "128 overflows"),
         (lambda: func.vmap(lambda x: concat([x], shared=True))(ONE), ValueError, "only in eager"),
