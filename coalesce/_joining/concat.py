@@ -23,6 +23,8 @@ from coalesce._torch.private import assert_of_shapes, is_eager, is_forward_mode
 # joined, then shifted together while still in cache.
 MIN_SEPARATE_ELEMENTS = 1 << 15
 _NUMPY_DTYPES = (*converting.SIGNED, torch.float32, torch.float64)
+# Torch would wake its threads for a smaller copy, and on a busy machine wait for them.
+_SMALL_BYTES = 4 << 20
 # Fewer inputs than this are all measured, which is quicker than sampling them.
 _SAMPLED = 16
 _nbytes = attrgetter("nbytes")
@@ -210,10 +212,8 @@ def _write(tensors: Sequence[Tensor], job: _Job) -> Tensor:
         tensors = converting.convert(tensors, job.dtype)
     memory_format = memory.format_of(tensors, job.dim, len(job.shape))
     out = memory.allocate(job.shape, job.dtype, device, memory_format, shared=job.shared)
-    if by_rows:
-        _write_numbered(tensors, job, out)
-        return out
-    if job.steps is None and not job.numbered and len(tensors) == 1 and _is_small(out):
+    is_lone = job.steps is None and not job.numbered and len(tensors) == 1
+    if is_numpy and is_lone and out.nbytes < _SMALL_BYTES:
         array = out.numpy().swapaxes(0, job.dim)
         array[:length] = to_numpy(tensors[0]).swapaxes(0, job.dim)
         array[length:] = 0 if job.fill is None else job.fill
@@ -223,6 +223,9 @@ def _write(tensors: Sequence[Tensor], job: _Job) -> Tensor:
         body.narrow(job.dim, length, missing).fill_(job.fill)
         body = body.narrow(job.dim, 0, length)
 
+    if by_rows:
+        _write_numbered(tensors, job, out)
+        return out
     if job.numbered:
         out[:, 0] = _numbers(job, device)
     if job.steps is None:
@@ -233,11 +236,6 @@ def _write(tensors: Sequence[Tensor], job: _Job) -> Tensor:
     return out
 
 
-def _is_small(out: Tensor) -> bool:
-    """Torch would wake its threads for a small copy, and on a busy machine wait for them."""
-    return out.is_cpu and out.dtype in _NUMPY_DTYPES and out.nbytes < 4 << 20
-
-
 def _write_numbered(tensors: Sequence[Tensor], job: _Job, out: Tensor) -> None:
     # Signed integers are checked as they are written.
     if job.converts and not all([part.dtype in converting.SIGNED for part in tensors]):
@@ -245,8 +243,6 @@ def _write_numbered(tensors: Sequence[Tensor], job: _Job, out: Tensor) -> None:
     known = [part if part.dtype in _NUMPY_DTYPES else part.to(out.dtype) for part in tensors]
     if (culprit := write_numbered(list(map(to_numpy, known)), out.numpy())) is not None:
         raise converting.overflow(culprit, job.dtype)
-    if (length := sum(job.lengths)) < len(out):
-        out[length:, 1:].fill_(job.fill)
 
 
 def _write_shifted(tensors: Sequence[Tensor], job: _Job, steps: Tensor, body: Tensor) -> bool:
