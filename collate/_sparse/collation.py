@@ -77,10 +77,11 @@ def sparse_collate_fn(
     if reduce is not None:
         keep_freed_memory(out["coords"])
         merged, out, places = _merge(out.pop("coords"), out, reduce, inverse)
-        if is_copied := pad_to is not None or final["shared"]:
+        rows = len(merged)
+        if pad_to is not None or final["shared"]:
+            merged = concat([merged], dtype=torch.int64, **final)
             out = {key: concat([tensor], **final) for key, tensor in out.items()}
-        wide = concat([merged], dtype=torch.int64, **final) if is_copied else merged.long()
-        out, rows = {"coords": wide, **out}, len(merged)
+        out = {"coords": merged.long(), **out}
 
     if pad_to is not None:
         fake = out["coords"][rows:]
