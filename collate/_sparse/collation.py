@@ -9,15 +9,13 @@ from torch import Tensor
 
 from coalesce import coalesce, concat, group, split_at
 from collate._pickling import public
-from collate._sparse.coordinates import convert
+from collate._sparse.coordinates import SIGNED, convert
 from collate._sparse.items import as_tensor, check_rows, in_worker, join, keep_freed_memory, stack
 from collate._sparse.keys import check_keys
 from collate._torch import is_recorded
 
 if TYPE_CHECKING:
     from coalesce._common.reductions import Reduce
-
-_SIGNED = (torch.int64, torch.int32, torch.int16, torch.int8)
 
 
 @public("collate")
@@ -132,7 +130,7 @@ def _checked(
             raise ValueError(f"{name} has shape {tuple(shape)}; it must be (N, {ndim})")
         coords = coords.reshape(0, ndim)
     rows = shape[0]
-    if coords.dtype not in _SIGNED:
+    if coords.dtype not in SIGNED:
         if rows and (coords.is_floating_point() or coords.dtype == torch.bool):
             raise TypeError(
                 f"{name} must have an integer dtype; got {coords.dtype}. "

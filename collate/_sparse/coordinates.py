@@ -9,6 +9,7 @@ from torch import Tensor
 from collate._pickling import public
 from collate._sparse.items import as_tensor, in_worker, join
 
+SIGNED = (torch.int64, torch.int32, torch.int16, torch.int8)
 _DTYPES = (torch.int32, torch.int64, torch.float32, torch.float64)
 
 
@@ -42,14 +43,24 @@ def batched_coordinates(
         raise ValueError(f"dtype must be int32, int64, float32 or float64; got {dtype}")
     if not len(coords):
         raise ValueError("coords is empty; it must hold at least one item")
-    parts = []
+    # On the CPU, `concat` checks signed integers as it writes them, which is several times quicker.
+    is_cpu = device is None or torch.device(device).type == "cpu"
+    parts, integer = [], dtype if is_cpu and not dtype.is_floating_point else None
     for number, item in enumerate(coords):
         name = f"coords[{number}]"
         part = as_tensor(item, name)
         if part.dim() != 2:
             raise ValueError(f"{name} has shape {tuple(part.shape)}; it must be (N, D)")
-        parts.append(convert(part, dtype, name).to(device))
-    return join(parts, "coords[{}]", numbered=True, shared=in_worker())
+        if not (integer and part.dtype in SIGNED):
+            part = convert(part, dtype, name)
+        parts.append(part.to(device))
+    try:
+        return join(parts, "coords[{}]", numbered=True, shared=in_worker(), dtype=integer)
+    except ValueError:
+        # Only `convert` says which value overflowed.
+        for number, part in enumerate(parts):
+            convert(part, dtype, f"coords[{number}]")
+        raise
 
 
 def convert(numbers: Tensor, dtype: torch.dtype, name: str) -> Tensor:

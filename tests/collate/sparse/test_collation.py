@@ -212,6 +212,24 @@ def test_batched_coordinates_refuses(bad, dtype):
         batched_coordinates([torch.ones(1, 1), torch.tensor(bad)], dtype)
 
 
+@pytest.mark.parametrize("value", [2**31, -(2**31) - 1])
+@pytest.mark.parametrize("other", [torch.int8, torch.int64, torch.uint8, torch.float32])
+def test_batched_coordinates_names_the_integer_that_overflows(device, value, other):
+    fitting = torch.tensor([[2**31 - 1, -(2**31)]])
+    coords = [torch.ones(1, 2, dtype=other), fitting, torch.tensor([[0, 1], [2, value]])]
+    expected = torch.tensor([[0, 1, 1], [1, *fitting[0]]], dtype=torch.int32, device=device)
+    assert_equal(batched_coordinates(coords[:2], device=device), expected)
+    with pytest.raises(ValueError, match=rf"coords\[2\] holds {value}, which overflows"):
+        batched_coordinates(coords, device=device)
+
+
+def test_batched_coordinates_checks_before_it_moves():
+    moved = batched_coordinates([torch.tensor([[1, 2]])], device="meta")
+    assert (moved.shape, moved.dtype, moved.is_meta) == ((1, 3), torch.int32, True)
+    with pytest.raises(ValueError, match=r"coords\[0\] holds 4294967296"):
+        batched_coordinates([torch.tensor([[1, 2**32]])], device="meta")
+
+
 def test_the_uint64_that_numpy_picks_for_huge_integers():
     ids = np.array([2**63], np.ulonglong)
     item = {"coords": np.array([[1, 2]], np.ulonglong), "features": np.ones((1, 1)), "target": ids}
