@@ -66,10 +66,14 @@ class Problem:
             self._sample = np.array([column[positions] for column in self.coords.T])
         return self._sample
 
-    def histogram(self) -> buckets.BucketHistogram:
-        """Return the keys' layout and their counts by bucket, which takes a pass over all rows."""
+    def histogram(self, guess: Array | None = None) -> buckets.BucketHistogram:
+        """Return the keys' layout and their counts by bucket, which takes a pass over all rows.
+
+        That pass starts from a `guess` at the bounds, which is by default a generous one.
+        """
         if self._histogram is None:
-            guess = layouts.guess_bounds(self.sample()) if self.is_large else None
+            if guess is None and self.is_large:
+                guess = layouts.guess_bounds(self.sample())
             self._histogram = buckets.measure(self.coords, self.tuning, guess)
         return self._histogram
 

@@ -54,17 +54,38 @@ def layout_for(bounds: list[Array]) -> Layout:
     return Layout(per_column(lows), per_column(widths), sum(widths))
 
 
-def guess_bounds(sample: Array) -> Array:
-    """Widen a `(D, S)` sample's bounds as far as takes no more bits, to hold the other rows too."""
+def guess_bounds(sample: Array, is_tight: bool = False) -> Array:
+    """Widen a `(D, S)` sample's bounds, so that they hold the other rows too.
+
+    A tight guess takes no more bits than the sample. Any other leaves room for tails, since a
+    needless bit costs a sort a hundredth of its time, and a row beyond the guess an eighth.
+    """
     limits = np.iinfo(sample.dtype)
     lows, highs = [], []
-    for low, high in zip(sample.min(1).tolist(), sample.max(1).tolist(), strict=True):
-        extent = (1 << (high - low).bit_length()) - 1
+    least, most = sample.min(1).tolist(), sample.max(1).tolist()
+    for column, low, high in zip(sample, least, most, strict=True):
+        start, extent = 0, _whole_bits(high - low)
         # Ids mostly start at 0. Anything else gets the same margin on both sides.
-        start = 0 if low >= 0 and high <= extent else (low + high - extent + 1) // 2
+        if low < 0 or high > extent:
+            room = 0 if is_tight else _room_for_tails(column, low, high)
+            extent = min(_whole_bits(high - low + room), limits.max - limits.min)
+            start = (low + high - extent + 1) // 2
         lows.append(min(max(start, limits.min), limits.max - extent))
         highs.append(lows[-1] + extent)
     return np.array([lows, highs], sample.dtype)
+
+
+def _whole_bits(extent: int) -> int:
+    return (1 << extent.bit_length()) - 1
+
+
+def _room_for_tails(sample: Array, low: int, high: int) -> int:
+    """Guess how much further all values spread than a sample with these bounds."""
+    eighth = (high - low) // 8
+    ends = np.count_nonzero(sample <= low + eighth), np.count_nonzero(sample >= high - eighth)
+    has_tail = 50 * min(ends) < len(sample)
+    # Enough for a bell curve: thousands of values span 7 deviations, and millions 10 or 11.
+    return 2 * (high - low) // 3 if has_tail else 0
 
 
 @helper

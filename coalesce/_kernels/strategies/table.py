@@ -46,8 +46,10 @@ def _applies(problem: Problem) -> bool:
     columns = zip(*sampling.glance(problem.coords), strict=True)
     if not _suits(problem, sum([(max(one) - min(one)).bit_length() for one in columns])):
         return False
-    guess = layouts.layout_for([layouts.guess_bounds(problem.sample())]).bits
-    return _suits(problem, guess) and _suits(problem, problem.histogram().layout.bits)
+    guess = layouts.guess_bounds(problem.sample(), is_tight=True)
+    if not _suits(problem, layouts.layout_for([guess]).bits):
+        return False
+    return _suits(problem, problem.histogram(guess).layout.bits)
 
 
 def _run(problem: Problem, replan: Replan) -> Merged:
