@@ -202,6 +202,11 @@ def _wide_ids(count, dtype=np.int64):
     return np.random.default_rng(1).integers(limits.min, limits.max, count, dtype)
 
 
+def _ranked_beside(low, dtype):
+    dense = np.random.default_rng(3).integers(256, size=ROWS, dtype=dtype) + dtype(low)
+    return np.c_[_drawn(_wide_ids(300, dtype), 1), dense]
+
+
 def _sorted_rows(coords):
     return coords[np.lexsort(coords.T[::-1])]
 
@@ -216,6 +221,9 @@ INPUTS = {
     "ranked-unsigned": ("ranks", lambda: _drawn(_wide_ids(300, np.uint64))),
     "ranked-five-columns": ("ranks", lambda: _drawn(_wide_ids(10, np.int32), 5)),
     "ranked-beside-wide": ("ranks", lambda: np.c_[_drawn(_wide_ids(9), 1), _wide_ids(ROWS)]),
+    "ranked-within-int32": ("ranks", lambda: _ranked_beside(2**31 - 256, np.int64)),
+    "ranked-beyond-int32": ("ranks", lambda: _ranked_beside(2**31 - 255, np.int64)),
+    "ranked-beside-huge": ("ranks", lambda: _ranked_beside(2**64 - 256, np.uint64)),
     "bucketed": ("sort", lambda: _drawn(300)),
 }
 
