@@ -17,10 +17,10 @@ from collate._torch import is_tracked
 def pack_in_memory(graphs: Iterable[Graph]) -> tuple[Outline, dict[Place, Any]]:
     """Return the outline and the arrays of all the graphs."""
     columns: dict[Place, _GrowingColumn] = defaultdict(_GrowingColumn)
-    outline, empty = pack(graphs, columns.__getitem__)
+    outline, models = pack(graphs, columns.__getitem__)
     return outline, {
         place: columns.pop(place).finish(model) if place in columns else detached_copy(model)
-        for place, model in empty.items()
+        for place, model in models.items()
     }
 
 

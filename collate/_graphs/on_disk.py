@@ -49,12 +49,12 @@ def write_store(path: Path, graphs: Iterable[Graph]) -> None:
                 spools[place] = _Spool(Path(folder, str(len(spools))), place)
             return spools[place]
 
-        outline, empty = pack(graphs, spool_at)
+        outline, models = pack(graphs, spool_at)
         with open(draft := Path(folder, "store"), "wb") as file:
             with ZipFile(file, "w") as archive:
                 arrays = [
                     spool_at(place).move_into(archive, file, model)
-                    for place, model in empty.items()
+                    for place, model in models.items()
                 ]
                 contents = json.loads(encode([*outline, arrays]))
                 manifest = {"format": _FORMAT, "version": _VERSION, "contents": contents}

@@ -49,7 +49,9 @@ class Outline(NamedTuple):
 def pack(
     graphs: Iterable[Graph], column_at: Callable[[Place], Column]
 ) -> tuple[Outline, dict[Place, Any]]:
-    """Append all rows to their columns. Return the outline, and each array cut to no rows.
+    """Append all rows to their columns. Return the outline, and a model of each array.
+
+    A model tells the kind, dtype and width. If its column has got no rows, it has none either.
 
     Node ids stay relative to their graph, so a narrow dtype need only hold one batch. Each chunk
     is joined behind a sample of those before it, and so is checked against them as `batch` would.
@@ -71,12 +73,11 @@ def pack(
         for place, rows in arrays.items():
             if len(rows):
                 column_at(place).append(rows)
-        empty = {place: cut(rows, 0, 0) for place, rows in arrays.items()}
         if not is_full:
-            return _outline(joined), empty
+            return _outline(joined), arrays
         sample, done, starts = _sample_of(joined), done + len(chunk), ends[-1]
         # Otherwise they, or views of them, would last while the next chunk is made.
-        empty = {place: detached_copy(rows) for place, rows in empty.items()}
+        empty = {place: detached_copy(cut(rows, 0, 0)) for place, rows in arrays.items()}
         del joined, arrays, rows, chunk[:]
     if sample is None:
         raise ValueError("graphs is empty; it must hold at least one graph")
