@@ -37,7 +37,7 @@ def measure(tensors: Sequence[Tensor], dim: int) -> tuple[int, list[int], list[i
     for number, tensor in enumerate(tensors):
         if not isinstance(tensor, Tensor):
             raise TypeError(f"tensors[{number}] must be a tensor; got {type(tensor).__name__}")
-    for number, tensor in enumerate(tensors):
+    for number, tensor in enumerate(tensors[1:], 1):
         if tensor.device != tensors[0].device:
             raise ValueError(
                 f"tensors[{number}] is on device {tensor.device}; "

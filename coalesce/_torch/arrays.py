@@ -128,7 +128,8 @@ def can_hold(dtype: torch.dtype, number: Any) -> bool:
         return number in (0, 1)
     # NumPy would round the limits to the precision of its own float.
     number = float(number) if isinstance(number, (np.float16, np.float32, np.float64)) else number
-    return bool(torch.iinfo(dtype).min <= number <= torch.iinfo(dtype).max and number % 1 == 0)
+    limits = torch.iinfo(dtype)
+    return bool(limits.min <= number <= limits.max and number % 1 == 0)
 
 
 def to_ordered(integers: Tensor) -> Tensor:

@@ -67,7 +67,8 @@ def pad_to_total_sizes(
         kind: str, name: str, items: Any, total: int, first: int, others: int
     ) -> dict[str, Any]:
         counts = concat([items.sizes], pad_to=components, fill=others)
-        counts[graph.num_components : graph.num_components + 1] = first
+        if fakes > 0:
+            counts[graph.num_components] = first
         given, where = fills.get(kind, {}).get(name, {}), f"[{kind!r}][{name!r}]"
         features = _pad_features(items.features, total, given, items.node_ids, where)
         return {"sizes": counts, "features": features}
@@ -87,7 +88,7 @@ def pad_to_total_sizes(
         total, index = sizes.total_num_edges[name], edge_set.edge_index
         count = total - edge_set.total_size
         spread = {end: _spread(count, *first_fake[end]) for end in set(edge_set.endpoints)}
-        fake = torch.from_numpy(np.stack([spread[end] for end in edge_set.endpoints]))
+        fake = torch.from_numpy(np.array([spread[end] for end in edge_set.endpoints]))
         index = concat([index, narrow_ids(fake, index.dtype, name).to(index.device)], 1)
         edges[name] = replace(
             edge_set, edge_index=index, **pad_set("edges", name, edge_set, total, count, 0)
