@@ -1,6 +1,7 @@
 """Coordinates with their item's number in column 0."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from collate._pickling import public
 from collate._sparse.items import as_tensor, in_worker, join
+from collate._torch import is_recorded
 
 SIGNED = (torch.int64, torch.int32, torch.int16, torch.int8)
 _DTYPES = (torch.int32, torch.int64, torch.float32, torch.float64)
@@ -43,24 +45,31 @@ def batched_coordinates(
         raise ValueError(f"dtype must be int32, int64, float32 or float64; got {dtype}")
     if not len(coords):
         raise ValueError("coords is empty; it must hold at least one item")
-    # On the CPU, `concat` checks signed integers as it writes them, which is several times quicker.
-    is_cpu = device is None or torch.device(device).type == "cpu"
-    parts, integer = [], dtype if is_cpu and not dtype.is_floating_point else None
-    for number, item in enumerate(coords):
-        name = f"coords[{number}]"
-        part = as_tensor(item, name)
-        if part.dim() != 2:
-            raise ValueError(f"{name} has shape {tuple(part.shape)}; it must be (N, D)")
-        if not (integer and part.dtype in SIGNED):
-            part = convert(part, dtype, name)
-        parts.append(part.to(device))
-    try:
-        return join(parts, "coords[{}]", numbered=True, shared=in_worker(), dtype=integer)
-    except ValueError:
+    parts = [_as_matrix(item, f"coords[{number}]") for number, item in enumerate(coords)]
+    if _concat_can_convert(parts, dtype, device):
         # Only `convert` says which value overflowed.
-        for number, part in enumerate(parts):
-            convert(part, dtype, f"coords[{number}]")
-        raise
+        with suppress(ValueError):
+            return join(parts, "coords[{}]", numbered=True, shared=in_worker(), dtype=dtype)
+    parts = [
+        convert(part, dtype, f"coords[{number}]").to(device) for number, part in enumerate(parts)
+    ]
+    return join(parts, "coords[{}]", numbered=True, shared=in_worker())
+
+
+def _as_matrix(item: Any, name: str) -> Tensor:
+    matrix = as_tensor(item, name)
+    if matrix.dim() != 2:
+        raise ValueError(f"{name} has shape {tuple(matrix.shape)}; it must be (N, D)")
+    return matrix
+
+
+def _concat_can_convert(
+    parts: list[Tensor], dtype: torch.dtype, device: torch.device | str | None
+) -> bool:
+    """On the CPU it checks signed integers as it writes them, which is several times quicker."""
+    if dtype.is_floating_point or is_recorded() or (device is not None and str(device) != "cpu"):
+        return False
+    return all(part.is_cpu and part.dtype in SIGNED for part in parts)
 
 
 def convert(numbers: Tensor, dtype: torch.dtype, name: str) -> Tensor:

@@ -219,8 +219,17 @@ def test_batched_coordinates_names_the_integer_that_overflows(device, value, oth
     coords = [torch.ones(1, 2, dtype=other), fitting, torch.tensor([[0, 1], [2, value]])]
     expected = torch.tensor([[0, 1, 1], [1, *fitting[0]]], dtype=torch.int32, device=device)
     assert_equal(batched_coordinates(coords[:2], device=device), expected)
-    with pytest.raises(ValueError, match=rf"coords\[2\] holds {value}, which overflows"):
+    with pytest.raises(ValueError, match=rf"coords\[2\] holds {value}, which overflows") as caught:
         batched_coordinates(coords, device=device)
+    assert caught.value.__context__ is None
+
+
+@pytest.mark.slow
+def test_batched_coordinates_names_an_overflow_inside_compiled_code():
+    compiled = torch.compile(lambda one: batched_coordinates([one]), backend="aot_eager")
+    assert compiled(torch.tensor([[5, 6]])).tolist() == [[0, 5, 6]]
+    with pytest.raises(ValueError, match=r"coords\[0\] holds 2147483648"):
+        compiled(torch.tensor([[2**31, 0]]))
 
 
 def test_batched_coordinates_checks_before_it_moves():
