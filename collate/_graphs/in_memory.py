@@ -10,7 +10,7 @@ from torch import Tensor
 
 from coalesce import Graph
 from collate._graphs.features import as_bytes, is_sparse, join_tensors
-from collate._graphs.packing import Outline, Place, detached_copy, pack
+from collate._graphs.packing import Outline, Place, copy_head, pack
 from collate._torch import is_tracked
 
 
@@ -19,7 +19,7 @@ def pack_in_memory(graphs: Iterable[Graph]) -> tuple[Outline, dict[Place, Any]]:
     columns: dict[Place, _GrowingColumn] = defaultdict(_GrowingColumn)
     outline, models = pack(graphs, columns.__getitem__)
     return outline, {
-        place: columns.pop(place).finish(model) if place in columns else detached_copy(model)
+        place: columns.pop(place).finish(model) if place in columns else copy_head(model, 0)
         for place, model in models.items()
     }
 

@@ -77,7 +77,7 @@ def pack(
             return _outline(joined), arrays
         sample, done, starts = _sample_of(joined), done + len(chunk), ends[-1]
         # Otherwise they, or views of them, would last while the next chunk is made.
-        empty = {place: detached_copy(cut(rows, 0, 0)) for place, rows in arrays.items()}
+        empty = {place: copy_head(rows, 0) for place, rows in arrays.items()}
         del joined, arrays, rows, chunk[:]
     if sample is None:
         raise ValueError("graphs is empty; it must hold at least one graph")
@@ -176,17 +176,20 @@ def _join(sample: Graph | None, chunk: list[Graph], done: int) -> tuple[Graph, S
     return joined, SizeTable.of_joined(joined, [graph.num_components for graph in graphs])
 
 
-def detached_copy(rows: Any) -> Any:
-    """Return rows that keep neither a larger tensor nor its history alive."""
-    return rows.detach().clone() if isinstance(rows, Tensor) else rows
+def copy_head(rows: Any, count: int) -> Any:
+    """Return up to `count` rows, which keep neither a larger tensor nor its history alive.
+
+    A tensor without rows keeps its history, since no column does.
+    """
+    head = cut(rows, 0, min(len(rows), count))
+    if not isinstance(head, Tensor):
+        return head
+    return (head.detach() if len(rows) else head).clone()
 
 
 def _sample_of(graph: Graph) -> Graph:
     """Return a graph of the same form, with one item in each set that has any."""
-    arrays = {
-        place: detached_copy(cut(rows, 0, min(len(rows), 1)))
-        for place, rows in _arrays(graph).items()
-    }
+    arrays = {place: copy_head(rows, 1) for place, rows in _arrays(graph).items()}
     for level, name, items in _sets(graph):
         arrays[Place(level, name, "sizes")].fill_(min(items.total_size, 1))
         if isinstance(items, EdgeSet):

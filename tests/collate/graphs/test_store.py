@@ -332,8 +332,9 @@ def test_a_list_entry_may_answer_to_any_attribute():
     assert GraphStore([Graph(context={"m": [Record(a=1)]})])[0].context == {"m": [{"a": 1}]}
 
 
-def test_a_feature_without_rows_keeps_no_history():
-    weights = {"w": torch.ones(0, 2, requires_grad=True)}
-    edges = EdgeSet([0], torch.zeros(2, 0, dtype=torch.int64), ("n", "n"), weights)
-    store = GraphStore([Graph({"n": NodeSet([3])}, {"e": edges})])
-    assert not store[0].edges["e"].features["w"].requires_grad
+@pytest.mark.parametrize("others", range(5))
+def test_a_feature_without_rows_passes_on_its_gradient(small_chunks, others):
+    weight = torch.ones(2, requires_grad=True)
+    graphs = [with_nodes(0, x=x) for x in [torch.ones(0, 2) * weight, *[torch.ones(0, 2)] * others]]
+    total = GraphStore(graphs).take([0]).nodes["n"].features["x"].sum()
+    assert torch.autograd.grad(total, weight)[0].tolist() == [0, 0]
