@@ -92,6 +92,6 @@ def convert(numbers: Tensor, dtype: torch.dtype, name: str) -> Tensor:
         bound = -float(torch.iinfo(dtype).min)
         converted, fits = floors.to(dtype), (floors >= -bound) & (floors < bound)
     if not fits.all():
-        culprit = numbers[tuple((~fits).nonzero()[0].tolist())].item()
+        culprit = numbers.flatten()[int(fits.byte().argmin())].item()
         raise ValueError(f"{name} holds {culprit}, which overflows or is not a value of {dtype}")
     return converted
