@@ -171,18 +171,7 @@ def test_what_cooler_dumps_with_balanced_values(flags, masked):
     assert pixels_of(read_contacts("in.txt", bin_size=10, chromsizes=sizes)) == pixels
 
 
-@pytest.mark.parametrize(("mark", "name"), [(",", "commas"), (";", "semicolons"), (", ", "commas")])
-@pytest.mark.parametrize("header", ["", "#chromsize: a 1000\n"])
-@pytest.mark.parametrize("options", [{}, {"skip_invalid": True}, {"columns": "2,3,4,5"}])
-def test_other_separators_are_named(mark, name, header, options):
-    Path("in.txt").write_text(header + mark.join(["r", "a", "150", "a", "350\n"]))
-    with pytest.raises(ValueError, match=f"separated by {name}"):
-        read_contacts("in.txt", bin_size=100, chromsizes=SIZES, **options)
-
-
-def test_commas_in_sizes_and_within_a_field():
-    with pytest.raises(ValueError, match=r"sizes, line 1.*not commas"):
-        read("r a 1 a 1", chromsizes=write("sizes", "a,1000"))
+def test_commas_within_a_field():
     assert read("a 1 a 1 x,y,z,1,2,3", columns="1,2,3,4") == [(0, 0, 1)]
 
 

@@ -48,6 +48,13 @@ HABITS = {
     "no final newline": lambda text: text.rstrip(),
     "comments": lambda text: "# made by hand\n" + text.replace("\n", "\n# note: 1 2 3\n", 1),
     "quoted": lambda text: text.replace("a\t", '"a"\t').replace("b\t", '"b"\t'),
+    "commas": lambda text: text.replace("\t", ","),
+    "commas and spaces": lambda text: text.replace("\t", ", "),
+    "semicolons": lambda text: text.replace("\t", ";").replace("1.0", "1,0"),
+    "bars": lambda text: text.replace("\t", "|"),
+    "empty rows": lambda text: ",,\n" + text.replace("\t", ",").replace("\n", '\n"",,\n'),
+    "doubled tabs": lambda text: text.replace("\t", "\t\t"),
+    "a title": lambda text: "Contacts of lane 3\n\n" + text,
     "floats": lambda text: text.replace("\t10\t", "\t1e+01\t").replace("\t11\t", "\t11.0\t"),
 }
 

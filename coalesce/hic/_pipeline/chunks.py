@@ -131,6 +131,7 @@ def _is_known_to_all_workers(
     is_alike = (ours.format, ours.columns) == (first.format, first.columns) and all(
         ours.extras.get(key) == first.extras[key] for key in used
     )
+    is_alike &= section.dialect.separator == source.section.dialect.separator
     same_columns = task.span is None or is_alike
     return same_columns and (genome.is_given or section.chromsizes.keys() <= genome.lengths.keys())
 

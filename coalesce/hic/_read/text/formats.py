@@ -1,9 +1,17 @@
-"""The text formats, and what one line can be: a row of some of them, a comment or column names."""
+"""The text formats, and what one line can be: a row of some of them, or a comment."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from coalesce.hic._read.text.dialect import (
+    NUMBER,
+    SEPARATORS,
+    Dialect,
+    filled,
+    is_number,
+    split_anywhere,
+)
 from coalesce.hic._read.text.table import Column, Kind
 
 FORMATS = ("pairs", "hicpro", "juicer", "bedpe", "bg2", "coo", "hicpro-matrix")
@@ -20,13 +28,7 @@ STRANDS, QUALITIES = ("strand1", "strand2"), ("mapq1", "mapq2")
 POINTS = ("chrom1", "pos1", "chrom2", "pos2")
 INTERVALS = ("chrom1", "start1", "end1", "chrom2", "start2", "end2")
 PIXELS = ("bin1", "bin2", "count")
-# A row of column names calls at least one numeric column something like this.
-_NUMERIC_NAME = re.compile(
-    r"(?i).*(pos|start|end|bin|count|coord|loc|size|len|val|score).*|[pvx]\d+|[ijxy]|row|col"
-)
 _SPREADSHEET_ERRORS = ("#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
-_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
-is_number = re.compile(_NUMBER).fullmatch
 
 
 class Layout(NamedTuple):
@@ -60,20 +62,20 @@ def make_layout(format: str, names: Sequence[str], numbers: Iterable[int], *extr
 
 
 # Each layout beside the pattern of its rows, with one tab between fields. In the patterns, T is any
-# text, N a number, S a strand and J a strand as Juicer writes it.
+# text, C a name, N a number, S a strand and J a strand as Juicer writes it.
 SHAPES = [
     (
         make_layout("pairs", (*POINTS, "pair_type"), (2, 3, 4, 5, 8), 6, 7),
-        "T T N T N( S( S( T)*)?)?",
+        "T C N C N( S( S( T)*)?)?",
     ),
-    (make_layout("hicpro", POINTS, (2, 3, 5, 6), 4, 7, 11, 12), "T T N S T N S( T)*"),
-    (make_layout("juicer", POINTS, (2, 3, 6, 7), 1, 5, 9, 12), "J T N N J T N N(( T){2,})?"),
-    (make_layout("juicer", (*POINTS, "count"), (2, 3, 6, 7, 9)), "J T N N J T N N T"),
-    (make_layout("juicer", POINTS, (3, 4, 7, 8), 2, 6, 10, 11), "T J T N N J T N N N N"),
-    (make_layout("bedpe", INTERVALS, range(1, 7)), "T N N T N N( T)*"),
+    (make_layout("hicpro", POINTS, (2, 3, 5, 6), 4, 7, 11, 12), "T C N S C N S( T)*"),
+    (make_layout("juicer", POINTS, (2, 3, 6, 7), 1, 5, 9, 12), "J C N N J C N N(( T){2,})?"),
+    (make_layout("juicer", (*POINTS, "count"), (2, 3, 6, 7, 9)), "J C N N J C N N T"),
+    (make_layout("juicer", POINTS, (3, 4, 7, 8), 2, 6, 10, 11), "T J C N N J C N N N N"),
+    (make_layout("bedpe", INTERVALS, range(1, 7)), "C N N C N N( T)*"),
     (
         make_layout("bg2", (*INTERVALS, "count"), range(1, 8)),
-        "T N N T N N (N|(?i:-?nan|-?inf))( T)*",
+        "C N N C N N (N|(?i:-?nan|-?inf))( T)*",
     ),
     (make_layout("coo", PIXELS, (1, 2, 3)), "N N T"),
     (make_layout("hicpro-matrix", PIXELS, (1, 2, 3)), "N N T"),
@@ -84,7 +86,7 @@ JUICER_EXTRA_SHORT = {
     5: make_layout("juicer", (*POINTS, "count"), (1, 2, 3, 4, 5)),
 }
 _TOKENS = str.maketrans(
-    {" ": "\t", "T": "[^\t]*", "N": f"(?:{_NUMBER})", "S": "[-+.]", "J": "(?:0|1|16)"}
+    {" ": "\t", "T": "[^\t]*", "C": "[^\t]+", "N": f"(?:{NUMBER})", "S": "[-+.]", "J": "(?:0|1|16)"}
 )
 _PATTERNS = [re.compile(pattern.translate(_TOKENS)) for _, pattern in SHAPES]
 
@@ -115,30 +117,30 @@ def parse_columns(columns: str | Sequence[int]) -> tuple[int, ...]:
     return numbers
 
 
-def split_both_ways(line: str) -> list[list[str]]:
-    """Return the line's fields by any white space, and by tabs alone."""
-    return [
-        [field.strip(" \"'") for field in way] for way in (line.split(), line.rstrip().split("\t"))
+def fitting_shapes(row: list[str]) -> list[tuple[int, int]]:
+    """Return `(shape, width)` for each shape that a row's fields fit."""
+    joined = "\t".join(fields := filled(row))
+    shapes = [
+        shape
+        for shape, pattern in enumerate(_PATTERNS)
+        if pattern.fullmatch(joined) and _ascends(SHAPES[shape][0], fields)
     ]
+    # With numbers for chromosomes, rows that have strands also look like intervals.
+    stranded = [shape for shape in shapes if SHAPES[shape][0].format in ("hicpro", "juicer")]
+    return [(shape, len(fields)) for shape in stranded or shapes]
 
 
-def count_fields(line: str, least: int) -> int:
-    """Count by tabs where that gives `least` fields, since those may contain spaces."""
-    return min(map(len, split_both_ways(line)), key=lambda count: (count < least, count))
+def is_row(choice: Choice, fields: list[str]) -> bool:
+    """Return whether fields have the layout that the user gave, or else any that is known."""
+    if choice.columns:
+        return all(n <= len(fields) and is_number(fields[n - 1]) for n in choice.columns[1:4:2])
+    joined = "\t".join(filled(fields))
+    return any(pattern.fullmatch(joined) for pattern in _PATTERNS)
 
 
-def fitting_shapes(line: str) -> list[tuple[int, int]]:
-    """Return `(shape, width)` for each shape that the line fits."""
-    for fields in split_both_ways(line):
-        joined = "\t".join(fields)
-        shapes = [shape for shape, pattern in enumerate(_PATTERNS) if pattern.fullmatch(joined)]
-        if shapes := [shape for shape in shapes if _ascends(SHAPES[shape][0], fields)]:
-            # With numbers for chromosomes, rows that have strands also look like intervals.
-            stranded = [
-                shape for shape in shapes if SHAPES[shape][0].format in ("hicpro", "juicer")
-            ]
-            return [(shape, len(fields)) for shape in stranded or shapes]
-    return []
+def may_be_row(fields: list[str]) -> bool:
+    """A row of any layout has two numbers."""
+    return sum(is_number(field) is not None for field in fields) >= 2
 
 
 def _ascends(layout: Layout, fields: list[str]) -> bool:
@@ -149,25 +151,13 @@ def _ascends(layout: Layout, fields: list[str]) -> bool:
 
 def is_comment(line: str, choice: Choice) -> bool:
     """Tell a line that starts with `#` from a row whose read name does."""
-    first, *_ = fields = line.split()
+    first, *_ = words = split_anywhere(line)
     if first in _SPREADSHEET_ERRORS:
         return False
-    if first.endswith(":") or not first.strip("#"):
+    if first.endswith(":") or not first.strip("#") or len(words) < 5:
         return True
+    rows = [Dialect(separator).split(line) for separator in SEPARATORS]
     if choice.columns:
-        positions = choice.columns[1:4:2]
-        return 1 in choice.columns or not all(
-            n <= len(fields) and is_number(fields[n - 1]) for n in positions
-        )
-    if len(fields) < 5:
-        return True
-    layouts = [SHAPES[shape][0] for shape, _ in fitting_shapes(line)]
+        return 1 in choice.columns or not any(is_row(choice, row) for row in rows)
+    layouts = [SHAPES[shape][0] for row in rows for shape, _ in fitting_shapes(row)]
     return not any(all(column.position for column in layout.columns.values()) for layout in layouts)
-
-
-def column_names(line: str) -> list[str] | None:
-    """Return the fields of a line that names columns, or `None` for any other line."""
-    fields = split_both_ways(line.lstrip("#"))[1 if "\t" in line else 0]
-    if any(map(is_number, fields)) or not any(map(_NUMERIC_NAME.fullmatch, fields)):
-        return None
-    return fields

@@ -1,16 +1,22 @@
 """Reads chromosome sizes and bin tables."""
 
+import io
 import re
 from collections.abc import Mapping
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from coalesce._common.types import Array
-from coalesce.hic._read.text import formats, lines, table
+from coalesce.hic._bins import MAX_GENOME_BASES
+from coalesce.hic._read.text import lines, table
+from coalesce.hic._read.text.dialect import Dialect, filled, is_blank, is_number, read_preamble
 from coalesce.hic._read.text.table import Column
 
-_NOT_A_ROW = re.compile(rb"(?m)^(#|track |browser ).*")
+_NOT_A_ROW = re.compile(rb'(?m)^("?#|track |browser ).*')
+_SAMPLE_ROWS = 100
 
 
 class Bed(NamedTuple):
@@ -25,8 +31,31 @@ class Bed(NamedTuple):
     """Column 4, if it numbers the bins."""
 
 
-def _load(path: str) -> bytes:
-    """Return the file with every line but its rows blanked, so that line numbers hold."""
+class _Rows(NamedTuple):
+    """A small table, with every line but its rows blanked, so that line numbers hold."""
+
+    path: str
+    text: bytes
+    dialect: Dialect
+    first: list[str]
+    """The fields of the first row, after any label."""
+    labels: int
+    """1 if rows start with a label, as R and pandas write them."""
+
+    def try_parsing(self, columns: Mapping[str, Column]) -> table.Table:
+        shifted = {key: Column(at + self.labels, kind) for key, (at, kind) in columns.items()}
+        return table.parse(self.text, shifted, len(self.first) + self.labels, self.dialect)
+
+    def parse(self, columns: Mapping[str, Column], form: str) -> table.Table:
+        parsed = self.try_parsing(columns)
+        if parsed.first_fault:
+            message, line = parsed.first_fault
+            raise lines.LineError(f"{message}; each line must be {form}", line).within(self.path, 0)
+        return parsed
+
+
+def _load(path: str, numbers: int) -> _Rows:
+    """Read a table whose rows are a name and at least so many numbers."""
     blocks, before = [], 0
     for block in lines.read_blocks(path):
         try:
@@ -36,30 +65,26 @@ def _load(path: str) -> bytes:
         before += block.count(b"\n")
         blocks.append(_NOT_A_ROW.sub(b"", block))
     text = b"".join(blocks) + b"\n"
-    first = text.lstrip().partition(b"\n")[0]
-    if formats.column_names(first.decode(errors="replace")):
-        text = text.replace(first, b"", 1)
-    if not text.strip():
+    decoded = ((line.decode(errors="replace"), n) for n, line in enumerate(io.BytesIO(text)))
+    head = [*islice((one for one in decoded if not is_blank(one[0])), _SAMPLE_ROWS)]
+
+    def is_row(fields: list[str], labels: int = 0) -> bool:
+        wanted = fields[labels + 1 :][:numbers]
+        return len(wanted) == numbers and all(map(is_number, wanted))
+
+    dialect, titles, names = read_preamble(
+        [line for line, _ in head], is_row, partial(is_row, labels=1)
+    )
+    if head and dialect.cells(head[0][0]) == [*map(str, range(numbers + 1))]:
+        names = dialect.cells(head[0][0])  # As pandas calls unnamed columns.
+    if len(head) == (skipped := titles + bool(names)):
         raise ValueError(f"{path} lists no chromosomes; check the step that wrote it")
-    return text
-
-
-def _parse(path: str, text: bytes, columns: Mapping[str, Column], form: str) -> table.Table:
-    parsed = _table(text, columns)
-    if parsed.first_fault:
-        message, line = parsed.first_fault
-        raise lines.LineError(f"{message}; each line must be {form}", line).within(path, 0)
-    return parsed
-
-
-def _first_line(text: bytes) -> str:
-    return text.lstrip().partition(b"\n")[0].decode(errors="replace")
-
-
-def _table(text: bytes, columns: Mapping[str, Column]) -> table.Table:
-    least = 1 + max(column.position for column in columns.values())
-    width = formats.count_fields(_first_line(text), least)
-    return table.parse(text.rstrip() + b"\n", columns, width)
+    line, number = head[skipped]
+    first = filled(dialect.split(line))
+    is_unnamed = len(first) == len(names) + 1 > 2 and first[0].isdecimal() and is_row(first, 1)
+    labels = int(names[:1] == [""] or is_unnamed)
+    rows = b"\n" * number + text.split(b"\n", number)[-1]
+    return _Rows(path, rows, dialect, first[labels:], labels)
 
 
 def _refuse(path: str, parsed: table.Table, row: Any, message: str) -> ValueError:
@@ -68,10 +93,10 @@ def _refuse(path: str, parsed: table.Table, row: Any, message: str) -> ValueErro
 
 def read_chromsizes(path: str) -> dict[str, int]:
     """Read `name length` lines, such as a `.fai` has, or a BED with a line per chromosome."""
-    text = _load(path)
-    is_bed = len(first := _first_line(text).split()) > 2 and first[1] == "0"
+    rows = _load(path, 1)
+    is_bed = len(rows.first) > 2 and rows.first[1] == "0"
     columns = {"name": Column(0, "name"), "length": Column(2 if is_bed else 1, "integer")}
-    parsed = _parse(path, text, columns, "a name and a length")
+    parsed = rows.parse(columns, "a name and a length")
     codes, distinct = parsed.columns["name"]
     sizes: dict[str, int] = {}
     for row, (code, length) in enumerate(
@@ -80,6 +105,9 @@ def read_chromsizes(path: str) -> dict[str, int]:
         name = distinct[code]
         if length < 1:
             raise _refuse(path, parsed, row, f"the length of {name} must be positive; got {length}")
+        if length > MAX_GENOME_BASES:
+            message = f"{name} is longer than the limit of {MAX_GENOME_BASES:,} bases"
+            raise _refuse(path, parsed, row, message)
         if sizes.setdefault(name, length) != length:
             raise _refuse(
                 path, parsed, row, f"{name} has two lengths, {sizes[name]} and {length}; keep one"
@@ -89,13 +117,13 @@ def read_chromsizes(path: str) -> dict[str, int]:
 
 def read_bed(path: str) -> Bed:
     """Read `chrom start end [id]` lines that do not overlap."""
-    text = _load(path)
+    rows = _load(path, 2)
     columns = {
         "chrom": Column(0, "name"),
         "start": Column(1, "integer"),
         "end": Column(2, "integer"),
     }
-    parsed = _parse(path, text, columns, "a chromosome, a start and an end")
+    parsed = rows.parse(columns, "a chromosome, a start and an end")
     (chrom, names), start, end = (parsed.columns[key] for key in columns)
     if (empty := np.flatnonzero((start < 0) | (end <= start))).size:
         raise _refuse(path, parsed, empty[0], "a bin must have 0 <= start < end")
@@ -104,7 +132,7 @@ def read_bed(path: str) -> Bed:
     if (clashes := after[(chrom[before] == chrom[after]) & (start[after] < end[before])]).size:
         raise _refuse(path, parsed, clashes[0], "this bin overlaps another; bins must be disjoint")
 
-    fourth = _table(text, {"id": Column(3, "integer")})
+    fourth = rows.try_parsing({"id": Column(3, "integer")})
     ids = fourth.columns["id"]
     is_numbered = not fourth.malformed and bool(np.diff(np.sort(ids)).all())
     return Bed(path, names, chrom.astype(np.int64), start, end, ids if is_numbered else None)

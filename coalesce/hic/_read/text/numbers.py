@@ -6,8 +6,9 @@ from coalesce._common.types import Array
 from coalesce._kernels.runtime.intrinsics import choose, load_word
 from coalesce._kernels.runtime.jit import helper
 
-NOT_A_NUMBER, REAL, WHOLE, EXACT = range(4)
-"""`WHOLE` is written as a float, such as `7.0` or `1e+05`; `EXACT` is digits that fit in int64."""
+NOT_A_NUMBER, REAL, WHOLE, HUGE, EXACT = range(5)
+"""`WHOLE` is written as a float, such as `7.0` or `1e+05`. `EXACT` is digits that fit in int64, and
+`HUGE` digits that do not."""
 
 _EACH_BYTE = 0x0101010101010101
 _ZEROS, _BEYOND_NINE, _TOP_BITS, _LOWER_CASE = (
@@ -107,7 +108,7 @@ def _read_exponent(text: Array, start: int, stop: int) -> tuple[int, bool]:
 
 @helper
 def read_number(text: Array, start: int, stop: int) -> tuple[int, int]:
-    """Return a field's form, and its value if that is `WHOLE` or `EXACT`."""
+    """Return a field's form, and its value if that is `WHOLE`, `HUGE` or `EXACT`."""
     first = start + _is_sign(text[start])
     sign = -1 if text[start] == _MINUS else 1
     digits, power, end = _read_mantissa(text, first, stop)
@@ -116,6 +117,8 @@ def read_number(text: Array, start: int, stop: int) -> tuple[int, int]:
     is_plain = end == stop and text[start] != _PLUS and text[stop - 1] != _POINT
     if is_plain and not power and digits <= _MAX_INT64:
         return EXACT, sign * int64(digits)  # type: ignore[return-value]
+    if end == stop and (power > 0 or (not power and digits > _MAX_INT64)):
+        return HUGE, sign * int(_MAX_WHOLE)
     if end < stop:
         exponent, is_valid = _read_exponent(text, end, stop)
         if not is_valid:

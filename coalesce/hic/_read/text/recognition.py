@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from math import gcd
+from statistics import mode
 
+from coalesce.hic._read.text.dialect import filled, is_number
 from coalesce.hic._read.text.formats import (
     INTERVALS,
     JUICER_EXTRA_SHORT,
@@ -16,17 +18,21 @@ from coalesce.hic._read.text.formats import (
     STRANDS,
     Choice,
     Layout,
-    count_fields,
     fitting_shapes,
-    is_number,
     make_columns,
     make_layout,
-    split_both_ways,
 )
 from coalesce.hic._read.text.lines import LineError
-from coalesce.hic._read.text.table import SEPARATORS
 
-_SYNONYMS = {"chr1": "chrom1", "chr2": "chrom2", "bin1_id": "bin1", "bin2_id": "bin2"}
+Rows = Sequence[list[str]]
+
+_SYNONYMS = {
+    "counts": "count",
+    "chr1": "chrom1",
+    "chr2": "chrom2",
+    "bin1_id": "bin1",
+    "bin2_id": "bin2",
+}
 _COUNTS_IGNORED = (
     "read as BEDPE because of its name, so each row counts once; if column 7 holds the counts of "
     "these bins, pass --format bg2, and otherwise --format bedpe"
@@ -61,53 +67,60 @@ def _from_names(names: Sequence[str], choice: Choice) -> Layout | None:
 
 
 def recognise(
-    path: str, choice: Choice, names: Sequence[str], is_4dn: bool, sample: Sequence[str]
+    path: str, choice: Choice, names: Sequence[str], is_4dn: bool, sample: Rows
 ) -> Layout:
     """Return the layout of a file, given its column names, if any, and its first rows."""
-    _check_separator(sample)
+    if not is_4dn and not choice.columns and _has_row_labels(names, sample):
+        names = names[1:] if names[0] == "" else names
+        return _shifted(recognise(path, choice, names, is_4dn, [row[1:] for row in sample]))
     if _ends_in_balanced_values(sample):
-        layout = _vote_on_layout(
-            path, choice, names, is_4dn, [row.rpartition("\t")[0] for row in sample]
-        )
+        layout = _vote_on_layout(path, choice, names, is_4dn, [row[:-1] for row in sample])
         layout = layout._replace(width=layout.width + 1)
     else:
         layout = _vote_on_layout(path, choice, names, is_4dn, sample)
+    if 2 * sum(len(row) == len(names) for row in sample) > len(sample):
+        # Fields that are empty count too.
+        layout = layout._replace(width=len(names))
     named = {
         name.lower(): n for n, name in enumerate(names, 1) if name.lower() in STRANDS + QUALITIES
     }
     return layout._replace(extras={**layout.extras, **make_columns(list(named), named.values())})
 
 
-def _check_separator(sample: Sequence[str]) -> None:
-    """A row of any format has two numbers, which a wrong separator hides."""
-    unsplit = [
-        row
-        for row in sample
-        if sum(bool(is_number(field)) for field in split_both_ways(row)[0]) < 2
-    ]
-    for mark, name in SEPARATORS.items():
-        if 2 * sum(row.count(mark) >= 2 for row in unsplit) > len(sample):
-            raise LineError(
-                f"the fields are separated by {name}; save the file with tabs or spaces"
-            )
-
-
-def _ends_in_balanced_values(sample: Sequence[str]) -> bool:
-    """`cooler dump -b` adds a fraction to a pixel's 3 or 7 fields, or nothing if it is masked."""
-    rows = [row.split("\t") for row in sample]
-    if {len(row) for row in rows} not in ({4}, {8}):
+def _has_row_labels(names: Sequence[str], sample: Rows) -> bool:
+    """R and pandas write a first column whose name is empty, or left out."""
+    if not names or names[0] == "":
+        return bool(names)
+    labels = {row[0] for row in sample if len(row) == len(names) + 1 and row[0].isdecimal()}
+    if len(names) < 3 or not 0 < len(sample) == len(labels):
         return False
-    last = [row[-1].strip() for row in rows]
+    with_labels, without = (sum(bool(fitting_shapes(row[n:])) for row in sample) for n in (0, 1))
+    return without >= with_labels
+
+
+def _shifted(layout: Layout) -> Layout:
+    columns, extras = (
+        {name: one._replace(position=one.position + 1) for name, one in part.items()}
+        for part in (layout.columns, layout.extras)
+    )
+    return layout._replace(columns=columns, extras=extras, width=layout.width + 1)
+
+
+def _ends_in_balanced_values(sample: Rows) -> bool:
+    """`cooler dump -b` adds a fraction to a pixel's 3 or 7 fields, or nothing if it is masked."""
+    if {len(row) for row in sample} not in ({4}, {8}):
+        return False
+    last = [row[-1] for row in sample]
     if not all(field in ("", "nan") or is_number(field) for field in last):
         return False
-    return 2 * sum(not field.isdecimal() for field in last) > len(rows)
+    return 2 * sum(not field.isdecimal() for field in last) > len(sample)
 
 
 def _vote_on_layout(
-    path: str, choice: Choice, names: Sequence[str], is_4dn: bool, sample: Sequence[str]
+    path: str, choice: Choice, names: Sequence[str], is_4dn: bool, sample: Rows
 ) -> Layout:
-    fits = Counter(fit for line in sample for fit in fitting_shapes(line))
-    width = count_fields(sample[0], 3) if sample else 0
+    fits = Counter(fit for row in sample for fit in fitting_shapes(row))
+    width = mode(len(filled(row)) for row in sample) if sample else 0
     if named := _from_names(names, choice):
         # A known shape says more than the names do, such as that a `score` is the count.
         agreeing = {
@@ -131,8 +144,8 @@ def _vote_on_layout(
         return next(layout for layout, _ in SHAPES if layout.format == stated)._replace(width=width)
     if not stated and 2 * most < len(sample):
         raise LineError(
-            f"no known format has rows like {sample[0][:60]!r}; separate fields by tabs or "
-            "spaces, and pass --format or --columns C1,P1,C2,P2"
+            f"no known format has rows like {' '.join(sample[0])[:60]!r}; "
+            "pass --format or --columns C1,P1,C2,P2"
         )
     best = [
         SHAPES[shape][0]._replace(width=next(w for (s, w), _ in fits.most_common() if s == shape))
@@ -149,24 +162,24 @@ def _vote_on_layout(
     return layout
 
 
-def _intervals(sample: Sequence[str]) -> set[tuple[str, float, float]]:
-    rows = [fields for line in sample if len(fields := split_both_ways(line)[0]) > 5]
+def _intervals(sample: Rows) -> set[tuple[str, float, float]]:
     return {
         (row[start - 1], float(row[start]), float(row[start + 1]))
-        for row in rows
+        for row in sample
+        if len(row) > 5
         for start in (1, 4)
         if is_number(row[start]) and is_number(row[start + 1])
     }
 
 
-def _intervals_tile(sample: Sequence[str]) -> bool:
+def _intervals_tile(sample: Rows) -> bool:
     """Bins of any size, from 0 or from 1, never overlap and often touch. Reads seldom do both."""
     neighbours = pairwise(sorted(_intervals(sample)))
     gaps = [after[1] - before[2] for before, after in neighbours if before[0] == after[0]]
     return min(gaps, default=-1) in (0, 1)
 
 
-def _may_be_binned(choice: Choice, sample: Sequence[str]) -> bool:
+def _may_be_binned(choice: Choice, sample: Rows) -> bool:
     """Return whether there is a bin table, or the intervals of the sample lie on one grid."""
     if choice.bed_ids is not None:
         return True
@@ -176,7 +189,7 @@ def _may_be_binned(choice: Choice, sample: Sequence[str]) -> bool:
     return all(end - start <= grid for start, end in spans) or not grid
 
 
-def _break_tie(path: str, choice: Choice, fitting: dict[str, Layout], sample: Sequence[str]) -> str:
+def _break_tie(path: str, choice: Choice, fitting: dict[str, Layout], sample: Rows) -> str:
     if len(fitting) == 1:
         return next(iter(fitting))
     endings = os.path.basename(path).lower().split(".")[1:]

@@ -3,23 +3,40 @@
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from hashlib import blake2b
 from itertools import islice
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
+from coalesce.hic._bins import MAX_GENOME_BASES
 from coalesce.hic._read.text import formats
+from coalesce.hic._read.text.dialect import (
+    Dialect,
+    Preamble,
+    are_column_names,
+    is_blank,
+    read_preamble,
+    split_anywhere,
+)
 from coalesce.hic._read.text.formats import Choice, Layout
 from coalesce.hic._read.text.lines import LineError, check_block
 from coalesce.hic._read.text.recognition import recognise
 from coalesce.hic._read.text.table import Column, Table, parse
 
 _SAMPLE_ROWS = 100
-_HICKIT_CHROMOSOME = re.compile(r"#chromosome:\s*\S+\s+0*[1-9][0-9]{0,17}\s*")
+# The second form is hickit's, whose key is also used for comments.
+_CHROMSIZE_LINE = r'"?#(?:chromsize:.*|chromosome:[^\S\n]*\S+[^\S\n]+\d+[^\S\n]*)(?:\n|\Z)'
+_CHROMSIZE_LINES = re.compile(f"(?i:{_CHROMSIZE_LINE})++".encode())
+_NAME_AND_LENGTH = re.compile(r'[\s,;"]*(\S+?)"?[\s,;|]+"?0*([1-9][0-9]*)[\s,;|"]*')
+_STARTS_4DN_HEADER = re.compile(f"(?i)#columns:|## pairs format|{_CHROMSIZE_LINE}").match
 
 
 class Section(NamedTuple):
     """What a header says of the rows after it."""
 
     layout: Layout
+    dialect: Dialect
     chromsizes: dict[str, int]
     names_line: bytes = b""
     """The row of column names, if any, which may come again."""
@@ -36,42 +53,114 @@ class Piece(NamedTuple):
     def parse(self, extras: Mapping[str, Column]) -> Table:
         """Return the columns that the section's layout lists, and some more."""
         format, columns, width, *_ = self.section.layout
-        return parse(self.rows, {**columns, **extras}, width, exact=format in formats.BY_BIN_ID)
+        is_exact = format in formats.BY_BIN_ID
+        return parse(self.rows, {**columns, **extras}, width, self.section.dialect, exact=is_exact)
 
 
-def _is_4dn_header(line: str) -> bool:
-    starts = ("#chromsize:", "#columns:", "## pairs format")
-    return line.startswith(starts) or _HICKIT_CHROMOSOME.fullmatch(line) is not None
+class _Chromsizes(dict[str, int]):
+    """Lengths that all inputs with the same header share, so nothing may edit them."""
+
+
+_chromsizes_in_use: WeakValueDictionary[bytes, _Chromsizes] = WeakValueDictionary()
+
+
+def _with_chromsizes(known: dict[str, int], text: bytes) -> dict[str, int]:
+    """Return `known` and what some `#chromsize:` lines list, which may be many scaffolds."""
+    digest = blake2b(text).digest()
+    if not known and (shared := _chromsizes_in_use.get(digest)):
+        return shared
+    sizes = _Chromsizes(known)
+    for number, line in enumerate(text.decode(errors="replace").rstrip("\n").split("\n")):
+        if not (found := _NAME_AND_LENGTH.fullmatch(line, line.index(":") + 1)):
+            message = f"write this as '#chromsize: NAME LENGTH'; got {line.strip()[:60]!r}"
+            raise LineError(message, number)
+        name, length = found[1], int(found[2][:20])
+        if length > MAX_GENOME_BASES:
+            message = f"{name} is longer than the limit of {MAX_GENOME_BASES:,} bases"
+            raise LineError(message, number)
+        if sizes.setdefault(name, length) != length:
+            raise LineError(f"{name} has two lengths, {sizes[name]} and {length}; keep one", number)
+    if not known:
+        _chromsizes_in_use[digest] = sizes
+    return sizes
 
 
 class _Header:
-    def __init__(self) -> None:
+    """The lines since the last row."""
+
+    def __init__(self, choice: Choice, previous: Section | None) -> None:
+        self.choice, self.previous = choice, previous
         self.chromsizes: dict[str, int] = {}
         self.names: list[str] = []
         self.names_line = b""
         self.is_4dn = False
         self.assembly = ""
+        self.lines = 0
+        self._preamble: Preamble | None = None
+        self._preamble_lines = 0
 
-    def read_comment(self, line: str) -> None:
+    def read(self, block: bytes, start: int) -> int:
+        """Take in the lines of a block from `start` on, and return where its rows begin."""
+        while start < len(block):
+            if found := _CHROMSIZE_LINES.match(block, start):
+                self.chromsizes, self.is_4dn = _with_chromsizes(self.chromsizes, found[0]), True
+                end = found.end()
+            else:
+                end = block.find(b"\n", start) + 1 or len(block)
+                if not self._read_line(block, start, end):
+                    break
+            self.lines, start = self.lines + 1 + block.count(b"\n", start, end - 1), end
+        return start
+
+    def _read_line(self, block: bytes, start: int, end: int) -> bool:
+        """Take in a line if it is blank, a comment, a title or a row of column names."""
+        line = block[start:end].decode(errors="replace")
+        if not self._has_fields(line):
+            self._read_comment(line.lstrip('"'))
+            return True
+        if self.previous and not self.is_4dn:
+            return block[start:end] == self.previous.names_line
+        if self._preamble is None:
+            tests = partial(formats.is_row, self.choice), formats.may_be_row
+            self._preamble = read_preamble(self._sample(block, start), *tests)
+        _, titles, names = self._preamble
+        if self._preamble_lines == titles + bool(names):
+            return False
+        if self._preamble_lines == titles:
+            self.names, self.names_line = self.names or names, block[start:end]
+        self._preamble_lines += 1
+        return True
+
+    def _has_fields(self, line: str) -> bool:
+        if line.startswith(("#", '"#')):
+            return not formats.is_comment(line, self.choice)
+        is_track = not self.previous and line.startswith(("track name=", "track type="))
+        return not (is_track or is_blank(line))
+
+    def _read_comment(self, line: str) -> None:
         key, _, rest = line.partition(":")
-        self.is_4dn |= _is_4dn_header(line)
-        if key == "#columns":
-            self.names = rest.split()
-        elif key == "#genome_assembly":
-            self.assembly = rest.strip()
-        elif key == "#chromsize" or _HICKIT_CHROMOSOME.fullmatch(line):
-            fields = rest.split()
-            if len(fields) != 2 or not re.fullmatch(r"0*[1-9][0-9]{0,17}", fields[1]):
-                raise LineError(
-                    f"write this as '#chromsize: NAME LENGTH'; got {line.strip()[:60]!r}"
-                )
-            name, length = fields[0], int(fields[1])
-            if self.chromsizes.setdefault(name, length) != length:
-                raise LineError(
-                    f"{name} has two lengths, {self.chromsizes[name]} and {length}; keep one"
-                )
-        elif not self.is_4dn and ":" not in line and "chrom1" in line:
-            self.names = formats.column_names(line) or self.names
+        self.is_4dn |= bool(_STARTS_4DN_HEADER(line))
+        if key.lower() == "#columns":
+            self.names = split_anywhere(rest)
+        elif key.lower() == "#genome_assembly":
+            self.assembly = rest.strip(' \t\n,;|"')
+        elif not self.is_4dn and ":" not in line and "chrom1" in line.lower():
+            names = split_anywhere(line.lstrip("#"))
+            self.names = names if are_column_names(names) else self.names
+
+    def _sample(self, block: bytes, start: int) -> list[str]:
+        (stream := io.BytesIO(block)).seek(start)
+        lines = (line.decode(errors="replace") for line in stream)
+        return [*islice(filter(self._has_fields, lines), _SAMPLE_ROWS)]
+
+    def section(self, path: str, rows: bytes) -> Section:
+        """Return what holds for the `rows` that follow."""
+        if self.previous and not self.is_4dn:
+            return self.previous
+        dialect = self._preamble.dialect if self._preamble else Dialect()
+        sample = [dialect.split(line, len(self.names)) for line in self._sample(rows, 0)]
+        layout = recognise(path, self.choice, self.names, self.is_4dn, sample)
+        return Section(layout, dialect, self.chromsizes, self.names_line, self.assembly)
 
 
 def split_sections(
@@ -81,55 +170,38 @@ def split_sections(
 
     A fault is yielded, not raised, so that it stays behind the pieces that are still being parsed.
     """
-    header, skipped = _Header(), 0
-
-    def open_section(rows: bytes) -> Section:
-        if section and not header.is_4dn and header.names_line in (b"", section.names_line):
-            return section
-        lines = (line.decode(errors="replace") for line in io.BytesIO(rows) if line.strip())
-        sample = [line.rstrip("\n") for line in islice(lines, _SAMPLE_ROWS)]
-        layout = recognise(path, choice, header.names, header.is_4dn, sample)
-        return Section(layout, header.chromsizes, header.names_line, header.assembly)
-
+    header = _Header(choice, section)
     try:
-        for block in blocks:
+        for block in _with_whole_head(iter(blocks)):
             check_block(block, path)
             start = 0
-            while start < len(block):
-                end = block.find(b"\n", start) + 1 or len(block)
-                if _read_header_line(block[start:end], header, section, choice):
-                    skipped, start = skipped + 1, end
-                    continue
+            while (start := header.read(block, start)) < len(block):
                 names_line = header.names_line or (section.names_line if section else b"")
-                rows, end = _rows_before_header(block, start, names_line, choice)
-                section = open_section(rows)
-                yield Piece(rows, skipped, section)
-                header, skipped, start = _Header(), 0, end
+                rows, start = _rows_before_header(block, start, names_line, choice)
+                section = header.section(path, rows)
+                yield Piece(rows, header.lines, section)
+                header = _Header(choice, section)
         if section is None and not (
             header.is_4dn or header.names or choice.format or choice.columns
         ):
             raise LineError("there is no header and no row; check the step that wrote this")
-        if skipped or section is None:
-            yield Piece(b"", skipped, open_section(b""))
+        if header.lines or section is None:
+            yield Piece(b"", header.lines, header.section(path, b""))
     except LineError as error:
-        yield LineError(error.message, error.line + skipped)
+        yield LineError(error.message, error.line + header.lines)
 
 
-def _read_header_line(raw: bytes, header: _Header, section: Section | None, choice: Choice) -> bool:
-    """Take in a line if it is blank, a comment or a row of column names."""
-    line = raw.decode(errors="replace")
-    if not line.strip() or (section is None and line.startswith(("track name=", "track type="))):
-        return True
-    if line.startswith("#"):
-        if is_comment := formats.is_comment(line, choice):
-            header.read_comment(line)
-        return is_comment
-    if section is not None and not header.is_4dn:
-        return raw == section.names_line
-    if header.names_line or not (names := formats.column_names(line)):
-        return False
-    header.names, header.names_line = header.names or names, raw
-    return True
+def _with_whole_head(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Join the first blocks, so that the rows that tell the format do not depend on their size."""
+    head, rows = [], 0
+    for block in blocks:
+        head.append(block)
+        rows += block.count(b"\n") - block.count(b"\n#") - block.startswith(b"#")
+        if rows > 2 * _SAMPLE_ROWS:
+            break
+    yield b"".join(head)
+    del head
+    yield from blocks
 
 
 def _rows_before_header(
@@ -147,7 +219,7 @@ def _rows_before_header(
         line = block[position:stop].decode(errors="replace")
         if not formats.is_comment(line, choice):
             continue
-        if _is_4dn_header(line) or ("chrom1" in line and block.startswith(b"\n#", stop)):
+        if _STARTS_4DN_HEADER(line) or ("chrom1" in line and block.startswith(b"\n#", stop)):
             end = position
             break
         kept.append(block[start:position])

@@ -7,13 +7,12 @@ import numpy as np
 
 from coalesce._common.types import Array
 from coalesce.hic._read.text import fields
+from coalesce.hic._read.text.dialect import SPACE, TAB, Dialect, is_number, may_be_thousands
 from coalesce.hic._read.text.spans import as_names, as_numbers, decode
 
 Kind = Literal["name", "tag", "integer", "number"]
 """A tag is a name that a row may lack."""
 
-SEPARATORS = {";": "semicolons", ",": "commas", "|": "vertical bars"}
-"""What people put between fields by mistake."""
 _CODES = {
     "name": fields.NAME,
     "tag": fields.TAG,
@@ -21,6 +20,8 @@ _CODES = {
     "number": fields.NUMBER,
 }
 _FROM_SPANS = {"name": as_names, "tag": as_names, "number": as_numbers}
+_WAYS = {TAB: (fields.BY_TABS, fields.BY_RUNS), SPACE: (fields.BY_RUNS, fields.BY_EACH_SPACE)}
+_SEPARATOR_NAMES = {TAB: "tabs", SPACE: "spaces", ",": "commas", ";": "semicolons", "|": "bars"}
 _WANTED = {"name": "a name", "integer": "a whole number", "number": "a number"}
 
 
@@ -41,17 +42,29 @@ class Table(NamedTuple):
     first_fault: tuple[str, int] | None
 
 
-def parse(block: bytes, columns: Mapping[str, Column], width: int, *, exact: bool = False) -> Table:
+def parse(
+    block: bytes,
+    columns: Mapping[str, Column],
+    width: int,
+    dialect: Dialect,
+    *,
+    exact: bool = False,
+) -> Table:
     """Parse `columns`. The file's rows usually have `width` fields, and if `exact`, never more."""
     text = fields.padded(block)
+    if dialect.separator not in _WAYS:
+        fields.separate_by_tabs(text, ord(dialect.separator))
+    ways = _WAYS.get(dialect.separator, (fields.BY_TABS, fields.BY_TABS))
+    decimal = ord(dialect.decimal or "\0") if dialect.separator == ";" else fields.POINTS_ONLY
     lines = fields.count_lines(text, len(block))
     wanted = np.array([(position, _CODES[kind]) for position, kind in columns.values()])
     needed = 1 + max(position for position, kind in columns.values() if kind != "tag")
-    widths = needed, width, width if exact and width else len(block)
-    bounds, faults = np.empty((wanted[:, 0].max() + 2, 2), np.int64), np.empty(1, fields.FAULT)
+    widths = needed, width, width if exact and width else len(text)
+    bounds = np.empty((max(wanted[:, 0].max(), width) + 2, 2), np.int64)
+    faults = np.empty(1, fields.FAULT)
     out, line_of_row = np.empty((len(columns), lines), np.int64), np.empty(lines, np.int64)
     rows, malformed = fields.read_rows(
-        text, len(block), wanted, widths, bounds, out, line_of_row, faults
+        text, len(block), wanted, widths, (*ways, decimal), bounds, out, line_of_row, faults
     )
     parsed = {
         key: _FROM_SPANS[kind](text, values) if kind in _FROM_SPANS else values
@@ -60,24 +73,29 @@ def parse(block: bytes, columns: Mapping[str, Column], width: int, *, exact: boo
     first = None
     if malformed:
         line, *fault = faults[0].item()
-        first = _explain(block.split(b"\n", line + 1)[line], text, columns, *fault), line
+        first = _explain(text, columns, dialect, *fault), line
     return Table(parsed, lines, line_of_row[:rows], malformed, first)
 
 
 def _explain(
-    line: bytes,
     text: Array,
     columns: Mapping[str, Column],
+    dialect: Dialect,
     width: int,
     expected: int,
     column: int,
     span: int,
 ) -> str:
     if width < expected:
-        used = [name for mark, name in SEPARATORS.items() if line.count(ord(mark)) + 1 >= expected]
-        hint = f" (tabs or spaces must separate them, not {used[0]})" if used else ""
-        return f"the row is short, with {width} of {expected} fields{hint}"
+        separator = _SEPARATOR_NAMES[dialect.separator]
+        return f"the row is short, with {width} of {expected} fields between {separator}"
     if column < 0:
         return "the row has more fields than the others, as when a line break is lost"
     key, (position, kind) = list(columns.items())[column]
-    return f"{key} in column {position + 1} is {decode(text, span)[:40]!r}, not {_WANTED[kind]}"
+    field = decode(text, span)
+    fault = f"not {_WANTED[kind]}"
+    if dialect.separator == ";" and may_be_thousands(field) and field[-4] != dialect.decimal:
+        fault = "which may have thousands or decimals (save the file with tabs)"
+    elif kind == "number" and is_number(field):
+        fault = "beyond the limit of 2**63 - 1"
+    return f"{key} in column {position + 1} is {field[:40]!r}, {fault}"
