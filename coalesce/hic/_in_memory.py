@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -139,9 +140,11 @@ class Contacts(ContactMatrix, Versioned):
                     values, {**stored.attributes, "divisive_weights": is_divisive(name)}
                 )
             weights[name] = stored
-        return Header(
-            self.bins, exact_sum(self.counts), self._annotations._replace(weights=weights)
-        )
+        columns = {
+            name: one for name, one in self._annotations.columns.items() if name not in weights
+        }
+        annotations = self._annotations._replace(weights=weights, columns=columns)
+        return Header(self.bins, exact_sum(self.counts), annotations)
 
     def _checked(self) -> "Contacts":
         """Return a copy that was checked just now. It shares the arrays."""
@@ -150,14 +153,11 @@ class Contacts(ContactMatrix, Versioned):
         return checked
 
     def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        weights, *others = self._annotations
-        plain = {name: tuple(weight) for name, weight in weights.items()}
-        return {**attributes, "_annotations": (plain, *others)}
+        return {**attributes, "_annotations": tuple(_with_columns_as(tuple, self._annotations))}
 
     def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
-        plain, *others = state.get("_annotations", ({},))
-        weights = {name: Weight(*weight) for name, weight in plain.items()}
-        return {**state, "_annotations": Annotations(weights, *others)}
+        plain = Annotations(*state.get("_annotations", ()))
+        return {**state, "_annotations": _with_columns_as(Weight._make, plain)}
 
     def coarsen(self, factor: int) -> "Contacts":
         """Join every `factor` bins of each chromosome.
@@ -193,7 +193,8 @@ class Contacts(ContactMatrix, Versioned):
             report=report,
             weights=fine.weights if factor == 1 else {},
         )
-        vars(coarse)["_annotations"] = self._annotations
+        stored = self._annotations
+        vars(coarse)["_annotations"] = stored if factor == 1 else stored._replace(columns={})
         return coarse
 
     def downsample(self, total: int, *, seed: int = 0) -> "Contacts":
@@ -326,7 +327,9 @@ class Contacts(ContactMatrix, Versioned):
             >>> contacts.multipliers("KR")
             array([0.5, nan])
         """
-        return multipliers_of(checked_weights(self.weights, self.bins), name)
+        return multipliers_of(
+            checked_weights(self.weights, self.bins), self._annotations.columns, name
+        )
 
     def block(self, rows: range, columns: range) -> tuple[Array, Array, Array]:
         """Return a block of the symmetric matrix, on or above the diagonal.
@@ -354,3 +357,11 @@ class Contacts(ContactMatrix, Versioned):
         check_block(rows, columns)
         check_shapes(self.coords, self.counts)
         return cut_block(self.coords, self.counts, rows, columns)
+
+
+def _with_columns_as(kind: Callable[[Any], Any], annotations: Annotations) -> Annotations:
+    weights, columns = (
+        {name: kind(column) for name, column in table.items()}
+        for table in (annotations.weights, annotations.columns)
+    )
+    return annotations._replace(weights=weights, columns=columns)

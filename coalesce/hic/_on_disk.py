@@ -8,7 +8,7 @@ from coalesce._common.types import Array
 from coalesce.hic._block import check_block, cut_block
 from coalesce.hic._read.cool import Cool
 from coalesce.hic._read.cool_rows import RowReader
-from coalesce.hic._records import multipliers_of
+from coalesce.hic._records import Annotations, multipliers_of
 from coalesce.hic._regions import ContactMatrix
 
 
@@ -36,7 +36,7 @@ class ContactFile(ContactMatrix, Versioned):
 
     def _to_state(self, attributes: dict[str, Any]) -> dict[str, Any]:
         del attributes["_rows"]
-        attributes.pop("_weights", None)
+        attributes.pop("_annotations", None)
         return {**attributes, "_matrix": dict(vars(self._matrix))}
 
     def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
@@ -45,8 +45,8 @@ class ContactFile(ContactMatrix, Versioned):
         return {**state, "_matrix": matrix, "_rows": RowReader(matrix)}
 
     @cached_property
-    def _weights(self) -> dict[str, Array]:
-        return self._matrix.annotations().weights_as_named()
+    def _annotations(self) -> Annotations:
+        return self._matrix.annotations()
 
     def multipliers(self, name: str = "weight") -> Array:
         """Return the factors that balance the matrix: a count is multiplied by those of its bins.
@@ -68,7 +68,7 @@ class ContactFile(ContactMatrix, Versioned):
             >>> open_contacts("out.cool").multipliers("KR")
             array([0.5, nan])
         """
-        return multipliers_of(self._weights, name)
+        return multipliers_of(self._annotations.weights_as_named(), self._annotations.columns, name)
 
     def block(self, rows: range, columns: range) -> tuple[Array, Array, Array]:
         """Read a block of the symmetric matrix, and no other rows of the file.

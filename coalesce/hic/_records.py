@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,14 +10,18 @@ import numpy as np
 from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
 
-ASSEMBLY = "genome-assembly"
+ASSEMBLY, SCHEMA_ASSEMBLY = "genome-assembly", "assembly"
+"""cooler writes the first attribute, and hictk the second, as cooler's schema has it."""
 MAX_TOTAL = 2**63 - 1
 PIXEL_COLUMNS = ("bin1_id", "bin2_id", "count")
 _SLICE_ROWS = 1 << 20
+_NAMES_A_TOTAL = re.compile(
+    r"(?i)(^n?|[^a-z])(cis|trans|total|sum|(contact|count|read|pair)s?)($|[^a-z])"
+)
 
 
 class Weight(NamedTuple):
-    """A column of balancing weights as a file stores it, with its attributes."""
+    """A column of balancing weights, or any other of a bin table, with its attributes."""
 
     values: Array
     attributes: dict[str, Any]
@@ -27,8 +32,14 @@ class Weight(NamedTuple):
 
     def as_named(self, name: str) -> Array:
         """Return values that are to be applied as their name suggests."""
+        return self.in_sense(name, is_divisive(name))
+
+    def in_sense(self, name: str, is_divisive: bool) -> Array:
+        """Return values that divide counts, or that multiply them."""
+        if self.divides(name) == is_divisive:
+            return self.values
         with np.errstate(divide="ignore"):
-            return self.values if self.divides(name) == is_divisive(name) else 1 / self.values
+            return np.where(self.values == 0, np.nan, 1 / self.values)
 
 
 class Annotations(NamedTuple):
@@ -39,6 +50,40 @@ class Annotations(NamedTuple):
     """The matrix's, such as `genome-assembly`."""
     file_attributes: Mapping[str, Any] = {}
     """Those of an `.mcool` as a whole."""
+    columns: Mapping[str, Weight] = {}
+    """The bin table's further columns, such as GC content."""
+
+    @property
+    def assembly(self) -> str | None:
+        """The name of the genome's assembly, if the file has one."""
+        for attributes, key in product(
+            (self.attributes, self.file_attributes), (ASSEMBLY, SCHEMA_ASSEMBLY)
+        ):
+            name = attributes.get(key)
+            name = name.decode(errors="replace") if isinstance(name, bytes) else name
+            if isinstance(name, str) and names_assembly(name):
+                return name
+        return None
+
+    def with_assembly(self, name: str | None) -> "Annotations":
+        """Return annotations in which every attribute for the assembly says `name`."""
+        if name is None:
+            return self
+        stated = {ASSEMBLY: name, SCHEMA_ASSEMBLY: name}
+        whole = {key: stated.get(key, value) for key, value in self.file_attributes.items()}
+        return self._replace(attributes={**self.attributes, **stated}, file_attributes=whole)
+
+    def without_totals(self) -> "Annotations":
+        """Drop the attributes that count contacts, such as cooltools' `cis`."""
+        ours, whole = (
+            {
+                key: value
+                for key, value in attributes.items()
+                if not (_NAMES_A_TOTAL.search(key) and np.asarray(value).dtype.kind in "iuf")
+            }
+            for attributes in (self.attributes, self.file_attributes)
+        )
+        return self._replace(attributes=ours, file_attributes=whole)
 
     def weights_as_named(self) -> dict[str, Array]:
         """Return weights that are each to be applied as their name suggests."""
@@ -107,8 +152,13 @@ def are_valid_counts(counts: Array, *, signed: bool) -> Array:
     return np.isfinite(counts) if signed else (counts >= 0) & (counts < np.inf)
 
 
-def multipliers_of(weights: Mapping[str, Array], name: str) -> Array:
-    """Return each bin's factor under the weights `name`, or NaN where it is masked."""
+def multipliers_of(weights: Mapping[str, Array], columns: Mapping[str, Weight], name: str) -> Array:
+    """Return each bin's factor under the weights `name`, or NaN where it is masked.
+
+    Any other column of floats serves too, if it is asked for by name.
+    """
+    if name not in weights and name in columns and columns[name].values.dtype.kind == "f":
+        weights = {name: columns[name].values}
     if name not in weights:
         raise ValueError(
             f"there are no weights named {name!r}, only {list(weights)}; --balance and "

@@ -1,7 +1,8 @@
 """Writes matrices in the `.cool` schema, version 3, as their pixels stream past."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -13,7 +14,7 @@ from isal import isal_zlib
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce.hic._bins import Bins
-from coalesce.hic._records import Header, Pixels, Weight, exact_sum
+from coalesce.hic._records import Annotations, Header, Pixels, Weight, exact_sum
 
 MAX_COOL_BINS = 500_000_000
 # Small enough that reading one window inflates little besides it.
@@ -22,6 +23,7 @@ _CHUNK_ROWS = 1 << 15
 _CELL_CHUNK_ROWS = 1 << 11
 _SHARED_BY_CELLS = ("chroms", "bins/chrom", "bins/start", "bins/end", "indexes/chrom_offset")
 _SLAB_ROWS = 1 << 20
+_DIVISIVE_IN_COOLER = ("KR", "VC", "VC_SQRT")
 # An enum's names live in an HDF5 object header, which holds 64 KB.
 _MAX_ENUM_BYTES = 60_000
 
@@ -36,6 +38,11 @@ def check_fits(bins: Bins) -> None:
     names = [str(name) for name in bins.chromsizes]
     if len(set(names)) < len(names) or not all(name and "\0" not in name for name in names):
         raise ValueError(f"a .cool needs distinct chromosome names that are text; got {names[:20]}")
+    if foreign := [name for name in names if not name.isascii()]:
+        raise ValueError(
+            f"cooler reads only ASCII chromosome names, and not {foreign[0]!r}; rename it, or "
+            "write .parquet"
+        )
 
 
 @contextmanager
@@ -46,11 +53,14 @@ def _creating(path: str, mode: str) -> Iterator[Any]:
     try:
         yield file
         file.flush()
-    except BaseException:
+        file.close()
+    except BaseException as error:
         with suppress(OSError, RuntimeError):
             file.close()
+        # h5py raises other kinds of error too, with the system's number only in their text.
+        if found := re.search(r"errno = (\d+), error message", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1]))) from None
         raise
-    file.close()
 
 
 class _Column:
@@ -89,13 +99,19 @@ def _slabs(start: int, stop: int) -> Iterator[Array]:
     return (np.arange(low, min(low + _SLAB_ROWS, stop)) for low in range(start, stop, _SLAB_ROWS))
 
 
-def _write_bins(root: Any, bins: Bins, weights: Mapping[str, Weight]) -> None:
+def _write_array(root: Any, name: str, values: Array) -> Any:
+    """In chunks, as HDF5 would buffer any other, and crash if it then met a full disk."""
+    return root.create_dataset(name, data=values, chunks=True)
+
+
+def _write_bins(root: Any, bins: Bins, annotations: Annotations) -> None:
+    check_fits(bins)
     names = [str(name).encode() for name in bins.chromsizes]
     lengths = list(bins.chromsizes.values())
     position = np.int32 if max(lengths) < 2**31 else np.int64
-    root["chroms/name"] = np.array(names)
-    root["chroms/length"] = np.array(lengths, position)
-    root["indexes/chrom_offset"] = bins.offsets
+    _write_array(root, "chroms/name", np.array(names))
+    _write_array(root, "chroms/length", np.array(lengths, position))
+    _write_array(root, "indexes/chrom_offset", bins.offsets)
     chrom = np.dtype(np.int32)
     if is_enum := sum(len(name) + 12 for name in names) < _MAX_ENUM_BYTES:
         chrom = h5py.enum_dtype(
@@ -110,14 +126,20 @@ def _write_bins(root: Any, bins: Bins, weights: Mapping[str, Weight]) -> None:
             column.append(values)
     for column in columns:
         column.close()
-    for name, weight in weights.items():
+    for name, weight in annotations.weights.items():
         _write_weight(root, name, weight)
+    for name, (values, attributes) in annotations.columns.items():
+        _write_array(root, f"bins/{name}", values).attrs.update(attributes)
 
 
 def _write_weight(root: Any, name: str, weight: Weight) -> None:
+    """Cooler goes by the name, and hictk by the attribute, so the two must agree."""
+    is_divisive = name in _DIVISIVE_IN_COOLER
     column = _Column(root, f"bins/{name}", np.float64, len(weight.values))
-    column.append(weight.values)
-    column.dataset.attrs.update({"divisive_weights": weight.divides(name), **weight.attributes})
+    values = weight.in_sense(name, is_divisive)
+    for start in range(0, len(values), _SLAB_ROWS):
+        column.append(values[start : start + _SLAB_ROWS])
+    column.dataset.attrs.update({**weight.attributes, "divisive_weights": is_divisive})
     column.close()
 
 
@@ -178,13 +200,19 @@ def write_cool(
     path: str, headers: Sequence[Header], chunks: Iterable[Pixels], resolutions: Sequence[int] = ()
 ) -> None:
     """Write one matrix as a `.cool`; or add `resolutions` to an `.mcool`, which may be empty."""
+    headers = [
+        header
+        if header.annotations.attributes.get("sum") == header.total
+        else header._replace(annotations=header.annotations.without_totals())
+        for header in headers
+    ]
     with _creating(path, "r+" if os.path.getsize(path) else "w") as file:
         if resolutions:
             ours = {"format": "HDF5::MCOOL", "format-version": 2}
             file.attrs.update({**headers[0].annotations.file_attributes, **ours})
         roots = [file.create_group(f"resolutions/{size}") for size in resolutions] or [file]
         for root, header in zip(roots, headers, strict=True):
-            _write_bins(root, header.bins, header.annotations.weights)
+            _write_bins(root, header.bins, header.annotations)
         matrices = [_Matrix(*pair) for pair in zip(roots, headers, strict=True)]
         for coords, counts, number in chunks:
             matrices[number].append(coords, counts)
@@ -204,7 +232,7 @@ def add_weights(path: str, weights: Sequence[Weight], resolutions: Sequence[int]
 def write_cells(path: str, header: Header, names: Sequence[str], chunks: Iterable[Pixels]) -> None:
     """Write an `.scool`. The pixels come cell by cell, and the cells link to one table of bins."""
     with _creating(path, "w") as file:
-        _write_bins(file, header.bins, {})
+        _write_bins(file, header.bins, Annotations())
         shared = {name: file[name] for name in _SHARED_BY_CELLS}
         del file["indexes"]
         stated = {"metadata": "{}", **header.annotations.attributes, "ncells": len(names)}
