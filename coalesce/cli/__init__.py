@@ -58,7 +58,12 @@ def _join_lists(_context: object, _option: object, lists: tuple[str, ...]) -> st
 )
 @click.option("--columns", metavar="C1,P1,C2,P2[,COUNT]", help="Any other layout, counted from 1.")
 @click.option("--zero-based", is_flag=True, help="Positions count from 0.")
-@click.option("--mirrored", is_flag=True, help="Each contact is in both triangles; keep one copy.")
+@click.option("--one-based", is_flag=True, help="Positions count from 1.")
+@click.option(
+    "--mirrored/--no-mirrored",
+    default=None,
+    help="Keep one copy of mirrored triangles, or add them up.",
+)
 @click.option("--keep-pcr-duplicates", is_flag=True, help="Count rows of pair type DD too.")
 @click.option(
     "--skip-invalid", is_flag=True, help="Drop and count faulty rows instead of stopping."

@@ -9,7 +9,8 @@ def describe(summary: dict[str, Any]) -> str:
     reasons = ", ".join(
         f"{count:,} {reason.replace('_', ' ')}" for reason, count in dropped.items()
     )
-    return (
+    unread = ", ".join(summary["qc"].get("pixel_columns_not_copied", ()))
+    return (f"Pixel columns not copied: {unread}\n" if unread else "") + (
         f"{_about_copies(summary)}\n"
         f"{summary['rows_read']:,} rows read, {summary['rows_kept']:,} kept, "
         f"{sum(dropped.values()):,} dropped{f' ({reasons})' if reasons else ''}\n"
@@ -19,10 +20,11 @@ def describe(summary: dict[str, Any]) -> str:
 
 
 def _about_copies(summary: dict[str, Any]) -> str:
+    copies = sum(summary["rows_dropped"].get(one, 0) for one in ("duplicate", "pcr_duplicate"))
     if not summary["qc"]["deduplicated"]:
-        return (
-            "PCR copies were not looked for (see --dedup); merging only adds up the rows of a pixel"
-        )
-    copies = summary["rows_dropped"].get("duplicate", 0)
+        remark = "merging only adds up the rows of a pixel"
+        if copies:
+            remark = f"{copies:,} that were marked DD are removed"
+        return f"PCR copies were not looked for (see --dedup); {remark}"
     share = copies / (copies + summary["rows_kept"] or 1)
     return f"{copies:,} PCR copies removed, {share:.1%} of the rows that passed the filters"

@@ -56,14 +56,14 @@ class Bins(Versioned):
 
     def __init__(self, chromsizes: Mapping[str, int], bin_size: int) -> None:
         chromsizes, bin_size = _checked_sizes(chromsizes), _whole(bin_size, "bin_size", 1)
+        if sum(chromsizes.values()) > MAX_GENOME_BASES:
+            raise ValueError(f"the genome is longer than the limit of {MAX_GENOME_BASES:,} bases")
         counts = [-(-length // bin_size) for length in chromsizes.values()]
         if sum(counts) > MAX_BINS:
             raise ValueError(
                 f"a bin size of {bin_size} gives {sum(counts):,} bins; the limit is {MAX_BINS:,}. "
                 "Use a larger bin size"
             )
-        if sum(chromsizes.values()) > MAX_GENOME_BASES:
-            raise ValueError(f"the genome is longer than the limit of {MAX_GENOME_BASES:,} bases")
         self.chromsizes = chromsizes
         self.bin_size: int | None = bin_size
         self.offsets: Array = np.array([0, *accumulate(counts)], np.int64)

@@ -9,22 +9,20 @@ from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from math import gcd
 from typing import Any
 
-import numpy as np
-
 from coalesce import __version__
 from coalesce._common.units import parse_bases
 from coalesce._kernels.runtime import threads
 from coalesce.hic._bins import Bins
-from coalesce.hic._pipeline.balancing import Balancer
+from coalesce.hic._pipeline.balancing import Balancer, check_room, have_room
 from coalesce.hic._pipeline.cells import by_cell
 from coalesce.hic._pipeline.coarsening import at_resolutions
-from coalesce.hic._pipeline.distances import STEPS, summarize
+from coalesce.hic._pipeline.distances import summarize
 from coalesce.hic._pipeline.job import Job
 from coalesce.hic._pipeline.options import Options
 from coalesce.hic._pipeline.passes import plan_passes
 from coalesce.hic._read.cool import split_uri
 from coalesce.hic._read.hic import HicHelper
-from coalesce.hic._read.inputs import Advance
+from coalesce.hic._read.inputs import Advance, MatrixInput
 from coalesce.hic._read.text.lines import STDIN
 from coalesce.hic._records import Pixels, in_slices
 from coalesce.hic._write.cool import add_weights, write_cells
@@ -64,8 +62,7 @@ def convert(
     options |= {"has_cells": suffix == ".scool", "measures_distances": bool(plot or report)}
     if "-" in (plot, report):
         raise ValueError("--plot and --report need the name of a file, not -")
-    if plot and not picture_format(plot):
-        _warn(f"{plot} will hold a PNG; end its name in .png, .pdf or .svg to choose a format")
+    plot_format = picture_format(plot) if plot else ""
     paths = [path for path in (output, plot, report) if path and path != "-"]
     _check_inputs_survive([*inputs, options["chromsizes"], options["bins"]], paths)
     with drafts(paths, force=force, flag="--force") as files, closing(HicHelper()) as helper:
@@ -78,8 +75,8 @@ def convert(
             summaries.append({**job.tally.report(seen.pixels), "qc": _quality_control(job)})
             if plot and seen.picture:
                 with files[plot].writing() as path:
-                    curve = summaries[0]["qc"]["by_distance"]
-                    seen.picture.save(path, picture_format(plot) or "png", curve)
+                    curve = summarize(job.tally.distances)["by_distance"]
+                    seen.picture.save(path, plot_format, curve)
         if report:
             with files[report].writing() as path, open(path, "w") as file:
                 print(json.dumps(summaries[0], indent=2), file=file)
@@ -91,8 +88,13 @@ def _quality_control(job: Job) -> dict[str, Any]:
         {"name": source.name, **tally.rows(), "contacts": tally.total}
         for source, tally in zip(job.inputs, job.by_input, strict=True)
     ]
-    distances = summarize(np.zeros(len(STEPS) + 1, np.int64) + job.tally.distances)
-    return {"version": __version__, "deduplicated": job.rules.dedup, "inputs": inputs, **distances}
+    distances = summarize(job.tally.distances, job.tally.straddling)
+    found = {"version": __version__, "deduplicated": job.rules.dedup, "inputs": inputs, **distances}
+    # The cells of a file, of which there may be thousands, share their columns.
+    matrices = {one.path: one.matrix for one in job.inputs if isinstance(one, MatrixInput)}
+    if unread := {name for one in matrices.values() for name in one.other_pixel_columns()}:
+        found["pixel_columns_not_copied"] = sorted(unread)
+    return found
 
 
 def _warn(message: str) -> None:
@@ -122,6 +124,8 @@ def _write_pass(
     """Read the inputs once, and write them at `sizes`: to the draft, or to standard output."""
     for bins, size in zip(_wanted_bins(job, sizes), sizes or [0], strict=True):
         check_bins(suffix, bins, size or bins.bin_size)
+        if balances:
+            check_room(bins, job.budget)
     with ExitStack() as stack:
         with progress("reading", "B", sum(one.bytes or 0 for one in job.inputs) or None) as advance:
             merged = stack.enter_context(job.run(advance))
@@ -147,10 +151,13 @@ def _write_pass(
                 return seen
             chunks = _feeding(balancers, at_resolutions(chunks, base, wanted))
             write_file(path, suffix, headers, chunks, sizes)
-            if balancers:
-                weights = threads.run(lambda one: one.weight(_warn), balancers)
-                resolutions = sizes or [base.bin_size or 0]
-                add_weights(path, weights, resolutions if suffix == ".mcool" else ())
+            resolutions = (sizes or [base.bin_size or 0]) if suffix == ".mcool" else []
+            at_once = len(wanted) if have_room(wanted, job.budget) else 1
+            for first in range(0, len(balancers), at_once):
+                turn = slice(first, first + at_once)
+                weights = threads.run(lambda one: one.weight(_warn), balancers[turn])
+                add_weights(path, weights, resolutions[turn])
+                del weights
     return seen
 
 

@@ -48,7 +48,7 @@ def open_contacts(path: Path, *, bin_size: int | str | None = None) -> Contacts 
     uri = os.fspath(path)
     size = None if bin_size is None else parse_bases(bin_size)
     if os.path.exists(cool.split_uri(uri)[0]) and binary_format(uri, Choice()) == "cool":
-        matrix, *other_cells = cool.open_cool(uri, size)
+        matrix, *other_cells = cool.open_cool(uri, size, {})
         if matrix.is_square:
             # Adding the triangles of a full matrix would double it.
             return read_contacts(uri, bin_size=size, mirrored=True)
@@ -92,7 +92,7 @@ def read_contacts(
     format: str | None = None,
     columns: str | Sequence[int] | None = None,
     zero_based: bool = False,
-    mirrored: bool = False,
+    mirrored: bool | None = None,
     keep_pcr_duplicates: bool = False,
     skip_invalid: bool = False,
     threads: int | None = None,
@@ -103,6 +103,8 @@ def read_contacts(
     min_mapq: int | None = None,
     min_distance: int | str | None = None,
     pair_types: str | Iterable[str] | None = None,
+    one_based: bool = False,
+    assembly: str | None = None,
 ) -> Contacts:
     r"""Bin, fold and merge any mix of Hi-C files, as `coalesce contacts` does.
 
@@ -115,7 +117,8 @@ def read_contacts(
         columns: For any other layout: chromosome, position, chromosome, position and optionally the
             count, numbered from 1.
         zero_based: Whether positions count from 0.
-        mirrored: Whether each contact is in both triangles, so that one copy must go.
+        mirrored: Whether each contact is in both triangles, so that one copy must go. By default, a
+            square `.cool` is examined, and any other input whose counts mirror is an error.
         keep_pcr_duplicates: Count rows of pair type `DD` too.
         skip_invalid: Drop and count faulty rows instead of stopping.
         threads: By default, torch's thread count where it is loaded, else all usable CPUs.
@@ -126,6 +129,8 @@ def read_contacts(
         min_mapq: The least mapping quality of both ends.
         min_distance: The least distance between ends on one chromosome, such as `"1kb"`.
         pair_types: The types to keep, such as `"UU,UR,RU"` or a list of those.
+        one_based: Whether positions count from 1, where the format would not take them so.
+        assembly: The name that `save` stores; by default, that of the inputs.
 
     Returns:
         The merged upper triangle, with a report on every row read.
@@ -159,6 +164,8 @@ def read_contacts(
         min_mapq=min_mapq,
         min_distance=min_distance,
         pair_types=pair_types,
+        one_based=one_based,
+        assembly=assembly,
     )
     return collect(paths, options)
 
@@ -179,7 +186,7 @@ class Cells(Mapping[str, Contacts | ContactFile]):
     def __getitem__(self, name: str) -> Contacts | ContactFile:
         if name not in self._names:
             raise KeyError(name)
-        matrix = cool.describe(self._path, f"{self._group}/cells/{name}", self._bins)
+        matrix = cool.describe(self._path, f"{self._group}/cells/{name}", self._bins or {})
         self._bins = matrix.bins
         return (
             read_contacts(matrix.name, mirrored=True) if matrix.is_square else ContactFile(matrix)
@@ -222,8 +229,9 @@ def _warn(message: str) -> None:
 def _with_keywords(message: str) -> str:
     """Messages name the command's flags, so say what each is in Python."""
     keywords = [
-        f"{name}={'True' if default is False else '...'}"
+        f"{name}={'True' if default is False or name == 'mirrored' else '...'}"
         for name, default in Options._field_defaults.items()
         if f"--{name.replace('_', '-')}" in message and name in signature(read_contacts).parameters
     ]
+    keywords += ["read_contacts(..., mirrored=False)"] * ("--no-mirrored" in message)
     return f"{message} (in Python: {', '.join(keywords)})" if keywords else message

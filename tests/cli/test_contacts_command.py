@@ -11,6 +11,7 @@ import subprocess
 import sys
 import termios
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import cooler
@@ -95,17 +96,22 @@ def test_every_output_reads_back_equal(rows):
     [
         {"a": 5 * 10**9, "b": 7},
         {"a": 7, **{f"scaffold_{i}": 9 for i in range(9000)}},
-        {"a": 7, "é": 7},
     ],
-    ids=["long", "many", "non-ascii"],
+    ids=["long", "many"],
 )
 def test_unusual_genomes(genome):
     contacts = read_contacts(write("in.txt", "r a 1 a 7"), bin_size="1Mb", chromsizes=genome)
     contacts.save("out.cool")
     assert read_contacts("out.cool").bins == contacts.bins
-    if "é" not in genome:
-        assert cooler.Cooler("out.cool").chromsizes.to_dict() == genome
-        assert cooler.Cooler("out.cool").matrix(balance=False)[:1, :1] == 1
+    assert cooler.Cooler("out.cool").chromsizes.to_dict() == genome
+    assert cooler.Cooler("out.cool").matrix(balance=False)[:1, :1] == 1
+
+
+@pytest.mark.parametrize("output", ["out.cool", "out.scool"])
+def test_a_name_that_cooler_cannot_read_is_refused(output):
+    pairs = write("in.pairs", "r a 1 a 1", HEADER + "#chromsize: é 7\n")
+    assert "not 'é'" in error_line(pairs, "--bin-size", 10, "-o", output)
+    assert os.listdir() == ["in.pairs"]
 
 
 def test_standard_input_summary_and_plot():
@@ -194,6 +200,16 @@ def test_a_full_disk_leaves_nothing(simulated, here, arguments, message):
     assert not os.listdir()
 
 
+@pytest.mark.parametrize("output", ["m.mcool", "m.scool"])
+@pytest.mark.parametrize("room", [50, 3000, 8000, 20_000, 32_000])
+def test_a_disk_that_fills_anywhere_in_a_cool(output, room):
+    pairs = write("in.pairs", "r a 1 a 1", HEADER)
+    flags = ["--bin-size", "1,2", "--balance"] if output == "m.mcool" else ["--bin-size", 1]
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
+    assert f"cannot write {output}" in error_line(pairs, *flags, "-o", output, preexec_fn=limit)
+    assert os.listdir() == ["in.pairs"]
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interruption_leaves_nothing(simulated, stop):
     process = subprocess.Popen(
@@ -239,14 +255,13 @@ def test_no_output_replaces_an_input(arguments):
     assert Path("in.pairs").read_bytes() == before
 
 
-@pytest.mark.parametrize(
-    ("name", "start"), [("m.pdf", b"%PDF"), ("m.SVG", b"<?xml"), ("m.img", b"\x89PNG")]
-)
+@pytest.mark.parametrize(("name", "start"), [("m.pdf", b"%PDF"), ("m.SVG", b"<?xml")])
 def test_a_plot_has_the_format_of_its_name(name, start):
     pairs = write("in.pairs", "r a 1 a 1", HEADER)
-    done = run(pairs, "--bin-size", 10, "-o", "out.cool", "--plot", name)
+    run(pairs, "--bin-size", 10, "-o", "out.cool", "--plot", name)
     assert Path(name).read_bytes().startswith(start)
-    assert ("will hold a PNG" in done.stderr) == (name == "m.img")
+    refused = error_line(pairs, "--bin-size", 10, "-o", "-", "--plot", "m.jpg")
+    assert "m.jpg; end its name in .png" in refused
 
 
 def test_gzip_on_standard_input_gets_advice_that_works():

@@ -68,8 +68,10 @@ def read_line(line, columns, usual, dialect, exact, is_unfinished):
     fields = line.split() if dialect.separator == " " else line.split(b"\t")
     if len(fields) < usual and dialect.separator == " ":
         fields = by_each if len(by_each := re.split(rb"\s", line)) == usual else fields
-    elif len(fields) < usual == len(line.split()) and dialect.separator == "\t":
-        fields = line.split() if read_fields(line.split(), columns, dialect) else fields
+    elif len(fields) < usual and dialect.separator == "\t":
+        may_be_spaced = len(fields) == 1 or len(line.split()) == usual
+        is_spaced = may_be_spaced and read_fields(line.split(), columns, dialect)
+        fields = line.split() if is_spaced else fields
     is_long = exact and not is_blank(b"".join(fields[usual:]))
     if is_long or (is_unfinished and len(fields) == needed < usual):
         return None

@@ -95,3 +95,58 @@ def test_what_cannot_be_balanced(here, simulated):
     with pytest.raises(ValueError, match="negative values"):
         Contacts([[0, 1]], [-0.5], Bins({"a": 20}, 10), {}).balance()
     assert ".cool" in error_line(simulated, "--bin-size", "1Mb", "--balance", "-o", "out.tsv")
+
+
+def from_dense(upper):
+    coords = np.argwhere(np.triu(upper))
+    return Contacts.from_pixels(coords, upper[tuple(coords.T)], Bins({"a": len(upper)}, 1))
+
+
+def row_sums(upper, balanced):
+    weights = balanced.multipliers()
+    matrix = np.triu(upper, 2) + np.triu(upper, 2).T
+    return (matrix @ np.nan_to_num(weights) * weights)[~np.isnan(weights)]
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e-30])
+def test_small_counts_are_balanced_too(scale):
+    rng = np.random.default_rng(0)
+    bias = rng.uniform(0.5, 2, 100)
+    upper = rng.poisson(20 * np.outer(bias, bias)) * scale
+    np.testing.assert_allclose(row_sums(upper, from_dense(upper).balance()), 1, atol=0.01)
+
+
+def unbalanceable():
+    upper = np.zeros((42, 42))
+    upper[:10, 12:] = 1
+    return upper
+
+
+def too_sparse():
+    distance = abs(np.arange(1500) - np.arange(1500)[:, None])
+    return np.random.default_rng(0).poisson(0.5 / (distance + 1))
+
+
+@pytest.mark.parametrize(
+    ("make", "settings"),
+    [
+        (unbalanceable, {}),
+        (too_sparse, {"max_iters": 3000}),
+        (too_sparse, {}),
+    ],
+)
+def test_rows_that_cannot_be_balanced_are_masked(here, make, settings):
+    with pytest.warns(UserWarning, match="has not converged") as caught:
+        balanced = from_dense(upper := make()).balance(**settings)
+    assert len(caught) == 1
+    assert (balanced.weights["weight"] != 0).all()
+    np.testing.assert_allclose(row_sums(upper, balanced), 1, atol=0.1001)
+    balanced.save("out.cool")
+    with h5py.File("out.cool") as file:
+        assert not file["bins/weight"].attrs["converged"]
+
+
+def test_too_many_bins_for_the_memory_are_refused_at_once(here):
+    (here / "in.pairs").write_text("#chromsize: a 3100000000\nr a 1 a 1\n")
+    flags = "in.pairs --balance --bin-size 100 --memory 200MB -o out.cool"
+    assert "31,000,000 bins needs --memory 1984MB" in error_line(*flags.split())

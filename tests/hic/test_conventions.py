@@ -56,7 +56,7 @@ def test_every_row_is_accounted_for():
 def test_nothing_left_shows_both_sets_of_names():
     with pytest.raises(ValueError, match="rows name chra, but the genome has a, b"):
         read("r chra 1 chra 1")
-    with pytest.warns(UserWarning, match="in.txt: no row is left"):
+    with pytest.raises(ValueError, match=r"in\.txt: no row is left"):
         read_contacts(["in.txt", write("good", "r a 1 a 1", HEADER)], bin_size=10)
 
 
@@ -88,10 +88,34 @@ def test_whole_and_fractional_inputs_merge():
 def test_square_storage():
     path = write_cool("in.cool", [(0, 1, 2), (1, 0, 2), (1, 1, 1)], symmetric_upper=False)
     assert pixels_of(read_contacts(path, mirrored=True)) == [(0, 1, 2), (1, 1, 1)]
-    with pytest.warns(UserWarning, match="pass --mirrored"):
-        assert pixels_of(read_contacts(path)) == [(0, 1, 4), (1, 1, 1)]
-    with pytest.warns(UserWarning, match="its total differs"):
-        read("0 1 2; 1 0 3", mirrored=True)
+    assert pixels_of(read_contacts(path)) == [(0, 1, 2), (1, 1, 1)]
+    assert pixels_of(read_contacts(path, mirrored=False)) == [(0, 1, 4), (1, 1, 1)]
+    lopsided = write_cool("other.cool", [(0, 1, 2), (1, 0, 3)], symmetric_upper=False)
+    assert pixels_of(read_contacts([path, lopsided])) == [(0, 1, 7), (1, 1, 1)]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "0 1 2; 1 0 2",
+        "a 0 10 a 10 20 2; a 10 20 a 0 10 2",
+        "0 a 1 0 0 a 11 1 2; 0 a 11 0 0 a 1 1 2",
+    ],
+)
+def test_text_whose_triangles_mirror_needs_a_flag(rows):
+    with pytest.raises(ValueError, match=r"--mirrored .* --no-mirrored .*mirrored=False"):
+        read(rows)
+    assert [pixels_of(read(rows, mirrored=one)) for one in (True, False)] == [
+        [(0, 1, 2)],
+        [(0, 1, 4)],
+    ]
+
+
+@pytest.mark.parametrize("rows", ["0 1 2; 1 0 3", "0 1 2; 2 0 2", "1 0 2", "r a 1 a 11; r b 1 a 1"])
+def test_triangles_that_differ_are_never_halved(rows):
+    with pytest.raises(ValueError, match="not the upper's mirror image"):
+        read(rows, mirrored=True)
+    assert not read(rows).report["rows_dropped"]
 
 
 def test_inputs_merge_by_chromosome_name():

@@ -206,3 +206,35 @@ def test_repeated_pair_types_add_up(here):
     )
     done = run(path, "--pair-types", "UU", "--pair-types", "UR", "--bin-size", 10, "-o", "-")
     assert done.stdout == "0\t0\t2\n"
+
+
+def test_a_row_that_a_filter_drops_need_not_be_valid(here):
+    write("in.pairs", "r a 1 a 2 + + UU 60 60;r a 1 a 99 + + UU 0 60;r a 0 a 9 x + NU 60 60", NAMED)
+    report = read_contacts("in.pairs", bin_size=10, dedup=True, min_mapq=1, pair_types="UU").report
+    assert report["rows_dropped"] == {"low_mapq": 1, "other_pair_type": 1}
+
+
+def test_marked_copies_count_among_those_removed(here):
+    write("in.pairs", "r a 1 a 2 + + UU;r a 1 a 2 + + DD;r a 1 a 2 + + UU;r a 1 a 3 + + UU", HEADER)
+    done = run("in.pairs", "--dedup", "--bin-size", 10, "-o", "-")
+    assert "2 PCR copies removed, 50.0%" in done.stderr
+
+
+@pytest.mark.parametrize("binned", ["in.cool", "in.bg2"])
+def test_the_report_of_a_map_has_only_figures_that_its_bins_give(here, binned):
+    genome, pixels = {"a": 90_000}, [(0, 0, 1), (0, 1, 2), (0, 60, 4)]
+    write_cool("in.cool", pixels, genome, 1000)
+    rows = [f"a 0 1000 a {1000 * column} {1000 * column + 1000} {n}" for _, column, n in pixels]
+    write("in.bg2", ";".join(rows))
+    sizes = write("sizes", "a 90000")
+    run(binned, "--chromsizes", sizes, "--bin-size", "1kb", "-o", "-", "--report", "qc.json")
+    qc = json.loads((here / "qc.json").read_text())["qc"]
+    assert [qc[key] for key in ("cis", "cis_beyond_1kb", "cis_beyond_20kb")] == [7, None, 4]
+    ranges = [tuple(one.values()) for one in qc["by_distance"] if one["contacts"]]
+    assert ranges == [(0, 2000, 3), (50_000, 100_000, 4)]
+
+
+def test_assemblies_that_nothing_shows_to_be_one(here):
+    paths = [write(name, "r a 1 a 2", f"#columns: x\n#genome_assembly: {name}\n") for name in "xy"]
+    with pytest.raises(ValueError, match=r"x says x, y says y.*--assembly"):
+        read_contacts(paths, bin_size=10, chromsizes=GENOME)

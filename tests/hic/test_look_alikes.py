@@ -1,8 +1,7 @@
-"""Text that is easily misread, and the advice that it draws."""
+"""Text that is easily misread."""
 
 import subprocess
 import sys
-import warnings
 import zlib
 from pathlib import Path
 
@@ -27,22 +26,35 @@ def read(rows, name="in.txt", **options):
 
 
 @pytest.mark.parametrize(
-    ("rows", "count", "options"),
+    ("rows", "options"), [("0 a 100 0 0 a 300 1 2", {}), ("a 100 a 300 2", {"format": "juicer"})]
+)
+def test_juicers_scores_lie_where_juicer_puts_them(rows, options):
+    assert read(rows, **options) == [(1, 3, 2)]
+    assert read(rows, one_based=True, **options) == [(0, 2, 2)]
+    assert read("0 a 0 0 0 a 1000 1 2; 0 a 100 0 0 a 299 1 1") == [(0, 9, 2), (1, 2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"),
     [
-        ("0 a 100 0 0 a 300 1 2", 2, {}),
-        ("a 100 a 300 2", 2, {"format": "juicer"}),
-        ("a 100 a 300 2", 2, {"columns": "1,2,3,4,5"}),
-        ("r a 100 a 300;" * 8, 8, {}),
+        ("a 100 a 300 2", {"columns": "1,2,3,4,5"}),
+        ("chrom1 pos1 chrom2 pos2 count; a 100 a 300 2", {}),
+        ("0 a 100 0 0 a 300 1;" * 2, {}),
+        ("a 100 a 300 2;" + "a 150 a 350 0;" * 8, {"columns": "1,2,3,4,5"}),
     ],
 )
-def test_positions_on_the_grid_suggest_zero_based(rows, count, options):
-    with pytest.warns(UserWarning, match="multiple of the bin size.*--zero-based.*zero_based=True"):
-        assert read(rows, **options) == [(0, 2, count)]
-    assert read(rows, zero_based=True, **options) == [(1, 3, count)]
+def test_positions_on_the_grid_need_an_origin(rows, options):
+    with pytest.raises(ValueError, match=r"--zero-based.*--one-based.*one_based=True"):
+        read(rows, **options)
+    assert (1, 3, 2) in read(rows, zero_based=True, **options)
+    assert (0, 2, 2) in read(rows, one_based=True, **options)
 
 
-def test_one_position_off_the_grid_draws_no_advice():
-    assert read("0 a 100 0 0 a 300 1 2;" * 99 + "0 a 100 0 0 a 299 1 2") == [(0, 2, 200)]
+def test_positions_whose_origin_is_no_question():
+    assert read("r a 100 a 300;" * 8) == read("r a 100 + a 300 -;" * 8) == [(0, 2, 8)]
+    assert read("a 100 a 300;" * 99 + "a 100 a 299", columns="1,2,3,4") == [(0, 2, 100)]
+    assert read("a 150 a 350;" * 9, columns="1,2,3,4") == [(1, 3, 9)]
+    assert read("a 1 a 3", columns="1,2,3,4", bin_size=1) == [(0, 2, 1)]
 
 
 @pytest.mark.parametrize(("score", "count"), [("", 1), ("2.5", 2.5)])
@@ -92,21 +104,30 @@ def test_a_flag_that_applies_to_one_input_draws_no_advice():
 @pytest.mark.parametrize("more", ["", "0.25", "x y"])
 def test_counts_in_a_file_named_bedpe(more):
     rows = f"a 0 100 a 200 300 7 {more}; b 400 450 b 400 450 2 {more}"
-    with pytest.warns(UserWarning, match="in.bedpe: .*--format bg2"):
-        assert read(rows, "in.bedpe") == [(0, 2, 1), (14, 14, 1)]
+    with pytest.raises(ValueError, match=r"in\.bedpe.*--format bg2"):
+        read(rows, "in.bedpe")
     assert read(rows, "in.bedpe", format="bedpe") == [(0, 2, 1), (14, 14, 1)]
     assert read(rows, "in.bedpe", format="bg2") == [(0, 2, 7), (14, 14, 2)]
 
 
 @pytest.mark.parametrize(
-    ("other", "message"),
-    [({"1": 20}, "y.cool shares no chromosome"), ({"1": 20, "M": 9}, "with and without chr")],
+    "other", [{"1": 200}, {"1": 199, "M": 90}, {"Chr1": 200}, {"NC_1": 200, "NC_2": 90}], ids=str
 )
-def test_inputs_that_name_chromosomes_differently(other, message):
-    genomes = {"x.cool": {"chr1": 20, "M": 9}, "y.cool": other}
+def test_inputs_that_name_chromosomes_differently(other):
+    genomes = {"x.cool": {"chr1": 200, "M": 90}, "y.cool": other}
     paths = [write_cool(name, [(0, 1, 1)], genome) for name, genome in genomes.items()]
-    with pytest.warns(UserWarning, match=message):
-        assert list(read_contacts(paths).bins.chromsizes) == ["chr1", "M", "1"]
+    for given in (None, genomes["x.cool"]):
+        with pytest.raises(ValueError, match=r"y\.cool: .* seems to be .* calls chr1"):
+            read_contacts(paths, chromsizes=given)
+    assert len(read_contacts(paths, chromsizes=genomes["x.cool"] | other).counts) == 2
+
+
+@pytest.mark.parametrize("other", [{"chr2": 200}, {"1": 90}], ids=str)
+def test_inputs_with_chromosomes_of_their_own(other):
+    paths = [
+        write_cool(name, [(0, 1, 1)], one) for name, one in [("x", {"chr1": 200}), ("y", other)]
+    ]
+    assert list(read_contacts(paths).bins.chromsizes) == ["chr1", *other]
 
 
 @pytest.mark.parametrize("scale", [1, 10**8, 0.1])
@@ -118,7 +139,7 @@ def test_triangles_that_differ_but_have_equal_totals(scale):
 
     assert len(open_contacts(square(2 * scale, 3 * scale)).coords) == 2
     step = min(scale, 1)
-    with pytest.warns(UserWarning, match="differs from the upper's mirror image"):
+    with pytest.raises(ValueError, match="not the upper's mirror image"):
         open_contacts(square(2 * scale + step, 3 * scale - step))
 
 
@@ -185,10 +206,9 @@ def test_comments_do_not_split_the_rows():
 
 def test_a_small_memory_without_a_unit():
     for memory in (4000, "64000"):
-        with pytest.warns(UserWarning, match="--memory has no unit"):
+        with pytest.raises(ValueError, match="--memory has no unit"):
             read("r a 1 a 1", memory=memory)
-    with warnings.catch_warnings(action="error"):
-        assert read("r a 1 a 1", memory="4000B") == read("r a 1 a 1", memory=2 * 10**9)
+    assert read("r a 1 a 1", memory="4000B") == read("r a 1 a 1", memory=2 * 10**9)
 
 
 def test_messages_in_python_name_keywords():
@@ -203,6 +223,6 @@ def test_messages_in_python_name_keywords():
     "rows", ["a 1 100 a 101 200 5", "a 0 300 a 300 400 5; a 0 300 a 400 999 7"]
 )
 def test_other_bins_in_a_file_named_bedpe(rows):
-    with pytest.warns(UserWarning, match="--format bg2"):
+    with pytest.raises(ValueError, match="--format bg2"):
         read(rows, "in.bedpe")
     assert read("a 5 55 a 330 380 1; a 20 70 a 380 430 2", "in.bedpe") == [(0, 3, 1), (0, 4, 1)]

@@ -28,7 +28,7 @@ FORMATS = {
     "bare pairs": rows("r {} {} {} {}"),
     "hicpro": rows("r {} {} + {} {} - 300 frag1 frag2 42 42"),
     "juicer short": rows("0 {} {} 0 16 {} {} 1"),
-    "juicer score": "0 a 10 0 16 b 11 1 2; 0 a 1 0 0 a 10 1 1.0; 0 a 11 0 0 b 25 1 1",
+    "juicer score": "0 a 0 0 16 b 10 1 2; 0 a 1 0 0 a 9 1 1.0; 0 a 11 0 0 b 25 1 1",
     "juicer medium": rows("r 0 {} {} 0 16 {} {} 1 60 60"),
     "juicer long": rows("0 {} {} 0 16 {} {} 1 60 4M ACGT 60 4M ACGT r/1 r/2"),
     "bedpe": "a 7 12 b 8 13; b 19 20 a 0 1; a 0 1 a 9 10; a 10 11 b 24 25",

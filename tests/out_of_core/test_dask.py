@@ -18,6 +18,7 @@ from coalesce import coalesce
 from coalesce._out_of_core import shuffle
 from coalesce.dask import coalesce_frame
 from coalesce.hic import read_contacts
+from coalesce.hic._pipeline.cluster import connect
 
 pytestmark = pytest.mark.xdist_group("cluster")
 
@@ -170,3 +171,12 @@ def test_a_local_cluster(simulated):
     arguments = [simulated, "--bin-size", "1Mb", "-o", "-"]
     local, alone = run(*arguments, "--scheduler", "local"), run(*arguments)
     assert (local.returncode, local.stdout, local.stderr) == (0, alone.stdout, alone.stderr)
+
+
+def test_the_local_cluster_admits_no_stranger(monkeypatch):
+    monkeypatch.setattr("dask.system.CPU_COUNT", 1)
+    with connect("local", None, None) as local:
+        addresses = [local.scheduler.address, *local.nthreads()]
+        assert [address[:6] for address in addresses] == ["tls://"] * 2
+        with pytest.raises((OSError, TypeError, RuntimeError)):
+            Client(addresses[0], timeout=2, set_as_default=False)

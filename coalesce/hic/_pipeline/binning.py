@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from coalesce._common.types import Array
-from coalesce._kernels.sorting.sampling import GOLDEN
 from coalesce.hic._bins import GAP, Bins
+from coalesce.hic._pipeline import triangles
 from coalesce.hic._pipeline.cells import cell_key, is_cell_name
-from coalesce.hic._pipeline.distances import by_distance
+from coalesce.hic._pipeline.distances import by_distance, straddling
 from coalesce.hic._pipeline.read_keys import NO_STRAND, read_keys, strand_codes
 from coalesce.hic._pipeline.rules import Rules
 from coalesce.hic._pipeline.tally import Chunk, Tally
-from coalesce.hic._read.text.formats import STRANDS
+from coalesce.hic._read.text.formats import STRANDS, Layout
 from coalesce.hic._read.text.spans import Names
 from coalesce.hic._records import are_valid_counts, exact_sum
 
@@ -120,14 +120,23 @@ class RowFilter:
         return column.compress(self.keep) if self.tally.dropped else column
 
     def finish(
-        self, ids: list[Array], side: Array, counts: Array | None, *, signed: bool = False
+        self,
+        ids: list[Array],
+        side: Array,
+        counts: Array | None,
+        stored: list[Array] | None = None,
+        *,
+        is_matrix: bool = False,
     ) -> Chunk:
-        """Fold the rows that are left. `side` is positive below the diagonal and 0 on it."""
+        """Fold the rows that are left. `side` is positive below the diagonal and 0 on it.
+
+        `stored` are the ids in the input's own bins. Only a binned file may have negative floats.
+        """
         if counts is not None:
-            given, is_signed = counts, signed and counts.dtype.kind == "f"
+            given, is_signed = counts, is_matrix and counts.dtype.kind == "f"
             rule = "finite" if is_signed else "finite and not negative"
             self.refuse(
-                ~are_valid_counts(counts, signed=signed),
+                ~are_valid_counts(counts, signed=is_matrix),
                 lambda row: f"the count is {given[row]}, but must be {rule}",
             )
         if self._fault:
@@ -135,15 +144,15 @@ class RowFilter:
         bins, tally = self.target.bins, self.tally
         if bins.bin_size is None:
             self.drop(np.minimum(*ids) == GAP, "outside_bins")
-        sizes = counts if counts is None or counts.dtype.kind != "f" else np.abs(counts)
-        tally.above, tally.below = (
-            float(np.count_nonzero(rows) if sizes is None else sizes.sum(where=rows, dtype=float))
-            for rows in ((side < 0) & self.keep, (side > 0) & self.keep)
-        )
+        if counts is not None or self.rules.mirrored:
+            tally.triangles = triangles.measure(
+                stored or ids,
+                side * self.keep if tally.dropped else side,
+                np.ones(len(side), np.int32) if counts is None else counts,
+                by_pixel=bool(self.rules.mirrored) or not is_matrix,
+            )
         if self.rules.mirrored:
-            tally.asymmetry = _asymmetry(ids, side, counts, self.keep)
             self.drop(side > 0, "mirror_copy")
-
         coords = as_pixels(self.kept(ids[0]), self.kept(ids[1]), bins)
         tally.kept = len(coords)
         counts = np.ones(tally.kept, np.int32) if counts is None else self.kept(counts)
@@ -161,15 +170,7 @@ def as_pixels(one: Array, other: Array, bins: Bins) -> Array:
     return coords
 
 
-def _asymmetry(ids: list[Array], side: Array, counts: Array | None, keep: Array) -> float:
-    """Weigh each pixel at random, so that only its own mirror image can cancel it."""
-    low, high = (end(*ids)[keep].astype(np.uint64) for end in (np.minimum, np.maximum))
-    mixed = (low * GOLDEN + high + 1) * GOLDEN
-    weights = ((mixed ^ mixed >> 29) * GOLDEN).view(np.int64) * 2.0**-63 * np.sign(side[keep])
-    return float((weights if counts is None else weights * counts[keep]).sum())
-
-
-def bin_positions(columns: dict[str, Any], format: str, target: Target, rules: Rules) -> Chunk:
+def bin_positions(columns: dict[str, Any], layout: Layout, target: Target, rules: Rules) -> Chunk:
     """Bin rows that give each end as a position or an interval on a named chromosome."""
     rows = RowFilter(len(columns["chrom1"].codes), target, rules)
     tags = columns.get("pair_type")
@@ -177,44 +178,65 @@ def bin_positions(columns: dict[str, Any], format: str, target: Target, rules: R
     if tags and "DD" in tags.distinct and not keeps_marked:
         rows.drop(tags.codes == tags.distinct.index("DD"), "pcr_duplicate")
     chroms = rows.chromosomes(columns["chrom1"], columns["chrom2"])
-    ids, positions = [], []
-    for chrom, end in zip(chroms, "12", strict=True):
-        if f"pos{end}" in columns:
-            positions.append(columns[f"pos{end}"])
-            ids.append(rows.locate(chrom, positions[-1], 0 if rules.zero_based else 1))
-            continue
-        start, stop = columns[f"start{end}"], columns[f"end{end}"]
-        rows.refuse((start < 0) | (stop < start), _backwards(start, stop))
-        positions.append(start if format == "bg2" else start + (stop - start) // 2)
-        ids.append(
-            rows.locate_whole(chrom, start, stop)
-            if format == "bg2"
-            else rows.locate(chrom, positions[-1])
-        )
-    size = target.bins.bin_size or 1
-    # The first few rows nearly always settle it.
-    rows.tally.is_on_grid = size > 1 and not any(
-        (column[part] % size)[rows.keep[part]].any()
-        for part in (slice(64), slice(None))
-        for column in positions
-    )
+    spans = [(columns[f"start{end}"], columns[f"end{end}"]) for end in "12" if "end1" in columns]
+    is_binned = layout.format == "bg2"
+    origin = 0 if spans else rules.origin(layout)
+    base = 1 if origin is None else origin
+    positions = [start if is_binned else start + (stop - start) // 2 for start, stop in spans]
+    positions = positions or [columns["pos1"], columns["pos2"]]
     is_cis = chroms[0] == chroms[1]
     side = np.where(is_cis, positions[0] - positions[1], chroms[0] - chroms[1])
+
+    # The filters come first, since a row that they drop need not be valid.
+    _apply_filters(rows, columns, is_cis, side)
+    for start, stop in spans:
+        rows.refuse((start < 0) | (stop < start), _backwards(start, stop))
+    if layout.origin == origin == 0:
+        # Juicer also takes a chromosome's last base.
+        lengths = [target.bins._lengths.take(chrom) for chrom in chroms]
+        positions = [at - (at == length) for at, length in zip(positions, lengths, strict=True)]
+    if is_binned:
+        ids = [rows.locate_whole(chrom, *span) for chrom, span in zip(chroms, spans, strict=True)]
+    else:
+        ids = [rows.locate(chrom, at, base) for chrom, at in zip(chroms, positions, strict=True)]
+    if origin is None:
+        _look_for_edges(rows, chroms, positions)
     cells = None if rules.cell_column is None else _cell_keys(rows, columns["cell"])
     strands = [_strands(rows, columns[name]) for name in STRANDS if rules.dedup]
-    _apply_filters(rows, columns, is_cis, side)
     coords, counts, tally = rows.finish(ids, side, columns.get("count"))
     if rules.dedup:
-        origins = target.bins._origins - (0 if rules.zero_based else 1)
+        origins = target.bins._origins - base
         along = [
             rows.kept(origins.take(chrom) + at) for chrom, at in zip(chroms, positions, strict=True)
         ]
         coords = read_keys(along, list(map(rows.kept, strands)))
     elif rules.measures_distances:
         tally.distances = by_distance(rows.kept(is_cis), rows.kept(side), counts)
+        if is_binned:
+            start, stop = (np.stack([*map(rows.kept, ends)]) for ends in zip(*spans, strict=True))
+            tally.straddling = straddling(rows.kept(is_cis), start, stop, counts)
     if cells is not None:
         coords = np.column_stack([rows.kept(cells), coords])
     return Chunk(coords, counts, tally)
+
+
+def _look_for_edges(rows: RowFilter, chroms: list[Array], positions: list[Array]) -> None:
+    """Note whether the positions look like the starts of bins."""
+    bins, tally = rows.target.bins, rows.tally
+    # The first few rows nearly always settle it.
+    for part in (slice(64), slice(None)):
+        chrom, at = (
+            np.concatenate([end[part][rows.keep[part]] for end in ends])
+            for ends in (chroms, positions)
+        )
+        if bins.bin_size:
+            is_edge = at % bins.bin_size == 0
+        else:
+            is_edge = np.isin(bins._origins[chrom] + at, bins._starts)
+        tally.step = int(np.gcd.reduce(at))
+        tally.has_edges, tally.has_only_edges = bool(is_edge.any()), bool(is_edge.all())
+        if tally.step == 1 and not tally.has_only_edges:
+            break
 
 
 def _apply_filters(rows: RowFilter, columns: dict[str, Any], is_cis: Array, side: Array) -> None:
@@ -269,10 +291,11 @@ def bin_pixels(
         ends = [source.intervals(np.where(rows.keep, column, 0)) for column in ids]
         chroms = rows.chromosomes(*(Names(end[0], list(source.chromsizes)) for end in ends))
         ids = [rows.locate_whole(chrom, *end[1:]) for chrom, end in zip(chroms, ends, strict=True)]
-    chunk = rows.finish(ids, side, counts, signed=shown is None)
+    chunk = rows.finish(ids, side, counts, given, is_matrix=shown is None)
     if rules.measures_distances:
-        chrom, start, _ = source.intervals(np.stack([rows.kept(column) for column in given]))
+        chrom, start, stop = source.intervals(np.stack([rows.kept(column) for column in given]))
         chunk.tally.distances = by_distance(chrom[0] == chrom[1], start[0] - start[1], chunk.counts)
+        chunk.tally.straddling = straddling(chrom[0] == chrom[1], start, stop, chunk.counts)
     return chunk
 
 

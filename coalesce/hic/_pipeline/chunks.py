@@ -51,10 +51,11 @@ class _Numbering(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """An input's number, and its cell's name if it is a cell."""
+    """An input's number, its cell's name if it is a cell, and its own value of `mirrored`."""
 
     number: int
     cell: str | None
+    mirrored: bool | None
 
 
 def read_chunks(
@@ -70,6 +71,7 @@ def read_chunks(
     With `dedup`, the values are the input's number. A `LineError` counts from the line after
     those that the chunks' tallies cover.
     """
+    rules = rules._replace(mirrored=origin.mirrored)
     if isinstance(source, MatrixInput):
         chunks = _matrix_chunks(source, genome.target, rules, advance, task)
     else:
@@ -128,9 +130,11 @@ def _is_known_to_all_workers(
 ) -> bool:
     ours, first = section.layout, source.section.layout
     used = first.extras.keys() & rules.extras(first)
-    is_alike = (ours.format, ours.columns) == (first.format, first.columns) and all(
-        ours.extras.get(key) == first.extras[key] for key in used
-    )
+    is_alike = (ours.format, ours.columns, ours.origin) == (
+        first.format,
+        first.columns,
+        first.origin,
+    ) and all(ours.extras.get(key) == first.extras[key] for key in used)
     is_alike &= section.dialect.separator == source.section.dialect.separator
     same_columns = task.span is None or is_alike
     return same_columns and (genome.is_given or section.chromsizes.keys() <= genome.lengths.keys())
@@ -170,7 +174,7 @@ def _bin_piece(
         faults.append((line, f"{message}; {SKIP_ADVICE}"))
     try:
         if numbering is None:
-            chunk = bin_positions(parsed.columns, layout.format, target, rules)
+            chunk = bin_positions(parsed.columns, layout, target, rules)
         else:
             shown = [parsed.columns["bin1"], parsed.columns["bin2"]]
             ids, counts = [numbering.translate(column) for column in shown], parsed.columns["count"]

@@ -32,13 +32,17 @@ _MATRIX_PARTS_PER_TASK = 8
 
 
 @contextmanager
-def connect(address: str, tmpdir: Any) -> Iterator[Any]:
+def connect(address: str, tmpdir: Any, workers: int | None) -> Iterator[Any]:
     """Connect to a scheduler that has workers, or with `local`, start one on this machine."""
     with ExitStack() as stack:
         target: Any = address
         if address == "local":
+            require("cryptography", "dask")
             target = distributed.LocalCluster(
-                n_workers=threads.thread_count(),
+                # Dask's count knows of CPU quotas.
+                n_workers=workers or require("dask.system", "dask").CPU_COUNT,
+                # Temporary certificates, or any user of this machine could run code as ours.
+                security=True,
                 threads_per_worker=1,
                 host="127.0.0.1",
                 dashboard_address=None,

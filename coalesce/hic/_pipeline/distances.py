@@ -18,17 +18,44 @@ def by_distance(is_cis: Array, difference: Array, counts: Array) -> Array:
     return totals
 
 
-def summarize(totals: Array) -> dict[str, Any]:
-    """Return what `by_distance` counted, under the names of the report."""
-    cis = totals[:-1]
-    used = np.flatnonzero(cis)
+def straddling(is_cis: Array, starts: Array, stops: Array, counts: Array) -> Array:
+    """Count the pixels whose contacts may lie on either side of each step, given both bins."""
+    apart = starts - stops[::-1] + 1
+    is_counted = is_cis & (counts != 0)
+    nearest, farthest = apart.max(axis=0).clip(0)[is_counted], -apart.min(axis=0)[is_counted]
+    first, beyond = (
+        np.bincount(STEPS.searchsorted(distance, "right"), minlength=len(STEPS))
+        for distance in (nearest, farthest)
+    )
+    return (first - beyond).cumsum()
+
+
+def summarize(totals: Array | int, straddled: Array | int = 0) -> dict[str, Any]:
+    """Return what `by_distance` counted, under the names of the report.
+
+    A step that pixels have `straddled` gives no figure, and parts no two ranges.
+    """
+    totals = totals + np.zeros(len(STEPS) + 1, np.int64)
+    cis, is_exact = totals[:-1], straddled + np.zeros(len(STEPS)) == 0
+    edges = np.flatnonzero(is_exact)
+    sums = np.add.reduceat(cis, edges)
+    used = np.flatnonzero(sums)
+
+    def beyond(distance: int) -> float | None:
+        step = STEPS.searchsorted(distance)
+        return cis[step:].sum().item() if is_exact[step] else None
+
     return {
         "cis": cis.sum().item(),
         "trans": totals[-1].item(),
-        "cis_beyond_1kb": cis[STEPS >= 1000].sum().item(),
-        "cis_beyond_20kb": cis[STEPS >= 20_000].sum().item(),
+        "cis_beyond_1kb": beyond(1000),
+        "cis_beyond_20kb": beyond(20_000),
         "by_distance": [
-            {"from": int(STEPS[step]), "to": int(STEPS[step + 1]), "contacts": cis[step].item()}
-            for step in (range(used[0], used[-1] + 1) if len(used) else ())
+            {
+                "from": int(STEPS[edges[n]]),
+                "to": int(STEPS[edges[n + 1]]),
+                "contacts": sums[n].item(),
+            }
+            for n in (range(used[0], used[-1] + 1) if len(used) else ())
         ],
     }

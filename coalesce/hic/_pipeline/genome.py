@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from math import isclose
 
 import numpy as np
 
@@ -26,9 +27,15 @@ class Genome:
         self.bin_size: int | None = None
         self._uneven: list[Bins] = []
         self._target: Target | None = None
+        self._latest: Mapping[str, int] | None = None
 
     def learn(self, chromsizes: Mapping[str, int], source: str) -> None:
         """Take in the chromosomes of an input."""
+        if chromsizes is self._latest:
+            return
+        self._latest = chromsizes
+        if self.lengths and not chromsizes.keys() <= self.lengths.keys():
+            self._check_for_other_names(chromsizes, source)
         for name, length in chromsizes.items():
             if name not in self.lengths and not self.is_given:
                 self.lengths[name], self._stated_by[name], self._target = length, source, None
@@ -37,6 +44,29 @@ class Genome:
                     f"{source}: {name} has length {length}, but {self.lengths[name]} in "
                     f"{self._stated_by[name]}; use inputs and sizes of one assembly"
                 )
+
+    def _check_for_other_names(self, chromsizes: Mapping[str, int], source: str) -> None:
+        """Refuse a known chromosome under another name, also if it is of another assembly."""
+        absent = {name: size for name, size in self.lengths.items() if name not in chromsizes}
+        new = {name: size for name, size in chromsizes.items() if name not in self.lengths}
+        by_stem = {_stem(name): name for name in absent}
+        twins = [
+            (name, twin)
+            for name, size in new.items()
+            if (twin := by_stem.get(_stem(name))) and isclose(size, absent[twin], rel_tol=0.1)
+        ]
+        if not twins and len(new) == len(chromsizes):
+            # Accessions share nothing with `chr1` but its length. One length may agree by chance.
+            by_length = {size: name for name, size in absent.items()}
+            alike = {
+                size: (name, by_length[size]) for name, size in new.items() if size in by_length
+            }
+            twins = [*alike.values()] if len(alike) > 1 else []
+        for name, twin in twins[:1]:
+            raise ValueError(
+                f"{source}: {name} seems to be the chromosome that {self._stated_by[twin]} calls "
+                f"{twin}; make the names agree, or if they are two, list both in --chromsizes"
+            )
 
     def adopt(self, stored: Sequence[tuple[str, Bins]]) -> None:
         """With no bins asked for, use those of the binned inputs."""
@@ -88,6 +118,11 @@ class Genome:
         order = np.lexsort((start, chrom))
         lengths = dict(zip(names, ends.tolist(), strict=True))
         return Bins._from_table(lengths, chrom[order], start[order], end[order]), order.argsort()
+
+
+def _stem(name: str) -> str:
+    stem = str(name).lower().removeprefix("chr")
+    return "m" if stem == "mt" else stem
 
 
 def _rearranged(tables: Sequence[Bins], lengths: Mapping[str, int]) -> Bins:

@@ -3,16 +3,16 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property
 from itertools import chain
+from typing import cast
 
 import numpy as np
 
 from coalesce._common.types import Array, Path
-from coalesce._common.units import parse_bases, parse_bytes
+from coalesce._common.units import parse_bases
 from coalesce._kernels.runtime.threads import thread_limit
 from coalesce.hic._bins import Bins
-from coalesce.hic._pipeline import advice
+from coalesce.hic._pipeline import doubts
 from coalesce.hic._pipeline.annotations import annotations_on, settle_assembly
 from coalesce.hic._pipeline.balancing import Balancer, Settings
 from coalesce.hic._pipeline.binning import FILTER_REASONS
@@ -22,6 +22,7 @@ from coalesce.hic._pipeline.copies import bin_distinct_reads
 from coalesce.hic._pipeline.genome import Genome, as_table, list_names
 from coalesce.hic._pipeline.options import Options, checked_chromsizes, with_even_bins_as_sizes
 from coalesce.hic._pipeline.tally import Tally
+from coalesce.hic._pipeline.triangles import is_mirrored
 from coalesce.hic._read.hic import HicHelper
 from coalesce.hic._read.inputs import (
     Advance,
@@ -35,10 +36,8 @@ from coalesce.hic._read.inputs import (
 from coalesce.hic._read.text import formats
 from coalesce.hic._read.text.genome import read_bed
 from coalesce.hic._read.text.lines import STDIN, LineError
-from coalesce.hic._records import ASSEMBLY, Annotations, Header
+from coalesce.hic._records import Annotations, Header
 from coalesce.stream import coalesce_chunks
-
-_MIN_PLAUSIBLE_BYTES = 10**7
 
 
 class Job:
@@ -68,15 +67,11 @@ class Job:
         elif options.bins is not None:
             bed = read_bed(os.fspath(options.bins))
         self.genome = Genome(chromsizes, bed)
-        self.rules = options.rules()
+        self.rules, self.budget = options.rules(), options.budget()
         own_ids = bed and bed.ids is not None and bool((bed.ids != np.arange(len(bed.ids))).any())
         columns = None if options.columns is None else formats.parse_columns(options.columns)
         choice = self._choice = formats.Choice(options.format, columns, own_ids)
-        self.inputs = [
-            source
-            for uri in self._uris
-            for source in open_inputs(uri, choice, bin_size, helper, options.block_bytes)
-        ]
+        self.inputs = open_inputs(self._uris, choice, bin_size, helper, options.block_bytes)
         # In an .mcool of uneven bins, a size that it lists names a matrix.
         stored = (list_resolutions(uri, choice, helper) for uri in self._uris if bin_size)
         is_factor = all(one and one.are_factors and bin_size in one.sizes for one in stored)
@@ -88,9 +83,20 @@ class Job:
                 raise ValueError(f"{source.name}: {error}") from None
         is_cell = options.has_cells and options.cell_column is None
         cells = name_inputs(self.inputs) if is_cell else [None] * len(self.inputs)
-        self._origins = [Origin(*numbered) for numbered in enumerate(cells)]
+        self._assembly = settle_assembly(self.inputs, options.assembly, warn)
+        self._origins = [
+            Origin(number, cell, self._mirrored(source))
+            for number, (cell, source) in enumerate(zip(cells, self.inputs, strict=True))
+        ]
         self.tally = Tally(cells={cell_key(name): name for name in cells if name})
         self.by_input: list[Tally] = []
+
+    def _mirrored(self, source: Input) -> bool | None:
+        """A matrix that says it is square can be read twice, and so needs no flag."""
+        is_square = isinstance(source, MatrixInput) and source.matrix.is_square
+        if self.rules.mirrored is None and is_square:
+            return is_mirrored(cast(MatrixInput, source).matrix)
+        return self.rules.mirrored
 
     def _settle_genome(self, bin_size: int | None) -> None:
         for source in self.inputs:
@@ -107,12 +113,9 @@ class Job:
     @contextmanager
     def run(self, advance: Advance | None = None) -> Iterator[Iterator[tuple[Array, Array]]]:
         """Read every input, and give the merged pixels to consume within the `with` block."""
-        options = self._options
+        options, budget = self._options, self.budget
         if options.threads is not None and options.threads < 1:
             raise ValueError(f"--threads must be at least 1; got {options.threads}")
-        budget = parse_bytes(options.memory)
-        if budget < _MIN_PLAUSIBLE_BYTES and str(options.memory).strip()[-1].isdigit():
-            self._warn(f"--memory has no unit, so it is {budget:,} bytes; write it as in 4000MB")
         with ExitStack() as stack:
             stack.enter_context(thread_limit(options.threads))
             if options.scheduler is None:
@@ -126,7 +129,9 @@ class Job:
                 # Imported here, as Dask is optional and slow to import.
                 from coalesce.hic._pipeline import cluster
 
-                client = stack.enter_context(cluster.connect(options.scheduler, options.tmpdir))
+                client = stack.enter_context(
+                    cluster.connect(options.scheduler, options.tmpdir, options.threads)
+                )
                 merged = cluster.merge(
                     client,
                     self.inputs,
@@ -150,10 +155,7 @@ class Job:
             # The first chunk comes once all input is read, when bins and totals are final.
             first = next(merged, None)
             self._check_something_is_left()
-            for message in chain(
-                advice.about_names(self.inputs, self.genome),
-                advice.about_options(self.inputs, self.tally, self.rules, self._choice),
-            ):
+            for message in doubts.idle_options(self.inputs, self.tally, self.rules, self._choice):
                 self._warn(message)
             chunks = chain([first] if first else [], merged)
             del first
@@ -163,19 +165,16 @@ class Job:
         """Describe the result on `bins`, once `run` has read the inputs."""
         if not is_annotated:
             return Header(bins, self.tally.total, Annotations())
-        found, assembly = self._annotations(bins), self._assembly
-        stated = {**found.attributes, ASSEMBLY: assembly} if assembly else found.attributes
-        return Header(bins, self.tally.total, found._replace(attributes=stated))
+        found = self._annotations(bins).with_assembly(self._assembly)
+        found = found.without_totals() if self.tally.dropped else found
+        # By this, the writer tells whether the pixels have changed since.
+        found = found._replace(attributes={**found.attributes, "sum": self.tally.total})
+        return Header(bins, self.tally.total, found)
 
     def balancer(self, bins: Bins, count: int) -> Balancer:
         """Return one of `count` balancers, which share what the last merge leaves of the budget."""
-        memory = parse_bytes(self._options.memory) / (4 * count)
+        memory = self.budget / (4 * count)
         return Balancer(bins, Settings(), memory, self._options.tmpdir)
-
-    @cached_property
-    def _assembly(self) -> str | None:
-        """Settled once, so that several resolutions draw one warning."""
-        return settle_assembly(self.inputs, self._options.assembly, self._warn)
 
     def _annotations(self, bins: Bins) -> Annotations:
         """Attributes and weights describe only a lone matrix."""
@@ -185,8 +184,8 @@ class Job:
         matrix = source.matrix
         if bins.bin_size and bins.bin_size != matrix.bins.bin_size:
             # A file of several resolutions may have weights for this one too.
-            (matrix,) = open_matrices(self._uris[0], self._choice, bins.bin_size, self._helper)
-        is_doubled = matrix.is_square and not self.rules.mirrored
+            (matrix,) = open_matrices(self._uris[0], self._choice, bins.bin_size, self._helper, {})
+        is_doubled = matrix.is_square and not self._origins[0].mirrored
         return annotations_on(bins, matrix, is_doubled=is_doubled)
 
     def _read(self, advance: Advance | None) -> Iterator[tuple[Array, Array]]:
@@ -201,22 +200,15 @@ class Job:
             self._account(source, tally)
 
     def _account(self, source: Input, tally: Tally) -> None:
-        """Add a finished input to the totals, and warn of what looks like a mistake."""
+        """Add a finished input to the totals, unless it looks like a mistake."""
+        doubts.check_input(source, tally, self._origins[len(self.by_input)].mirrored, self.genome)
         self.tally.add(tally)
         self.by_input.append(tally)
-        for message in advice.about_input(source, tally, self.rules):
-            self._warn(f"{source.name}: {message}")
-        if not tally.kept and tally.dropped["unlisted_chromosome"] and len(self.inputs) > 1:
-            names = advice.both_sets_of_names(tally, self.genome)
-            self._warn(f"{source.name}: no row is left; {names}")
 
     def _check_something_is_left(self) -> None:
         dropped = self.tally.dropped
         if not self.tally.kept and dropped.keys() & FILTER_REASONS:
             self._warn("the filters have left no row")
         elif not self.tally.kept and (dropped["unlisted_chromosome"] or dropped["unmapped"]):
-            raise ValueError(
-                f"{list_names([source.name for source in self.inputs])}: no row is left; "
-                f"{advice.both_sets_of_names(self.tally, self.genome)}. "
-                "Pass --chromsizes with the rows' names"
-            )
+            names = list_names([source.name for source in self.inputs])
+            raise ValueError(f"{names}: {doubts.no_row_is_left(self.tally, self.genome)}")

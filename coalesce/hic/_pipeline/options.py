@@ -8,11 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from coalesce._common.types import Path
-from coalesce._common.units import DEFAULT_MEMORY, parse_distance
+from coalesce._common.units import DEFAULT_MEMORY, parse_bytes, parse_distance
 from coalesce.hic._bins import Bins
 from coalesce.hic._pipeline.rules import Rules
 from coalesce.hic._read.text.genome import read_chromsizes
 from coalesce.hic._read.text.lines import BLOCK_BYTES
+
+# A smaller number without a unit is more likely megabytes, as job schedulers take it.
+_MIN_BARE_BYTES = 10**7
 
 
 class Options(NamedTuple):
@@ -24,7 +27,7 @@ class Options(NamedTuple):
     format: str | None = None
     columns: str | Sequence[int] | None = None
     zero_based: bool = False
-    mirrored: bool = False
+    mirrored: bool | None = None
     keep_pcr_duplicates: bool = False
     skip_invalid: bool = False
     threads: int | None = None
@@ -35,14 +38,24 @@ class Options(NamedTuple):
     min_mapq: int | None = None
     min_distance: int | str | None = None
     pair_types: str | Iterable[str] | None = None
+    one_based: bool = False
     assembly: str | None = None
     cell_column: int | None = None
     has_cells: bool = False
     measures_distances: bool = False
     block_bytes: int = BLOCK_BYTES
 
+    def budget(self) -> int:
+        """Check and return `memory`, in bytes."""
+        budget = parse_bytes(self.memory)
+        if budget < _MIN_BARE_BYTES and str(self.memory).strip()[-1].isdigit():
+            raise ValueError(f"--memory has no unit; write {budget}MB, or {budget}B for bytes")
+        return budget
+
     def rules(self) -> Rules:
         """Check and return the options for reading rows."""
+        if self.zero_based and self.one_based:
+            raise ValueError("--zero-based and --one-based contradict each other; pass one")
         distance = self.min_distance
         return Rules(*(getattr(self, name) for name in Rules._fields))._replace(
             min_mapq=_checked_number(self.min_mapq, "--min-mapq", 0),

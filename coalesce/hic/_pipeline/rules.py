@@ -13,7 +13,8 @@ class Rules(NamedTuple):
     """Checked options, in the form that goes to workers."""
 
     zero_based: bool = False
-    mirrored: bool = False
+    one_based: bool = False
+    mirrored: bool | None = None
     keep_pcr_duplicates: bool = False
     skip_invalid: bool = False
     dedup: bool = False
@@ -27,6 +28,10 @@ class Rules(NamedTuple):
     def reduce(self) -> ReductionName:
         """Counts add up. Of a read's copies, the one from the earliest input is kept."""
         return "min" if self.dedup else "sum"
+
+    def origin(self, layout: Layout) -> int | None:
+        """Return what positions count from, or `None` if neither the user nor the format says."""
+        return 0 if self.zero_based else 1 if self.one_based else layout.origin
 
     def extras(self, layout: Layout | None) -> dict[str, Column]:
         """Return the further columns to read from a text layout, or for `None`, from a matrix."""

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from math import gcd
 from typing import Any, NamedTuple
 
 from coalesce._common.types import Array
+from coalesce.hic._pipeline.triangles import Triangles
 from coalesce.hic._records import check_total
 
 _NAMES_KEPT = 50
@@ -18,17 +20,18 @@ class Tally:
     dropped: Counter[str] = field(default_factory=Counter)
     total: float = 0
     """The sum of the kept counts: an `int` for as long as all of them are whole."""
-    above: float = 0
-    below: float = 0
-    """The counts' magnitudes on each side of the diagonal, as they were read."""
-    asymmetry: float = 0
-    """Zero if each pixel's counts are equal on both sides. Kept only for mirrored input."""
-    is_on_grid: bool = True
-    """Whether every position is a multiple of the bin size."""
+    triangles: Triangles = field(default_factory=Triangles)
+    step: int = 0
+    """The positions' common divisor. It and the next two are kept where their origin is unknown."""
+    has_edges: bool = False
+    """Whether a position would lie in the next bin if it counted from 0."""
+    has_only_edges: bool = True
     unlisted: set[str] = field(default_factory=set)
     lines: int = 0
     distances: Array | int = 0
     """The kept counts as `by_distance` gives them, once any have been measured."""
+    straddling: Array | int = 0
+    """For each step of `by_distance`, the binned rows that may lie on either side of it."""
     cells: dict[int, str] = field(default_factory=dict)
 
     @property
@@ -41,12 +44,13 @@ class Tally:
         self.kept += other.kept
         self.dropped += other.dropped
         self.total += other.total
-        self.above += other.above
-        self.below += other.below
-        self.asymmetry += other.asymmetry
-        self.is_on_grid &= other.is_on_grid
+        self.triangles = self.triangles.joined(other.triangles)
+        self.step = gcd(self.step, other.step)
+        self.has_edges |= other.has_edges
+        self.has_only_edges &= other.has_only_edges
         self.lines += other.lines
         self.distances = self.distances + other.distances
+        self.straddling = self.straddling + other.straddling
         for key, name in other.cells.items():
             if self.cells.setdefault(key, name) != name:
                 raise ValueError(

@@ -89,6 +89,10 @@ class Hic:
         attributes = {ASSEMBLY: self._assembly} if names_assembly(self._assembly) else {}
         return Annotations(weights, attributes)
 
+    def other_pixel_columns(self) -> list[str]:
+        """The format has none."""
+        return []
+
     def parts(self) -> list[Any]:
         """Return bands of rows, as `(chromosome number, start, end)`."""
         band = _BAND_BINS * self._resolution

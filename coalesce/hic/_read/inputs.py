@@ -1,7 +1,7 @@
 """Opens a job's inputs: text files, and binned matrices."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -102,12 +102,12 @@ def list_resolutions(uri: str, choice: Choice, helper: HicHelper) -> Resolutions
 
 
 def open_matrices(
-    uri: str, choice: Choice, bin_size: int | None, helper: HicHelper
+    uri: str, choice: Choice, bin_size: int | None, helper: HicHelper, known: cool.KnownBins
 ) -> list[Matrix]:
     """Return the matrix that `uri` names, or each cell of an `.scool`; none for a text file."""
     match binary_format(uri, choice):
         case "cool":
-            return [*cool.open_cool(uri, bin_size)]
+            return [*cool.open_cool(uri, bin_size, known)]
         case "hic":
             return [Hic(cool.split_uri(uri)[0], bin_size, helper)]
         case "parquet":
@@ -119,15 +119,20 @@ def open_matrices(
 
 
 def open_inputs(
-    uri: str, choice: Choice, bin_size: int | None, helper: HicHelper, block_bytes: int
+    uris: Sequence[str], choice: Choice, bin_size: int | None, helper: HicHelper, block_bytes: int
 ) -> list[Input]:
-    """Return what `uri` holds."""
-    path = cool.split_uri(uri)[0]
-    if uri != lines.STDIN and not os.path.exists(path):
-        raise FileNotFoundError(f"{path} does not exist; check the path")
-    if os.path.isdir(path):
-        raise IsADirectoryError(f"{path} is a folder; name the files in it")
-    if not (matrices := open_matrices(uri, choice, bin_size, helper)):
-        return [TextInput(uri, choice, block_bytes)]
-    share = os.path.getsize(path) // len(matrices)
-    return [MatrixInput(one, one.name, one.path, one.bins.chromsizes, share) for one in matrices]
+    """Return what `uris` hold."""
+    inputs: list[Input] = []
+    known: cool.KnownBins = {}
+    for uri in uris:
+        path = cool.split_uri(uri)[0]
+        if uri != lines.STDIN and not os.path.exists(path):
+            raise FileNotFoundError(f"{path} does not exist; check the path")
+        if os.path.isdir(path):
+            raise IsADirectoryError(f"{path} is a folder; name the files in it")
+        if matrices := open_matrices(uri, choice, bin_size, helper, known):
+            share = os.path.getsize(path) // len(matrices)
+            inputs += [MatrixInput(m, m.name, m.path, m.bins.chromsizes, share) for m in matrices]
+        else:
+            inputs.append(TextInput(uri, choice, block_bytes))
+    return inputs

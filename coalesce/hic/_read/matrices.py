@@ -11,7 +11,7 @@ import numpy as np
 from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
 from coalesce.hic._read.text.spans import whole_if_possible
-from coalesce.hic._records import Annotations
+from coalesce.hic._records import MAX_TOTAL, Annotations
 
 StoredPixels = tuple[list[Array], Array]
 """Two columns of bin ids and one of counts, as a file has them."""
@@ -38,6 +38,9 @@ class Matrix(Protocol):
     def annotations(self, *, with_weights: bool = True) -> Annotations:
         """Return the file's attributes and balancing weights."""
 
+    def other_pixel_columns(self) -> list[str]:
+        """Return the columns beside ids and counts, which are not read."""
+
     def parts(self) -> list[Any]:
         """Return parts of the matrix that can be read independently."""
 
@@ -49,6 +52,8 @@ def as_counts(values: Array) -> Array:
     """Return whole floats as integers, unless some are negative."""
     if values.dtype.kind == "f":
         return values.astype(float) if (values < 0).any() else whole_if_possible(values)
+    if values.dtype == np.uint64 and values.max(initial=0) > MAX_TOTAL:
+        raise ValueError(f"a count of {values.max()} is beyond the limit of 2**63 - 1")
     return values if values.dtype.kind == "i" else values.astype(np.int64)
 
 

@@ -28,6 +28,7 @@ class Parquet:
         with self._open() as file:
             metadata, self._row_groups = file.metadata.metadata or {}, file.num_row_groups
             types = {field.name: field.type for field in file.schema_arrow}
+        self._columns = list(types)
         if b"bins" not in metadata or not types.keys() >= set(PIXEL_COLUMNS):
             raise ValueError(
                 f"{path} lacks the columns {', '.join(PIXEL_COLUMNS)} or the metadata `bins`; "
@@ -51,6 +52,10 @@ class Parquet:
     def annotations(self, *, with_weights: bool = True) -> Annotations:
         """The format has none."""
         return Annotations()
+
+    def other_pixel_columns(self) -> list[str]:
+        """Return the columns that were added to ours."""
+        return [name for name in self._columns if name not in PIXEL_COLUMNS]
 
     def parts(self) -> list[Any]:
         """Return the numbers of the row groups."""

@@ -15,12 +15,13 @@ _MAX_SIDE = 800
 _MIN_NAMED_SHARE = 0.014
 
 
-def picture_format(path: str) -> str | None:
-    """Return the format that a picture's name asks for, if Matplotlib writes it; PNG by default."""
-    suffix = os.path.splitext(path)[1][1:].lower() or "png"
-    known = require("matplotlib.backend_bases", "plot").FigureCanvasBase.get_supported_filetypes()
-    # PGF needs LaTeX.
-    return suffix if suffix in known and suffix != "pgf" else None
+def picture_format(path: str) -> str:
+    """Return the format that a picture's name asks for."""
+    if (suffix := os.path.splitext(path)[1][1:].lower()) not in ("png", "pdf", "svg"):
+        raise ValueError(f"cannot tell the format of {path}; end its name in .png, .pdf or .svg")
+    # Before the work, and not after it.
+    require("matplotlib", "plot")
+    return suffix
 
 
 class ContactMap:

@@ -161,13 +161,16 @@ def read_rows(
     (needed, usual, most), (way, other_way, decimal) = widths, dialect
     start, rows, faulty = _MARGIN, 0, 0
     for line in range(len(line_of_row)):
+        has_no_tab = False
         # A short line may have spaces for tabs, or an empty field that would shift the others.
         for attempt in range(3):
             width, end = _split(text, start, other_way if attempt == 1 else way, bounds)
             bad, span = _read_row(text, bounds, width, columns, decimal, out, rows)
-            if attempt == 0 and (width >= usual or other_way == way):
-                break
-            if attempt == 1 and width == usual and (bad < 0 or way == BY_RUNS):
+            if attempt == 0:
+                has_no_tab = way == BY_TABS and width == 1
+                if width >= usual or other_way == way:
+                    break
+            elif (width == usual or has_no_tab) and (bad < 0 or way == BY_RUNS):
                 break
         is_long = width > most and not _is_blank(text, bounds[most, 0], end)
         # The file may stop in the middle of a number that is used.

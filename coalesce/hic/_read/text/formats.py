@@ -37,8 +37,8 @@ class Layout(NamedTuple):
     format: str
     columns: dict[str, Column]
     width: int = 0
-    doubt: str = ""
-    """Why the user should check the choice, if they should."""
+    origin: int | None = 1
+    """What positions count from; `None` for 1, unless they look like the starts of bins."""
     extras: Mapping[str, Column] = {}
     """Where the columns would be that are read only for an option that needs them."""
 
@@ -56,9 +56,10 @@ def make_columns(names: Sequence[str], numbers: Iterable[int]) -> dict[str, Colu
 
 def make_layout(format: str, names: Sequence[str], numbers: Iterable[int], *extras: int) -> Layout:
     """`extras` are the numbers of the strands' columns, and then those of the qualities'."""
-    return Layout(
-        format, make_columns(names, numbers), extras=make_columns((*STRANDS, *QUALITIES), extras)
-    )
+    # Juicer divides a position by the bin size, and files with a score rely on that.
+    origin = 1 if format != "juicer" else 0 if "count" in names else None
+    further = make_columns((*STRANDS, *QUALITIES), extras)
+    return Layout(format, make_columns(names, numbers), 0, origin, further)
 
 
 # Each layout beside the pattern of its rows, with one tab between fields. In the patterns, T is any

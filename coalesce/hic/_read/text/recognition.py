@@ -33,10 +33,6 @@ _SYNONYMS = {
     "bin1_id": "bin1",
     "bin2_id": "bin2",
 }
-_COUNTS_IGNORED = (
-    "read as BEDPE because of its name, so each row counts once; if column 7 holds the counts of "
-    "these bins, pass --format bg2, and otherwise --format bedpe"
-)
 
 
 def _from_names(names: Sequence[str], choice: Choice) -> Layout | None:
@@ -129,7 +125,9 @@ def _vote_on_layout(
             if named.columns.items() <= SHAPES[fit[0]][0].columns.items()
         }
         if is_4dn or choice.columns or choice.format or not agreeing:
-            return named._replace(width=fits.most_common(1)[0][0][1] if fits else width)
+            is_pairs = not choice.columns and (is_4dn or bool(agreeing))
+            width = fits.most_common(1)[0][0][1] if fits else width
+            return named._replace(width=width, origin=1 if is_pairs else None)
         fits = Counter(agreeing)
 
     stated = choice.format or ("pairs" if is_4dn or not sample else None)
@@ -158,7 +156,10 @@ def _vote_on_layout(
     layout = by_format[stated or _break_tie(path, choice, by_format, sample)]
     could_have_counts = layout.format == "bedpe" and "bg2" in by_format
     if could_have_counts and (_may_be_binned(choice, sample) or _intervals_tile(sample)):
-        return layout._replace(doubt=_COUNTS_IGNORED)
+        raise LineError(
+            "this is named as BEDPE, whose rows count once, but looks like bins with counts in "
+            "column 7; pass --format bg2 if it is that, or else --format bedpe"
+        )
     return layout
 
 
