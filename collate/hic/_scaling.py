@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coalesce.hic._records import is_divisive
 from collate.hic._grid import Array, Window
 from collate.hic._samples import Matrix
 
@@ -25,6 +26,9 @@ class ScaledMap(NamedTuple):
     """NaN where a bin is masked."""
     by_distance: dict[int, Array] | None = None
     """For each chromosome's number."""
+
+    forgets_depth: bool = False
+    """Whether a shallower map with weights and means of its own would have the same scale."""
 
     def block(self, window: Window) -> tuple[Array, Array, Array]:
         """Return what `Contacts.block` does."""
@@ -61,7 +65,9 @@ def scale_map(
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
     if not is_over_expected:
-        return ScaledMap(matrix, by_bin)
+        return ScaledMap(
+            matrix, by_bin, None, by_bin is not None and not _keep_totals(balance, by_bin)
+        )
     fields, by_distance = dict(zip(Window._fields, windows.T, strict=True)), {}
     reach = int((fields["right"] - fields["top"]).max(initial=0))
     for chrom in np.unique(fields["chrom"]).tolist():
@@ -70,7 +76,13 @@ def scale_map(
         is_usable = np.ones(end - first) if by_bin is None else ~np.isnan(by_bin[first:end])
         pixels = _pairs_by_distance(is_usable)[: len(totals)]
         by_distance[chrom] = np.divide(pixels, totals, np.zeros(len(totals)), where=totals != 0)
-    return ScaledMap(matrix, by_bin, by_distance)
+    return ScaledMap(matrix, by_bin, by_distance, True)
+
+
+def _keep_totals(name: object, by_bin: Array) -> bool:
+    """Juicer scales its weights so that a map keeps its total, which puts them near 1."""
+    factors = by_bin[~np.isnan(by_bin)]
+    return is_divisive(str(name)) and len(factors) > 0 and bool(0.5 < np.median(factors) < 2)
 
 
 def _totals_by_distance(matrix: Matrix, by_bin: Array | None, chrom: range, reach: int) -> Array:

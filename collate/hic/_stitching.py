@@ -7,7 +7,9 @@ import numpy as np
 import torch
 
 from coalesce.hic import Bins, Contacts
+from coalesce.hic._records import Annotations, Header
 from coalesce.stream import coalesce_chunks
+from collate.hic._coverage import cropped
 from collate.hic._grid import Array, Window
 from collate.hic._scaling import Pixels
 
@@ -31,8 +33,8 @@ def _arrays(predictions: Any) -> Iterator[Array]:
         yield array.astype(np.float64, copy=False)
 
 
-class Dealer:
-    """Deals predictions out to the windows, in order."""
+class PredictionSplitter:
+    """Gives each window its share of the predictions, in order."""
 
     def __init__(
         self,
@@ -45,14 +47,14 @@ class Dealer:
         self._count, self._side, self._mask_of, self._coords_of = count, side, mask_of, coords_of
         self._next = 0
 
-    def deal(self, predictions: Iterable[Any]) -> Iterator[tuple[int, Pixels]]:
+    def split(self, predictions: Iterable[Any]) -> Iterator[tuple[int, Pixels]]:
         """Yield each window's number, and the pixels that were predicted for it."""
         side, has_rows = self._side, False
         for array in _arrays(predictions):
             if array.shape[-2:] == (side, side) and array.shape[1:-2] in ((), (1,)):
-                yield from self._deal_tiles(array.reshape(-1, side, side))
+                yield from self._split_tiles(array.reshape(-1, side, side))
             elif self._coords_of and array.ndim and array.shape[1:] in ((), (1,)):
-                yield from self._deal_rows(array.reshape(-1), self._coords_of)
+                yield from self._split_rows(array.reshape(-1), self._coords_of)
                 has_rows = True
             else:
                 rows = ", or (N,) or (N, 1) with a row per coordinate" if self._coords_of else ""
@@ -76,12 +78,12 @@ class Dealer:
         self._next += 1
         return self._next - 1
 
-    def _deal_tiles(self, tiles: Array) -> Iterator[tuple[int, Pixels]]:
+    def _split_tiles(self, tiles: Array) -> Iterator[tuple[int, Pixels]]:
         for tile in tiles:
             mask = self._mask_of(index := self._take())
             yield index, Pixels(np.column_stack(mask.nonzero()), tile[mask])
 
-    def _deal_rows(
+    def _split_rows(
         self, values: Array, coords_of: Callable[[int], Array]
     ) -> Iterator[tuple[int, Pixels]]:
         first, start = self._next, 0
@@ -99,13 +101,14 @@ class Dealer:
             start += len(coords)
 
 
-def cast_votes(index: int, window: Window, pixels: Pixels, bins: Bins, crop: int) -> Pixels:
-    """Return the pixels that cropping leaves, in the genome's upper triangle."""
-    first, end = bins.offsets[window.chrom : window.chrom + 2].tolist()
-    ids, is_kept = np.add(pixels.coords.T, [[window.top], [window.left]]), True
-    sides = (window.top, window.bottom), (window.left, window.right)
-    for along, (low, high) in zip(ids, sides, strict=True):
-        is_kept &= (along >= low + crop * (low > first)) & (along < high - crop * (high < end))
+def crop_to_genome(
+    index: int, window: Window, pixels: Pixels, bins: Bins, crop: int, width: int
+) -> Pixels:
+    """Return the pixels that cropping leaves within a band, in the genome's upper triangle."""
+    ids = np.add(pixels.coords.T, [[window.top], [window.left]])
+    is_kept = abs(ids[1] - ids[0]) < width
+    for along, (low, high) in zip(ids, cropped(window, bins, crop), strict=True):
+        is_kept &= (along >= low) & (along < high)
     (rows, columns), values = ids[:, is_kept], pixels.values[is_kept]
     if not (is_finite := np.isfinite(values)).all():
         raise ValueError(
@@ -114,11 +117,11 @@ def cast_votes(index: int, window: Window, pixels: Pixels, bins: Bins, crop: int
     return Pixels(np.column_stack([np.minimum(rows, columns), np.maximum(rows, columns)]), values)
 
 
-def average(votes: Iterable[Pixels], bins: Bins) -> Contacts:
-    """Return the mean vote of each pixel, unless that is 0."""
+def average(predicted: Iterable[Pixels], bins: Bins, assembly: str | None) -> Contacts:
+    """Return the mean prediction of each pixel, unless that is 0."""
     coords, means = np.empty((0, 2), np.int64), np.empty(0)
     are_counts = True
-    for pixels, values in coalesce_chunks(votes, reduce="mean", memory=_BUFFER):
+    for pixels, values in coalesce_chunks(predicted, reduce="mean", memory=_BUFFER):
         is_kept, start = values != 0, len(means)
         are_counts &= bool(((values >= 0) & (values % 1 == 0) & (values <= 2**53)).all())
         # Growing and converting in place never holds the result twice.
@@ -134,4 +137,5 @@ def average(votes: Iterable[Pixels], bins: Bins) -> Contacts:
             )
     report = {"rows_read": len(counts), "rows_kept": len(counts), "rows_dropped": {}}
     totals = {"pixels": len(counts), "contacts": counts.sum().item(), "share_merged": 0.0}
-    return Contacts(coords, counts, bins, report | totals)
+    header = Header(bins, totals["contacts"], Annotations().with_assembly(assembly))
+    return Contacts._from_header(coords, counts, header, report | totals)

@@ -1,6 +1,5 @@
 """Windows of Hi-C maps, as a data set."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from numbers import Integral
@@ -12,13 +11,15 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from coalesce.hic import Contacts
+from coalesce.hic._thinning import thin
 from collate._pickling import Versioned, public
 from collate.hic import _items
+from collate.hic._coverage import find_band
 from collate.hic._epoch import new_slot
 from collate.hic._grid import Array, Window, find_windows
-from collate.hic._samples import Samples, is_one_sample, open_samples
+from collate.hic._samples import Samples, open_samples
 from collate.hic._scaling import Pixels, ScaledMap, scale_map
-from collate.hic._stitching import Dealer, average, cast_votes
+from collate.hic._stitching import PredictionSplitter, average, crop_to_genome
 
 # A larger tile takes over 4 GB, so its side was probably meant in base pairs.
 _MAX_TILE_SIDE = 1 << 15
@@ -34,8 +35,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
     the tiles are 0, beyond a chromosome's end and on masked bins.
 
     Each item has `info`: `chrom`, the rows' `start` and `end`, and the columns' `start2` and
-    `end2`, in base pairs. With a list, `inputs` or `dense`, it also has the `sample`'s number, and
-    the window's first bin ids as `bin1` and `bin2`.
+    `end2`, in base pairs; the `sample`'s number; and the window's first bin ids, `bin1` and `bin2`.
 
     Args:
         contacts_or_path: `Contacts` or a file; or a list of them on the same bins, or the result of
@@ -45,14 +45,15 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         max_distance: How many bins a window's columns may start beyond its rows. By default,
             windows lie on the diagonal.
         chroms: The chromosomes to use; by default, all.
-        downsample: The share of contacts that the input keeps, such as `1 / 16`. They are not
-            rescaled. Each epoch and item draws anew.
+        downsample: The share of contacts that the input keeps, such as `1 / 16`. It has the
+            scale that a shallow map in `inputs` would. Each epoch draws anew, alike in all windows.
         balance: The name of stored weights to apply, or `True` for `"weight"`. With `inputs`, each
             map uses its own, and a bin that either masks is masked.
         seed: Seeds the downsampling.
         bin_size: For a file with several resolutions, or none.
         coords: The pixels of a sparse item: `"all"` that are unmasked; those of the `"target"`,
-            which shows a model where that is non-zero; or only those of the `"input"`.
+            which shows a model where that is non-zero; or only those of the `"input"`. By default,
+            `"all"` with `downsample` or `inputs`, and else `"target"`.
         inputs: A shallow map for each sample, in place of `downsample`. Two mappings are
             paired by name.
         dense: Whether items are tiles.
@@ -84,7 +85,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         balance: str | bool | None = None,
         seed: int = 0,
         bin_size: int | str | None = None,
-        coords: Literal["target", "input", "all"] = "target",
+        coords: Literal["target", "input", "all"] | None = None,
         inputs: Samples | None = None,
         dense: bool = False,
         normalize: Literal["oe"] | None = None,
@@ -94,6 +95,8 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         _check_bin_count("window", window, 1)
         _check_bin_count("stride", stride, 1)
         _check_bin_count("max_distance", reach, 0)
+        if coords is None:
+            coords = "target" if downsample is None and inputs is None else "all"
         _check_options(downsample, inputs, coords, dense, normalize, min_nonzero)
         window, stride, reach = int(window), int(stride), int(reach)
         if window > _MAX_TILE_SIDE and (dense or coords == "all"):
@@ -102,7 +105,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
             )
         named = open_samples(contacts_or_path, inputs, bin_size)
         bins = next(iter(named.values())).bins
-        self._window, self._stride, self._names = window, stride, list(bins.chromsizes)
+        self._window, self._names = window, list(bins.chromsizes)
         self._corners = find_windows(bins, window, stride, reach, chroms)
         maps = [
             scale_map(name, matrix, balance, normalize == "oe", self._corners)
@@ -111,7 +114,6 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         count = len(maps) if inputs is None else len(maps) // 2
         self._targets, self._inputs = maps[:count], maps[count:]
         self._form = "dense" if dense else coords
-        self._has_ids = dense or inputs is not None or not is_one_sample(contacts_or_path)
         self._downsample, self._seed = downsample, as_index(seed) % 2**64
         for matrix in named.values():
             if downsample is not None and isinstance(matrix, Contacts):
@@ -132,9 +134,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
             state |= {
                 "_targets": [(state.pop("_matrix"), state.pop("_factors"))],
                 "_inputs": [],
-                "_stride": 0,
                 "_form": "input" if state.pop("_only_input") else "target",
-                "_has_ids": False,
                 "_chosen": range(len(state["_corners"])),
             }
         if "_epoch" in state:
@@ -142,15 +142,18 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         elif not state["_epochs"].is_shared():
             # A copy, and not the data set itself on its way to a worker.
             state["_epochs"], state["_slot"] = new_slot(int(state["_epochs"][state["_slot"]]))
-        return state | {
-            key: [ScaledMap(*plain) for plain in state[key]] for key in ("_targets", "_inputs")
-        }
+        for key in ("_targets", "_inputs"):
+            maps = [ScaledMap(*plain) for plain in state[key]]
+            state[key] = [
+                one._replace(forgets_depth=True) if one.by_distance else one for one in maps
+            ]
+        return {key: value for key, value in state.items() if key not in ("_stride", "_has_ids")}
 
     def set_epoch(self, epoch: int) -> None:
         r"""Choose the downsampling noise, in persistent workers too.
 
         Args:
-            epoch: With `seed` and the item's index, it decides the noise.
+            epoch: With `seed`, it decides the noise.
 
         Raises:
             ValueError: `epoch` is negative.
@@ -164,25 +167,29 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
             raise ValueError(f"epoch must not be negative; got {epoch}")
         self._epochs.numpy()[self._slot] = epoch
 
-    def stitch(self, predictions: Iterable[Any], *, crop: int = 0) -> Contacts:
+    def stitch(
+        self, predictions: Iterable[Any], *, crop: int = 0, ragged: bool = False
+    ) -> Contacts:
         """Join a prediction for each window into one map, averaging overlaps and mirror images.
 
-        Zeros count in the mean. Masked pixels do not, nor those that a sparse item lacks. Beyond
-        the result it holds a small buffer, and spills the rest to the temporary folder.
+        A pixel that no window covers would read as 0, so the map is cut to the widest band that
+        has none. Zeros count in the mean. Masked pixels do not, nor those that a sparse item
+        lacks. Beyond the result it holds a small buffer, and spills to the temporary folder.
 
         Args:
             predictions: Tensors or arrays in the order of the items, alone or in batches: tiles of
                 `(window, window)` or `(1, window, window)`, or a row for each of an item's
                 `coords`. A generator will do.
             crop: How many pixels to trim from each side that is not a chromosome's end.
+            ragged: Keep every predicted pixel, with holes between the windows.
 
         Returns:
-            The pixels whose mean is not 0, in the predictions' units, with no weights.
+            The pixels whose mean is not 0, in the predictions' units, with the sample's assembly.
 
         Raises:
             TypeError: A prediction does not hold real numbers.
-            ValueError: There are several samples, `crop` leaves nothing, or the predictions are of
-                the wrong number or shape, or not finite.
+            ValueError: There are several samples, `crop` leaves nothing, the band would lose over
+                half of the pixels, or predictions are of a wrong number or shape, or not finite.
 
         Example:
             >>> from coalesce.hic import Bins, Contacts
@@ -201,24 +208,35 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
             raise ValueError(
                 f"a crop of {crop} from each side leaves nothing of {self._window} bins"
             )
-        if crop and self._stride > self._window - 2 * crop:
-            warnings.warn(
-                f"a crop of {crop} leaves gaps between windows, which will read as zeros; "
-                f"use a stride of at most {self._window - 2 * crop}",
-                stacklevel=2,
-            )
-        bins = self._targets[0].matrix.bins
-        dealer = Dealer(
+        matrix = self._targets[0].matrix
+        width = len(matrix.bins) if ragged else self._band_width(crop)
+        splitter = PredictionSplitter(
             len(self),
             self._window,
             self._mask,
             None if self._form == "dense" else lambda index: self[index]["coords"].numpy(),
         )
-        votes = (
-            cast_votes(index, self._find(index)[1], pixels, bins, crop)
-            for index, pixels in dealer.deal(predictions)
+        predicted = (
+            crop_to_genome(index, self._find(index)[1], pixels, matrix.bins, crop, width)
+            for index, pixels in splitter.split(predictions)
         )
-        return average(votes, bins)
+        return average(predicted, matrix.bins, matrix._annotations.assembly)
+
+    def _band_width(self, crop: int) -> int:
+        factors = [one.by_bin for one in (*self._targets, *self._inputs) if one.by_bin is not None]
+        is_usable = ~np.isnan(np.sum(factors, axis=0)) if factors else None
+        windows, bins = self._corners, self._targets[0].matrix.bins
+        band = find_band(windows[self._chosen], bins, is_usable, crop)
+        if 2 * band.pixels >= band.predicted:
+            return band.width
+        stride, corners = self._window - 2 * crop, Window(*windows.T)
+        reach = max(-(-int(np.max(corners.left - corners.top)) // stride), 1) * stride
+        raise ValueError(
+            f"the windows leave holes from {band.width} bins off the diagonal on, which would lose "
+            f"{1 - band.pixels / band.predicted:.0%} of the predicted pixels; make them with "
+            f"stride={stride}, max_distance={reach}"
+            f"{' and no min_nonzero' * (len(self) < len(windows))}, or pass ragged=True"
+        )
 
     def __len__(self) -> int:
         return len(self._chosen)
@@ -226,7 +244,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         index = as_index(index)
         sample, window = self._find(index)
-        pixels, usable = self._read(index, sample, window), self._usable(sample, window)
+        pixels, usable = self._read(sample, window), self._usable(sample, window)
         if usable:
             pixels = _items.unmasked(*pixels, usable)
         if self._form in ("dense", "all"):
@@ -241,9 +259,10 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
             "end": window.end,
             "start2": window.start2,
             "end2": window.end2,
+            "sample": sample,
+            "bin1": window.top,
+            "bin2": window.left,
         }
-        if self._has_ids:
-            item["info"].update(sample=sample, bin1=window.top, bin2=window.left)
         return item
 
     def _find(self, index: int) -> tuple[int, Window]:
@@ -276,7 +295,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
             height, width = (int(flags.sum()) for flags in usable)
         return int(np.count_nonzero(counts[sources])) / max(height * width, 1)
 
-    def _read(self, index: int, sample: int, window: Window) -> tuple[Pixels, Pixels]:
+    def _read(self, sample: int, window: Window) -> tuple[Pixels, Pixels]:
         """Return the input and the target."""
         target = self._targets[sample]
         coords, sources, counts = target.block(window)
@@ -285,21 +304,15 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
             return self._inputs[sample].read(window), deep
         if self._downsample is None:
             return Pixels(coords, deep.values.copy()), deep
-        # A pixel is thinned once for both triangles, so the input stays symmetric.
-        thinned = self._thin(counts, self._downsample, index)
-        if target.by_distance is not None:
-            # The thinned map's own means are this share of the target's.
-            thinned = thinned / self._downsample
-        return target.scaled(window, coords, sources, thinned), deep
-
-    def _thin(self, counts: Array, share: float, index: int) -> Array:
         _check_not_negative(counts)
         if counts.dtype.kind == "f" and (counts % 1).any():
             raise ValueError("downsample needs whole counts, but this matrix has fractions")
-        rng = np.random.default_rng(
-            [self._seed, self._epochs.numpy()[self._slot], index % len(self)]
-        )
-        return rng.binomial(counts.astype(np.int64, copy=False), share)
+        seeds = np.random.SeedSequence([self._seed, self._epochs.numpy()[self._slot], sample])
+        key = seeds.generate_state(1, np.uint64)[0]
+        thinned = thin((coords, sources, counts), (window.top, window.left), self._downsample, key)
+        if target.forgets_depth:
+            thinned = thinned / self._downsample
+        return target.scaled(window, coords, sources, thinned), deep
 
 
 def _check_not_negative(counts: Array) -> None:

@@ -1,9 +1,12 @@
+import re
 from collections import defaultdict
+from itertools import product
 
+import cooler
 import numpy as np
 import pytest
 import torch
-from hic_files import pixels_of
+from hic_files import pixels_of, write_cool
 from support import data_file
 from torch.utils.data import DataLoader
 
@@ -53,7 +56,7 @@ def test_each_vote_counts_once(small, coords, crop):
             ):
                 votes[tuple(sorted(np.add(corner, local)))].append(value)
     expected = [(*pixel, np.mean(cast)) for pixel, cast in sorted(votes.items()) if sum(cast)]
-    assert pixels_of(windows.stitch(predictions, crop=crop)) == expected
+    assert pixels_of(windows.stitch(predictions, crop=crop, ragged=True)) == expected
 
 
 @pytest.mark.parametrize(
@@ -71,10 +74,12 @@ def test_tiles_come_in_any_arrangement_and_masked_pixels_do_not_vote(small, arra
     windows = ContactWindows(small, 6, dense=True, balance=True)
     tiles = torch.stack([item["target"].where(item["mask"], torch.nan) for item in windows])
     sparse = ContactWindows(small, 6, balance=True)
-    expected = pixels_of(sparse.stitch(torch.cat([item["features"] for item in sparse])))
+    expected = pixels_of(
+        sparse.stitch(torch.cat([item["features"] for item in sparse]), ragged=True)
+    )
     assert len(expected) > 10
     for kind in (windows, sparse):
-        assert pixels_of(kind.stitch(arrange(tiles))) == expected
+        assert pixels_of(kind.stitch(arrange(tiles), ragged=True)) == expected
 
 
 @pytest.mark.parametrize(
@@ -94,7 +99,7 @@ def test_tiles_come_in_any_arrangement_and_masked_pixels_do_not_vote(small, arra
 )
 def test_wrong_predictions_are_named(small, dense, predictions, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        ContactWindows(small, 6, dense=dense, coords="all").stitch(predictions)
+        ContactWindows(small, 6, dense=dense, coords="all").stitch(predictions, ragged=True)
 
 
 @pytest.mark.parametrize(
@@ -105,10 +110,47 @@ def test_what_cannot_be_stitched(small, samples, crop, message):
         ContactWindows([small] * samples, 6).stitch([], crop=crop)
 
 
-def test_a_crop_that_leaves_gaps_is_warned_of(recwarn):
-    ones = Contacts.from_pixels([[bin, bin] for bin in range(20)], [1] * 20, Bins({"a": 20}, 1))
-    for stride, has_gaps in ((4, False), (5, True)):
-        windows = ContactWindows(ones, 6, stride=stride, dense=True)
-        stitched = windows.stitch((item["target"] for item in windows), crop=1)
-        assert (len(stitched.counts) < 20, len(recwarn)) == (has_gaps, has_gaps)
-    assert "use a stride of at most 4" in str(recwarn[0].message)
+@pytest.mark.parametrize("side", [2, 5, 6])
+def test_a_stitched_map_is_the_widest_band_without_holes(small, side):
+    usable = np.flatnonzero(~np.isnan(small.weights["weight"]))
+    chrom = small.bins.intervals()[0]
+    cis = {(i, j) for i, j in product(usable, usable) if i <= j and chrom[i] == chrom[j]}
+    for stride, reach, crop in product([1, 2, 4, 6], [0, 4, 9], range((side + 1) // 2)):
+        windows = ContactWindows(
+            small, side, stride=stride, max_distance=reach, dense=True, balance=True
+        )
+        ones = torch.ones(len(windows), side, side)
+        predicted = {pixel[:2] for pixel in pixels_of(windows.stitch(ones, crop=crop, ragged=True))}
+        width = min((j - i for i, j in cis - predicted), default=99)
+        band = {(i, j) for i, j in cis if j - i < width}
+        if 2 * len(band) >= len(predicted):
+            assert {pixel[:2] for pixel in pixels_of(windows.stitch(ones, crop=crop))} == band
+            continue
+        with pytest.raises(ValueError, match="ragged=True") as error:
+            windows.stitch(ones, crop=crop)
+        advice = {key: int(n) for key, n in re.findall(r"(\w+)=(\d+)", str(error.value))}
+        windows = ContactWindows(small, side, dense=True, balance=True, **advice)
+        assert len(windows.stitch(torch.ones(len(windows), side, side), crop=crop).counts)
+
+
+def test_windows_that_min_nonzero_leaves_out_are_holes(small):
+    windows = ContactWindows(small, 3, stride=2, dense=True, min_nonzero=0.6)
+    with pytest.raises(ValueError, match="no min_nonzero"):
+        windows.stitch(item["target"] for item in windows)
+
+
+def test_overlapping_windows_do_not_restore_the_depth():
+    deep = read_contacts(data_file("hic/yeast.10kb.cool"))
+    options = {"chroms": "chrIV", "downsample": 1 / 16, "dense": True}
+    overlapping = ContactWindows(deep, 40, stride=10, max_distance=200, **options)
+    (whole,) = ContactWindows(deep, 200, **options)
+    coords, values = overlapping.stitch(item["input"] for item in overlapping).fetch("chrIV")
+    assert values.tolist() == whole["input"][0][tuple(coords.T)].tolist()
+    assert len(values) == whole["input"].count_nonzero()
+
+
+@pytest.mark.parametrize("open_map", [read_contacts, str])
+def test_the_assembly_is_the_samples(here, open_map):
+    windows = ContactWindows(open_map(write_cool("in.cool", [(0, 1, 2)], assembly="toy1")), 3)
+    windows.stitch(item["target"] for item in windows).save("out.cool")
+    assert cooler.Cooler("out.cool").info["genome-assembly"] == "toy1"

@@ -10,7 +10,7 @@ from hic_files import write_cool
 from support import assert_equal, data_file
 from torch.utils.data import DataLoader
 
-from coalesce.hic import Bins, Contacts, open_cells, read_contacts
+from coalesce.hic import Bins, Contacts, read_contacts
 from collate.hic import ContactWindows
 
 SIDE = 40
@@ -72,7 +72,7 @@ def test_sparse_items_are_parts_of_the_tiles(pair, coords, is_paired):
         assert_equal(item["coords"], chosen[0].nonzero())
         assert_equal(item["features"], tile["input"][chosen][:, None])
         assert_equal(item["target"], tile["target"][chosen])
-        assert len(item["info"]) == (8 if is_paired else 5)
+        assert len(item["info"]) == 8
 
 
 def test_a_thinned_input_is_over_its_own_expected(pair):
@@ -181,3 +181,43 @@ def test_named_samples_meet_the_inputs_of_their_names():
 def test_a_side_in_base_pairs_is_refused():
     with pytest.raises(ValueError, match="window counts bins"):
         ContactWindows(Contacts.from_pixels([[0, 0]], [1], Bins({"a": 2}, 1)), 400_000, dense=True)
+
+
+def test_coordinates_do_not_show_the_answer_by_default(pair):
+    for options in ({"inputs": pair[1]}, {"downsample": 1 / 16}):
+        item = ContactWindows(pair[0], 20, stride=50, max_distance=100, chroms="chrIV", **options)[
+            2
+        ]
+        assert len(item["coords"]) == 400
+
+
+def test_a_thinned_input_has_the_scale_of_a_shallow_map(pair):
+    deep = pair[0].balance()
+    shallow = deep.downsample(deep.counts.sum() // 16).balance()
+    thinned, real = (
+        ContactWindows(deep, 200, chroms="chrIV", balance=True, dense=True, **options)[0]["input"]
+        for options in ({"downsample": 1 / 16}, {"inputs": shallow})
+    )
+    assert thinned.sum() == pytest.approx(real.sum(), rel=0.02)
+
+
+def test_juicers_weights_keep_the_depth():
+    path = data_file("hic/dm6.mcool")
+    item = ContactWindows(path, 99, bin_size="100kb", balance="KR", downsample=0.25, dense=True)[0]
+    assert item["input"].sum() == pytest.approx(item["target"].sum() / 4, rel=0.02)
+
+
+@pytest.mark.parametrize("share", [0.01, 1 / 16, 0.5, 0.9, 1])
+@pytest.mark.parametrize("count", [1, 19, 170, 5000, 10**7])
+def test_thinning_is_binomial(count, share):
+    pixels = np.column_stack(np.triu_indices(400))
+    deep = Contacts.from_pixels(pixels, np.full(len(pixels), count), Bins({"a": 400}, 1))
+    tile = ContactWindows(deep, 400, downsample=share, dense=True)[0]["input"][0].double().numpy()
+    drawn = tile[tuple(pixels.T)]
+    expected = np.random.default_rng(0).binomial(count, share, len(drawn))
+    steps = np.unique(expected)
+    ours, theirs = (
+        np.sort(one).searchsorted(steps, "right") / len(one) for one in (drawn, expected)
+    )
+    assert abs(ours - theirs).max() < 0.011
+    assert abs((drawn[1:] - count * share) @ (drawn[:-1] - count * share)) <= 1500 * drawn.var()

@@ -35,7 +35,7 @@ def dense(item, key="target", side=64):
 def check_against_cooler(windows, uri, balance):
     matrix = cooler.Cooler(uri).matrix(balance=balance or False)
     for item in windows:
-        chrom, start, end, start2, end2 = item["info"].values()
+        chrom, start, end, start2, end2, *_ = item["info"].values()
         expected = np.nan_to_num(matrix.fetch((chrom, start, end), (chrom, start2, end2)))
         padded = np.pad(expected, [(0, 64 - size) for size in expected.shape])
         np.testing.assert_allclose(dense(item), padded, rtol=1e-6)
