@@ -1,6 +1,5 @@
 """Settles which edge sets to merge, and how to reduce each of their features."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
@@ -10,6 +9,7 @@ from coalesce._common.reductions import ReductionName, find_reduction
 from coalesce._torch.private import is_eager, is_traced
 from coalesce.graph._checks import check_sizes
 from coalesce.graph._graph import Graph
+from coalesce.graph._sets import RANK_MARKS
 
 EdgeReduce = ReductionName | Mapping[str, ReductionName | Mapping[str, ReductionName]]
 
@@ -19,34 +19,38 @@ def choose_sets(graph: Graph, edge_sets: Iterable[str] | None) -> list[str]:
     if is_eager():
         check_sizes(graph)
     if edge_sets is None:
-        if not is_traced():
-            _warn_of_labels_left_behind(graph)
-        return list(graph.edges)
+        # Lists of ids that `from_pyg` holds as edges keep their order and their repeats.
+        marks = RANK_MARKS.values()
+        edge_sets = [
+            name
+            for name, edges in graph.edges.items()
+            if not any([mark in edges.features for mark in marks])
+        ]
+        for name in edge_sets:
+            _check_no_labels_are_left_behind(graph, name)
     chosen = [edge_sets] if isinstance(edge_sets, str) else list(edge_sets)
     if unknown := [name for name in chosen if name not in graph.edges]:
         raise ValueError(f"edge_sets names {unknown[0]!r}; the graph has {list(graph.edges)}")
     return [name for name in graph.edges if name in chosen]
 
 
-def _warn_of_labels_left_behind(graph: Graph) -> None:
+def _check_no_labels_are_left_behind(graph: Graph, name: str) -> None:
     """`from_pyg` makes an edge set of each index, but leaves what belongs to it in the context."""
-    for name, edges in graph.edges.items():
-        is_index = isinstance(name, str) and ("index" in name or name == "face")
-        if not is_index and len(edges.endpoints) != 1:
-            continue
-        stem = str(name).removesuffix("_index")
-        labels = [
-            key
-            for key, value in graph.context.items()
-            if key == stem or _inner_rows(value) == edges.total_size > graph.num_components
-        ]
-        if labels or "label" in stem:
-            affected = f"context[{labels[0]!r}]" if labels else "labels kept elsewhere"
-            warnings.warn(
-                f"edges[{name!r}] is merged and reordered, so {affected} will no longer line up "
-                "with it; list the sets to change in edge_sets=",
-                stacklevel=4,
-            )
+    edges, stem = graph.edges[name], str(name).removesuffix("_index")
+    if "index" not in str(name) and name != "face" and len(edges.endpoints) != 1:
+        return
+    labels = [
+        key
+        for key, value in graph.context.items()
+        if key == stem
+        or (not is_traced() and _inner_rows(value) == edges.total_size > graph.num_components)
+    ]
+    if labels or "label" in stem:
+        affected = f"context[{labels[0]!r}]" if labels else "its labels"
+        raise ValueError(
+            f"merging would reorder edges[{name!r}], so that {affected} would no longer line up "
+            "with it; list the sets to change in edge_sets="
+        )
 
 
 def _inner_rows(feature: Any) -> int | None:

@@ -14,6 +14,8 @@ from coalesce.graph import _flatten
 
 Features = Mapping[str, Any]
 """Each is a tensor with a row per item, or a list with an entry per item."""
+RANK_MARKS = {1: "_pyg_vector", 2: "_pyg_matrix"}
+"""Empty edge features, which mark a set that `from_pyg` made of a vector or a matrix of ids."""
 
 
 def as_feature(value: Any) -> Any:

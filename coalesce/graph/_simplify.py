@@ -36,7 +36,8 @@ def to_simple(
             by edge set and then feature. Features that it leaves out keep their first value.
         counts: The edge feature that receives each edge's multiplicity, replacing any of that
             name; or `None`.
-        edge_sets: The names of the sets to change; by default, all. The others pass through.
+        edge_sets: The names of the sets to change; by default, all but the lists of node ids that
+            `from_pyg` made. The others pass through.
 
     Returns:
         The graph, its edges ascending within each component; and for each changed set, the new
@@ -45,7 +46,8 @@ def to_simple(
     Raises:
         TypeError: A reduction does not take its feature's dtype.
         ValueError: `reduce` or `edge_sets` names something unknown, `reduce` does arithmetic on a
-            list or on node ids, or an edit broke the graph's rules.
+            list or on node ids, labels would no longer line up with their index, or an edit
+            broke the graph's rules.
 
     Example:
         >>> simple, mapping = to_simple(Graph.from_edges(torch.tensor([[2, 0, 2], [0, 1, 0]])))

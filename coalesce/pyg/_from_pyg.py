@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from coalesce._common.checks import kind_of
 from coalesce._common.extras import require
 from coalesce._common.pickling import public
 from coalesce._torch.arrays import per_row
 from coalesce.graph._graph import Graph
-from coalesce.graph._sets import EdgeSet, NodeSet, as_feature
+from coalesce.graph._sets import RANK_MARKS, EdgeSet, NodeSet, as_feature
 from coalesce.pyg._levels import LEVELS, guess_level, per_component
-from coalesce.pyg._rules import ORIGINS, RANK_MARKS, end_name, is_connectivity, is_id_matrix, warn
+from coalesce.pyg._rules import ORIGINS, end_name, is_connectivity, is_id_matrix
 from coalesce.pyg._store import Store
 
 NodeIds = Mapping[str, str | Sequence[str] | None]
@@ -29,7 +30,7 @@ def from_pyg(
 
     `Data` gives the sets `"nodes"` and `"edges"`, and one more edge set for `face` and for each
     matrix with `index` in its name. `HeteroData` gives edge sets named `source__relation__target`.
-    Wherever `collate.batch` would not shift an attribute as PyG does, a warning says so.
+    Whatever PyG shifts by a number of nodes is taken for node ids, so `collate.batch` does too.
 
     Args:
         data: What to convert.
@@ -46,7 +47,8 @@ def from_pyg(
     Raises:
         TypeError: `data` is none of PyG's three classes.
         ValueError: An attribute or the edges cannot be assigned to the graphs of a `Batch`,
-            `edge_index` is sparse, or an option names something unknown.
+            PyG would batch it in a way that a `Graph` cannot, it may belong to nodes or to edges,
+            or an option names something unknown.
         ModuleNotFoundError: The `pyg` extra is not installed.
 
     Example:
@@ -171,12 +173,11 @@ class _Reader:
         return list(ends)
 
     def _edge_set(self, store: Store, name: str, index: Tensor, ends: Sequence[str]) -> EdgeSet:
-        sizes = [self.nodes[end].sizes for end in ends]
+        sizes = self._sizes(ends)
         if not store.shifts_by(name, sizes) and not self.origins:
-            warn(
-                f"{name!r} becomes edges between {list(ends)}, but its class shifts or joins it "
-                f"otherwise, so batches will differ from PyG's; say what it is with "
-                f"node_ids={{{name!r}: ...}} or levels=, or set num_nodes"
+            raise ValueError(
+                f"{name!r} would become edges between {list(ends)}, but its class shifts or joins "
+                f"it otherwise; say what it is with node_ids={{{name!r}: ...}}, or use HeteroData"
             )
         if self.components == 1:
             return EdgeSet(torch.full((1,), index.shape[1], device=index.device), index, ends)
@@ -191,14 +192,15 @@ class _Reader:
         for name in (name for name in store.names if name not in taken):
             level, recorded = self.origins.get((store.key, name), (None, None))
             target = self.node_ids.get(name, recorded)
-            if level is None and name not in self.node_ids:
-                store.warn_if_pyg_differs(name)
+            is_undeclared = level is None and name not in self.node_ids
+            if is_undeclared:
+                target = self._shifting_sets(store, name)
             elif level is None and target:
-                ends = [target] if isinstance(target, str) else target
-                if self.nodes.keys() >= set(ends):
-                    store.warn_if_shifted_otherwise(name, [self.nodes[end].sizes for end in ends])
+                self._check_declared(store, name, target)
             level = self.levels.get(name) or level or _guess(store, name, owners, bool(target))
             value = store.unshifted(name, keeps_sentinels=bool(recorded))
+            if is_undeclared and target:
+                self._check_are_ids(name, torch.as_tensor(value), target, level)
             if level == "context" and target:
                 self.edges[prefix + name] = self._id_set(store, name, value, target)
             elif level == "context":
@@ -210,6 +212,53 @@ class _Reader:
                 self._add_feature(sets[key], name, value, target)
             else:
                 raise ValueError(f"levels puts {name!r} on {level}s, which its store lacks")
+
+    def _shifting_sets(self, store: Store, name: str) -> str | list[str] | None:
+        """Return the node sets by whose sizes PyG shifts an attribute, if it shifts it."""
+        nodes = self.nodes.get("nodes") if store.key is None else None
+        # A graph without nodes shifts by 0, and must still be like the others.
+        is_shifted_by_name = is_connectivity(name) and nodes and not nodes.total_size
+        if not (store.is_shifted(name) or is_shifted_by_name):
+            if name not in self.levels:
+                store.check_is_joined_by_rows(name)
+            return None
+        own = [store.key[::2]] if isinstance(store.key, tuple) else [(store.key,)]
+        for ends in (*own, *zip(self.nodes)):
+            if self.nodes.keys() >= set(ends) and store.is_shifted_by(name, self._sizes(ends)):
+                is_matrix = getattr(store[name], "ndim", 0) == 2
+                return list(ends) if is_matrix and len(ends) > 1 else ends[0]
+        raise ValueError(
+            f"PyG shifts {name!r} when it batches, but not as it would a tensor of node ids; pass "
+            f"node_ids={{{name!r}: None}} to leave it as it is, or give its ids a node type of "
+            "their own in HeteroData"
+        )
+
+    def _sizes(self, ends: Sequence[str]) -> list[Tensor]:
+        return [self.nodes[end].sizes for end in ends]
+
+    def _check_declared(self, store: Store, name: str, target: str | Sequence[str]) -> None:
+        ends = [target] if isinstance(target, str) else target
+        is_known = self.nodes.keys() >= set(ends) and isinstance(store[name], (Tensor, int))
+        if is_known and store.is_shifted(name) and not store.is_shifted_by(name, self._sizes(ends)):
+            raise ValueError(
+                f"node_ids= would shift {name!r} by the node count, but its class shifts it by "
+                "something else; use HeteroData, with a node type for these ids"
+            )
+
+    def _check_are_ids(
+        self, name: str, ids: Tensor, target: str | Sequence[str], level: str
+    ) -> None:
+        """Only a feature can have negative ids, which stand for no node."""
+        sizes = self._sizes([target] if isinstance(target, str) else target)
+        low, high = (
+            (int(ids.min()), int(ids.max())) if ids.numel() and kind_of(ids) in "iu" else (0, -1)
+        )
+        is_beyond = high >= max(int(each.max()) for each in sizes)
+        if kind_of(ids) not in "iu" or is_beyond or (low < 0 and level == "context"):
+            raise ValueError(
+                f"PyG shifts {name!r} by the node count, but it holds values that name no node; "
+                f"pass node_ids={{{name!r}: None}} to leave it as it is"
+            )
 
     def _index_beside(self, name: str, indices: list[str], main: str) -> str:
         """`edge_label` belongs to `edge_label_index`, even with as many rows as there are edges."""

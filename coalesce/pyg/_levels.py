@@ -1,12 +1,12 @@
 """Guesses whether an attribute belongs to the nodes, the edges or the graph."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from coalesce.pyg._rules import warn
 from coalesce.pyg._store import Store
 
 LEVELS = ("node", "edge", "context")
@@ -36,10 +36,15 @@ def guess_level(store: Store, name: str, sizes: Mapping[str, Tensor]) -> str:
     # A square matrix, such as a crystal's cell, is as likely to describe the whole graph.
     shape = list(getattr(store[name], "shape", ()))
     is_square = len(shape) == 2 and set(lengths or ()) == {shape[1]} and not store.is_sparse(name)
+    advice = f"say which with levels={{{name!r}: ...}}"
+    if len(fitting) > 1 and max(lengths or [0]) > 1:
+        raise ValueError(f"{name!r} has a row for each {' and for each '.join(fitting)}; {advice}")
     if any(lengths or ()) and (len(fitting) > 1 or is_one_each or is_square):
-        warn(
-            f"{name!r} is taken for a feature of each {fitting[0]}, but its length suits another "
-            f"level too; say which with levels={{{name!r}: ...}}"
+        # Either way, its batches are those of PyG.
+        warnings.warn(
+            f"from_pyg: {name!r} is taken for a feature of each {fitting[0]}, but its length suits "
+            f"another level too; {advice}",
+            stacklevel=1,
         )
     return fitting[0]
 

@@ -1,6 +1,5 @@
 """What PyG does with each attribute when it batches, and where a `Graph` would differ."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +11,6 @@ from coalesce._common.types import Array
 
 ORIGINS = "_coalesce_origins"
 """Where `to_pyg` records each feature's level and node set, by store and name."""
-RANK_MARKS = {1: "_pyg_vector", 2: "_pyg_matrix"}
-"""Empty edge features, which tell `to_pyg` what a set of declared node ids was."""
 
 
 class Rule(NamedTuple):
@@ -79,8 +76,3 @@ def is_id_matrix(value: Any) -> bool:
 def end_name(attribute: str, row: int) -> str:
     """Return the name of the node set that one row of a bipartite index points into."""
     return f"{attribute}:{row}"
-
-
-def warn(message: str) -> None:
-    """Warn the caller of `from_pyg`."""
-    warnings.warn(f"from_pyg: {message}", stacklevel=1)

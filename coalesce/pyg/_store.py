@@ -11,7 +11,7 @@ from coalesce._common.extras import require
 from coalesce._torch.arrays import per_row
 from coalesce.graph._checks import check_edge_index
 from coalesce.graph._sets import accelerator_of
-from coalesce.pyg._rules import Rule, increment_of, numbers_in, rule_of, warn
+from coalesce.pyg._rules import Rule, increment_of, numbers_in, rule_of
 
 
 class Store:
@@ -44,10 +44,11 @@ class Store:
             return sizes
         if self.count != 1:
             raise ValueError("the Batch has no ptr; give its graphs x or num_nodes")
-        if (count := self._store.num_nodes) is None and self.names:
-            warn(
-                f"PyG cannot count the nodes from {self.names}, so there are none and no id is "
-                "shifted; set num_nodes, or use HeteroData for several kinds of node"
+        count = self._store.num_nodes
+        if count is None and any(max(self.lengths(name) or [0]) > 1 for name in self.names):
+            raise ValueError(
+                f"PyG cannot count the nodes from {self.names}; set num_nodes, or use HeteroData "
+                "for several kinds of node"
             )
         return torch.tensor([count or 0], device=self.device)
 
@@ -158,42 +159,37 @@ class Store:
         own = value - (steps if value.dim() > 1 else steps.flatten())
         return torch.where(value < 0, value, own) if keeps_sentinels else own
 
-    def warn_if_pyg_differs(self, name: str) -> None:
-        """Warn of a feature that PyG shifts, or joins otherwise than by rows."""
+    def check_is_joined_by_rows(self, name: str) -> None:
+        """Refuse a feature that PyG joins otherwise than `collate.batch` would."""
+        keep = f"pass node_ids={{{name!r}: None}} to keep it as it is"
         if self.is_sparse(name):
             if isinstance(self._cat_dim(name), tuple):
-                warn(
-                    f"{name!r} is a sparse adjacency matrix, which stays a feature and is not "
-                    "batched as edges; convert it with torch_geometric.utils.to_edge_index"
+                raise ValueError(
+                    f"{name!r} is a sparse adjacency matrix, which would not be batched as edges; "
+                    f"convert it with torch_geometric.utils.to_edge_index, or {keep}"
                 )
-        elif self._is_shifted(name):
-            warn(
-                f"PyG shifts {name!r} when it batches, and collate.batch will not; pass "
-                f"node_ids={{{name!r}: NODE_SET}} if it holds node ids, or None for the set if not"
-            )
         elif isinstance(value := self[name], Tensor) and value.dim() > 1 and self._cat_dim(name):
-            warn(
+            raise ValueError(
                 f"PyG joins {name!r} along dim {self._cat_dim(name)}, and collate.batch by rows; "
-                f"transpose it, or pass node_ids={{{name!r}: ...}} to say whether it holds ids"
+                f"transpose it, or {keep}"
             )
 
-    def warn_if_shifted_otherwise(self, name: str, sizes: Sequence[Tensor]) -> None:
-        """Warn of declared ids that PyG shifts by something else than the `sizes` of their sets."""
-        if not self._is_shifted(name) or not isinstance(self[name], (Tensor, int)):
-            return
+    def is_shifted_by(self, name: str, sizes: Sequence[Tensor]) -> bool:
+        """Return whether PyG shifts an attribute by these `sizes`: one, or one for each row."""
+        if not isinstance(self[name], (Tensor, int)):
+            return False
         if self.count == 1:
             theirs, ours = self._rule(name).increment, torch.stack([each.sum() for each in sizes])
         else:
-            theirs = self._shifts[name]
+            theirs = self._shifts.get(name)
             ours = torch.stack([each.cumsum(0) - each for each in sizes], dim=1)
+        if theirs is None:
+            return False
         steps = torch.as_tensor(theirs).cpu().reshape(self.count, -1)
-        if steps.shape[1] not in (1, len(sizes)) or (steps != ours.cpu()).any():
-            warn(
-                f"node_ids= shifts {name!r} by the node count, and its class by something else, "
-                "so batches will differ from PyG's; use HeteroData, with a node type for these ids"
-            )
+        return steps.shape[1] in (1, len(sizes)) and bool((steps == ours.cpu()).all())
 
-    def _is_shifted(self, name: str) -> bool:
+    def is_shifted(self, name: str) -> bool:
+        """Return whether PyG shifts an attribute, or anything in it."""
         if self.count > 1:
             return _is_any(self._shifts.get(name))
         for part in numbers_in(name, self[name]):

@@ -12,8 +12,8 @@ from coalesce._common.pickling import public
 from coalesce._torch.private import is_eager
 from coalesce.graph._checks import check_contents, check_types
 from coalesce.graph._graph import Graph
-from coalesce.graph._sets import EdgeSet, NodeSet
-from coalesce.pyg._rules import ORIGINS, RANK_MARKS, end_name, is_connectivity
+from coalesce.graph._sets import RANK_MARKS, EdgeSet, NodeSet
+from coalesce.pyg._rules import ORIGINS, end_name, is_connectivity
 
 _Items = NodeSet | EdgeSet
 

@@ -1,6 +1,5 @@
-"""Every id batches as in PyG, or `from_pyg` warns and names the attribute."""
+"""Every id batches as in PyG, or `from_pyg` refuses and names the attribute."""
 
-import re
 import warnings
 
 import pytest
@@ -17,7 +16,7 @@ from coalesce.pyg import from_pyg, to_pyg
 from collate import batch, unbatch
 
 pytestmark = [
-    pytest.mark.filterwarnings("error:from_pyg", "error:.*edge_sets="),
+    pytest.mark.filterwarnings("error:from_pyg"),
     pytest.mark.filterwarnings("ignore:Unable to accurately infer", "ignore:Sparse"),
 ]
 
@@ -58,20 +57,21 @@ def test_bipartite_edges():
     assert contents(from_pyg(ours)) == contents(from_pyg(theirs)) == contents(graph)
 
 
-def test_an_increment_of_its_own_draws_a_warning():
+def test_an_increment_of_its_own_is_refused():
     data = Clustered(num_nodes=3, cluster=tensor([0, 0, 1]))
-    with pytest.warns(UserWarning, match="shifts 'cluster'.*node_ids="):
-        assert batched([data, data]).cluster.tolist() == [0, 0, 1] * 2
+    with pytest.raises(ValueError, match=r"shifts 'cluster'.*node_ids="):
+        from_pyg(data)
+    assert batched([data, data], node_ids={"cluster": None}).cluster.tolist() == [0, 0, 1] * 2
     for given_data in (data, Batch.from_data_list([data, data])):
-        with pytest.warns(UserWarning, match="'cluster'.*its class by something else"):
+        with pytest.raises(ValueError, match=r"'cluster'.*by something else"):
             from_pyg(given_data, node_ids={"cluster": "nodes"})
 
 
 @pytest.mark.parametrize("make", [lambda root: tensor([root]), tensor, int])
 def test_ids_of_the_whole_graph(make):
     items = [Data(num_nodes=nodes, root_index=make(root)) for nodes, root in ((3, 1), (5, 2))]
-    with pytest.warns(UserWarning, match="'root_index'.*node_ids="):
-        assert batched(items).root_index.tolist() == [1, 2]
+    assert batched(items).root_index.tolist() == [1, 5]
+    assert to_pyg(from_pyg(Batch.from_data_list(items))).root_index.tolist() == [1, 5]
     assert batched(items, node_ids={"root_index": None}).root_index.tolist() == [1, 2]
 
     declared = {"node_ids": {"root_index": "nodes"}}
@@ -105,18 +105,17 @@ def test_a_second_index_of_an_edge_type():
 def test_a_pair_of_graphs_in_one_data():
     index = tensor([[0], [1]])
     data = Data(x_s=torch.ones(2, 1), x_t=torch.ones(3, 1), edge_index_s=index, edge_index_t=index)
-    with pytest.warns(UserWarning, match="from_pyg") as caught:
-        assert from_pyg(data).nodes["nodes"].total_size == 0
-    assert any(
-        re.search("cannot count the nodes.*edge_index_s", str(one.message)) for one in caught
-    )
+    with pytest.raises(ValueError, match=r"cannot count the nodes.*edge_index_s"):
+        from_pyg(data)
 
 
 @pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
 def test_sparse_adjacency(layout):
     matrix = torch.eye(3).to_sparse(layout=layout)
-    with pytest.warns(UserWarning, match="'adj_t' is a sparse adjacency.*to_edge_index"):
-        assert list(from_pyg(Data(num_nodes=3, adj_t=matrix)).nodes["nodes"].features) == ["adj_t"]
+    with pytest.raises(ValueError, match=r"'adj_t' is a sparse adjacency.*to_edge_index"):
+        from_pyg(Data(num_nodes=3, adj_t=matrix))
+    graph = from_pyg(Data(num_nodes=3, adj_t=matrix), node_ids={"adj_t": None})
+    assert list(graph.nodes["nodes"].features) == ["adj_t"]
     with pytest.raises(ValueError, match=r"'edge_index' is sparse.*to_edge_index"):
         from_pyg(Data(num_nodes=3, edge_index=matrix))
 
@@ -140,7 +139,7 @@ def test_labelled_edges_are_not_reordered_unnoticed(simplify):
     graph = from_pyg(
         Data(num_nodes=3, edge_index=index[:, :2], edge_label_index=index, edge_label=label)
     )
-    with pytest.warns(UserWarning, match="edge_label_index.*edge_label.*edge_sets="):
+    with pytest.raises(ValueError, match=r"edge_label_index.*edge_label.*edge_sets="):
         simplify(graph)
     simple = simplify(graph, edge_sets=["edges"])
     assert_equal(
@@ -177,7 +176,7 @@ FORMS = {
     place=st.sampled_from(["Data", "Data", "graph", "node type", "edge type"]),
     shapes=st.lists(st.tuples(st.integers(1, 4), st.integers(1, 4)), min_size=2, max_size=3),
 )
-def test_ids_batch_as_in_pyg_or_draw_a_warning(name, increment, form, place, shapes):
+def test_ids_batch_as_in_pyg_or_are_refused(name, increment, form, place, shapes):
     class Custom(Data if place == "Data" else HeteroData):
         def __inc__(self, key, value, *rest):
             if key == name and INCREMENTS[increment]:
@@ -204,7 +203,7 @@ def test_ids_batch_as_in_pyg_or_draw_a_warning(name, increment, form, place, sha
         theirs = store_of(Batch.from_data_list(items))[name]
     except (RuntimeError, IndexError):
         return
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with warnings.catch_warnings(action="ignore"):
         try:
             graphs = [from_pyg(item) for item in items]
         except (TypeError, ValueError) as error:
@@ -213,18 +212,13 @@ def test_ids_batch_as_in_pyg_or_draw_a_warning(name, increment, form, place, sha
             refusal = None
     if refusal is not None:
         assert name in refusal
-    elif not any(name in str(warning.message) for warning in caught):
+    else:
         try:
             joined = batch(graphs)
         except ValueError as error:
             refusal = str(error)
         if refusal is not None:
-            # Only what holds no ids may differ in level or shape from graph to graph.
             assert name in refusal
-            assert "levels=" in refusal
-            assert theirs.flatten().tolist() == [
-                n for item in items for n in store_of(item)[name].flatten()
-            ]
             return
         ours = to_pyg(joined)
         prefix = {"node type": "n__", "edge type": "n__to__n__"}.get(place, "")
@@ -254,8 +248,10 @@ def test_as_many_labels_as_edges(index, name):
 
 
 def test_index_in_the_name_of_a_node_feature():
-    with pytest.warns(UserWarning, match="'index_feat'"):
-        graph = from_pyg(Data(num_nodes=3, index_feat=tensor([[0], [1], [1]])))
+    data = Data(num_nodes=3, index_feat=tensor([[0.5], [1], [1]]))
+    with pytest.raises(ValueError, match="'index_feat'"):
+        from_pyg(data)
+    graph = from_pyg(data, node_ids={"index_feat": None})
     assert list(graph.nodes["nodes"].features) == ["index_feat"]
 
 
@@ -276,5 +272,18 @@ def test_chosen_nodes_and_their_labels():
 
     graph = batch([from_pyg(make(edges), node_ids={"chosen": "nodes"}) for edges in (2, 4)])
     assert to_pyg(graph).chosen.tolist() == [3, 1, 8, 6]
-    with pytest.warns(UserWarning, match=r"'chosen'.*context\['y'\].*edge_sets="):
-        to_simple(graph)
+    assert to_pyg(to_simple(graph)[0]).chosen.tolist() == [3, 1, 8, 6]
+
+
+def test_ids_that_a_class_shifts_by_its_nodes():
+    class Tree(Data):
+        def __inc__(self, key, *rest):
+            return self.num_nodes if key == "parent" else super().__inc__(key, *rest)
+
+    items = [Tree(num_nodes=3, parent=tensor([-1, 0, 0])), Tree(num_nodes=2, parent=tensor([1, 1]))]
+    assert batched(items).parent.tolist() == [-1, 0, 0, 4, 4]
+    shop = HeteroData(user={"num_nodes": 2}, item={"num_nodes": 3})
+    shop["user", "buys", "item"].update(
+        {"edge_index": tensor([[0], [2]]), "index_b": tensor([[1], [1]])}
+    )
+    assert batched([shop, shop])["buys"].index_b.tolist() == [[1, 3], [1, 4]]

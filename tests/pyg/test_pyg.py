@@ -78,8 +78,8 @@ def test_conversion_round_trips_and_commutes_with_batching(make):
 
 def test_levels():
     data = Data(edge_index=INDEX[:, :5], num_nodes=5, weight=torch.ones(5), embedding=torch.ones(9))
-    with pytest.warns(UserWarning, match="levels="):
-        assert list(pyg.from_pyg(data).nodes["nodes"].features) == ["weight"]
+    with pytest.raises(ValueError, match=r"'weight' has a row for each node and for each edge"):
+        pyg.from_pyg(data)
     graph = pyg.from_pyg(data, levels={"weight": "edge"})
     assert list(graph.edges["edges"].features) == ["weight"]
     assert graph.context["embedding"].shape == (1, 9)
@@ -115,8 +115,9 @@ def test_a_round_trip_keeps_levels_and_node_ids(copies):
 
 def test_what_pyg_shifted_by_name_is_restored():
     data = Data(x=torch.ones(3, 1), edge_index=INDEX[:, :2] % 3, sample_index=torch.tensor([7]))
-    with pytest.warns(UserWarning, match="node_ids="):
-        graph = pyg.from_pyg(Batch.from_data_list([data, data]))
+    with pytest.raises(ValueError, match=r"'sample_index' .* name no node.*node_ids="):
+        pyg.from_pyg(data)
+    graph = pyg.from_pyg(Batch.from_data_list([data, data]), node_ids={"sample_index": None})
     assert graph.context["sample_index"].tolist() == [7, 7]
 
 
