@@ -33,7 +33,8 @@ def sparse_collate_fn(
 
     Args:
         batch: Dicts of `coords` (`(N, ndim)` integers), the `row_keys` and `item_keys`, and
-            optionally `info`. Arrays are tensors or NumPy's. Other keys draw a warning.
+            optionally `info`. Arrays are tensors or NumPy's. Any other key gives a list, with
+            `None` for the items that lack it.
         reduce: Merges duplicates within each item: a reduction of `coalesce.coalesce`, or a dict
             with one for each of the `row_keys`.
         ndim: The number of coordinate columns.
@@ -62,7 +63,9 @@ def sparse_collate_fn(
     """
     if ndim < 1:
         raise ValueError(f"ndim must be at least 1; got {ndim}")
-    check_keys(batch, row_keys, item_keys, {"mask": pad_to is not None, "inverse": inverse})
+    further = check_keys(
+        batch, row_keys, item_keys, {"mask": pad_to is not None, "inverse": inverse}
+    )
     items = [_checked(item, number, ndim, row_keys) for number, item in enumerate(batch)]
     coords, *values = zip(*(items or [_empty_item(ndim, row_keys)]), strict=True)
 
@@ -91,6 +94,7 @@ def sparse_collate_fn(
             torch.arange(rows, device=out["coords"].device) if places is None else places
         )
     per_item = {key: stack([item[key] for item in batch], key) for key in item_keys}
+    per_item |= {key: [item.get(key) for item in batch] for key in further}
     return {**out, **per_item, "infos": [item.get("info", {}) for item in batch]}
 
 

@@ -1,6 +1,5 @@
 """Checks which keys a sparse batch's items have, and which are asked for."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,8 +10,8 @@ def check_keys(
     row_keys: Sequence[str],
     item_keys: Sequence[str],
     added: Mapping[str, bool],
-) -> None:
-    """Require the listed keys, and warn of others. `added` says which the result will gain."""
+) -> list[str]:
+    """Require the listed keys, and return any others. `added` says which the result will gain."""
     for name, keys in (("row_keys", row_keys), ("item_keys", item_keys)):
         if isinstance(keys, str):
             raise TypeError(f"{name} must be a list of keys; got the text {keys!r}")
@@ -35,8 +34,7 @@ def check_keys(
                 raise ValueError(f"item {number} has no {key!r}; its keys are {list(item)}{hint}")
         if len(item) > len(needed):
             others |= dict.fromkeys(item)
-    if dropped := [key for key in others if key not in needed and key != "info"]:
-        warnings.warn(
-            f"sparse_collate_fn leaves out the keys {dropped}; list them in row_keys or item_keys",
-            stacklevel=3,
-        )
+    further = [key for key in others if key not in needed and key != "info"]
+    if taken := [key for key in further if key in in_result]:
+        raise ValueError(f"the batch would have {taken[0]!r} twice; give the items' another name")
+    return further

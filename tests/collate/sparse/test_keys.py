@@ -72,14 +72,12 @@ def test_an_empty_batch_has_every_key():
     )
 
 
-def test_other_keys_draw_one_warning():
-    with pytest.warns(UserWarning, match=r"\['mask', 'extra'\]; list them") as caught:
-        batch = sparse_collate_fn([*ITEMS, {**ITEMS[0], "extra": 1}], row_keys=["color"])
-    assert (len(caught), caught[0].filename, list(batch)) == (
-        1,
-        __file__,
-        ["coords", "color", "infos"],
-    )
+def test_other_keys_give_lists():
+    batch = sparse_collate_fn([*ITEMS, {**ITEMS[0], "extra": 1}], row_keys=["color"])
+    assert batch["extra"] == [None] * len(ITEMS) + [1]
+    assert batch["mask"][0] is ITEMS[0]["mask"]
+    with pytest.raises(ValueError, match="'mask' twice"):
+        sparse_collate_fn(ITEMS, row_keys=["color"], pad_to=99)
 
 
 @pytest.mark.parametrize(
