@@ -44,7 +44,7 @@ def _write_by_kernel(matrices: Sequence[Array], offsets: list[int], out: Array) 
     # These own the memory behind the addresses, so they must outlive the kernel.
     flats: list[Any] = [matrix.ravel() for matrix in matrices]
     spans = threads.even_spans(offsets[-1], threads.team_task_count(offsets[-1], DEFAULT_TUNING))
-    tasks = np.array([(*span, len(flats)) for span in spans])
+    tasks = np.array([(*span, len(flats)) for span in spans], np.int64)
     target = np.array(offsets, np.int64), out.ravel(), per_column([0] * (out.shape[1] - 1))
     # A kernel reads one dtype, which it takes from `like`.
     for dtype, like in {flat.dtype: flat for flat in flats}.items():

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import get_worker_info
 from torch_geometric.data import Batch
 from torch_geometric.data.storage import NodeStorage
 
-from collate.pyg._graphs import Counts, Graphs, Joined, NoQuickWayError, StoreKey
+from collate.pyg._graphs import Counts, Graphs, Joined, NoQuickWayError
+from collate.pyg._rules import StoreKey
 
 
 def assemble(
@@ -62,24 +64,24 @@ def _bounds(sizes: Counts) -> Tensor:
 
 
 def _batch_and_ptr(sizes: Counts) -> tuple[Tensor, Tensor]:
-    return torch.from_numpy(np.arange(len(sizes)).repeat(sizes)), _bounds(sizes)
+    return torch.from_numpy(np.arange(len(sizes), dtype=np.int64).repeat(sizes)), _bounds(sizes)
 
 
 def _shifted(graphs: Graphs, key: StoreKey, name: str, joined: Joined) -> tuple[Any, Tensor | None]:
     """Add to each graph's part the increments of those before it. Return those sums too."""
-    value, sizes, dim = joined
+    value, sizes, dim, _ = joined
     if isinstance(value, list):
         return value, None
-    if (increments := graphs.increments(key, name)) is None:
+    if (increments := graphs.increments(key, name, joined)) is None:
         return value, torch.from_numpy(np.zeros(len(sizes), np.int64))
     steps = increments.cumsum(axis=0) - increments
     if steps.ndim == 1 and not steps[-1]:
         return value, torch.from_numpy(steps)
-    # Adding a tensor with dimensions widens the ids, and adding a number does not.
     array = value.numpy()
     if array.dtype.kind not in "iu" or steps.ndim > array.ndim + 1:
         raise NoQuickWayError
-    array = array if steps.ndim == 1 else array.astype(np.int64, copy=False)
+    # In PyG, adding a tensor with dimensions widens the ids, but a worker narrows them again.
+    array = array if steps.ndim == 1 or get_worker_info() else array.astype(np.int64, copy=False)
     aligned = steps.reshape(len(steps), *[1] * (array.ndim + 1 - steps.ndim), *steps.shape[1:])
     along_dim = aligned.swapaxes(0, dim % array.ndim + 1).squeeze(0)
     array += along_dim.astype(array.dtype, copy=False).repeat(sizes, axis=dim)

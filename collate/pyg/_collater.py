@@ -1,20 +1,30 @@
 """Chooses the quickest way to a batch: from packed tensors, from a list, or by PyG."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from torch.utils.data import Subset
 from torch_geometric.data import Data, HeteroData, InMemoryDataset
+from torch_geometric.data.data import BaseData
 from torch_geometric.loader import dataloader
 
 from collate.pyg._assembling import assemble
+from collate.pyg._cache import verify_new_graphs
 from collate.pyg._graphs import NoQuickWayError
 from collate.pyg._listed import ListedGraphs
 from collate.pyg._packed import PackedGraphs
 
 # Graphs that do not fit together go to PyG too, so that the error is the one that users know.
-_FOR_PYG = (NoQuickWayError, RuntimeError, IndexError, TypeError, ValueError, AttributeError)
+_FOR_PYG = (
+    NoQuickWayError,
+    RuntimeError,
+    IndexError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    KeyError,
+)
 _READING_METHODS = ("__getitem__", "get", "indices")
 
 
@@ -72,6 +82,13 @@ def may_be_packed(dataset: Any) -> bool:
     )
 
 
+def verify_cache(dataset: Any) -> None:
+    """Look at PyG's cached graphs before workers start, which would do so in every epoch."""
+    dataset, _ = _beneath_subsets(dataset, [])
+    with suppress(*_FOR_PYG):
+        verify_new_graphs(dataset)
+
+
 class Collater(dataloader.Collater):  # type: ignore[misc]
     """PyG's own goes through tuples and dicts of graphs, and calls this on each list of them."""
 
@@ -88,4 +105,36 @@ class Collater(dataloader.Collater):  # type: ignore[misc]
         if isinstance(batch[0], (Data, HeteroData)):
             with suppress(*_FOR_PYG):
                 return assemble(ListedGraphs(batch), self.follow_batch, self.exclude_keys)
+        _check_nothing_vanishes(batch, self.exclude_keys or ())
         return super().__call__(batch)
+
+
+def _check_nothing_vanishes(items: Sequence[Any], excluded: Collection[Any]) -> None:
+    """PyG takes the names from the first item, and drops what only later ones have."""
+    first = set(_names_in(items[0], excluded))
+    for number, item in enumerate(items if first or isinstance(items[0], BaseData) else ()):
+        for path in _names_in(item, excluded):
+            # PyG counts each graph's nodes, whether or not the first states their number.
+            if path not in first and not (path[-1] == "num_nodes" and path[:-1] in first):
+                raise ValueError(
+                    f"item {number} of the batch has {''.join(f'[{key!r}]' for key in path)}, "
+                    "which the first lacks, so it would be lost; give all the same attributes, "
+                    "empty where need be, or name it in exclude_keys"
+                )
+
+
+def _names_in(
+    item: Any, excluded: Collection[Any], path: tuple[Any, ...] = ()
+) -> Iterator[tuple[Any, ...]]:
+    """Yield the keys that lead to each attribute, and to each dict and store that has any."""
+    if isinstance(item, BaseData) and not path:
+        yield path
+        for store in item.stores:
+            own = () if store._key is None else (store._key,)
+            if store._key not in excluded and (names := [*_names_in(store, excluded, own)]):
+                yield from (*names, own)
+    elif isinstance(item, Mapping):
+        for key in item:
+            if key not in excluded:
+                yield (*path, key)
+                yield from _names_in(item[key], excluded, (*path, key))

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import N_KEYS
 
+from collate.pyg._rules import StoreKey, shifting_counts
+
 Counts = NDArray[np.int64]
-StoreKey = str | tuple[str, str, str] | None
-"""A node type, an edge type, or `None` for the attributes of the whole graph."""
 STOCK_CLASSES = (Data, HeteroData)
 _PLAIN = (str, np.ndarray, list, tuple)
 
@@ -28,6 +28,8 @@ class Joined(NamedTuple):
     value: Tensor | list[Any]
     sizes: Counts
     dim: int = 0
+    is_of_numbers: bool = False
+    """Whether the graphs have Python's numbers, and not tensors."""
 
 
 class Graphs(ABC):
@@ -79,24 +81,25 @@ class Graphs(ABC):
         ]
         return self.sizes(key, telling[0]) if telling else None
 
-    def increments(self, key: StoreKey, name: str) -> Counts | None:
+    def increments(self, key: StoreKey, name: str, joined: Joined) -> Counts | None:
         """Return what `__inc__` gives for each graph, or `None` for zeros."""
-        if not self.has_stock_rules or "batch" in name:
+        value = 0 if joined.is_of_numbers else joined.value
+        sources = shifting_counts(self.model, key, name, value) if self.has_stock_rules else None
+        if sources is None:
             return self.ask_increments(key, name)
-        if type(self.model) is Data:
-            return self.node_counts(key) if "index" in name or name == "face" else None
-        if not (isinstance(key, tuple) and "index" in name):
-            return None
-        if key[0] not in self.names or key[-1] not in self.names:
+        if not self.names.keys() >= set(sources):
             raise NoQuickWayError
-        return np.stack([self.node_counts(key[0]), self.node_counts(key[-1])], axis=1)[..., None]
+        counts = [self.node_counts(source) for source in sources]
+        return np.stack(counts, axis=1)[..., None] if len(counts) > 1 else next(iter(counts), None)
 
 
 def as_counts(numbers: list[Any]) -> Counts:
     """Return Python's integers, or int64 tensors of one shape, as an array."""
     kinds = set(map(type, numbers))
-    counts = torch.stack(numbers).numpy() if kinds == {Tensor} else np.array(numbers)
-    if kinds not in ({Tensor}, {int}) or counts.dtype != np.int64:
+    counts = torch.stack(numbers).numpy() if kinds == {Tensor} else None
+    if kinds == {int}:
+        return np.array(numbers, np.int64)
+    if counts is None or counts.dtype != np.int64:
         raise NoQuickWayError
     return counts
 
@@ -115,7 +118,7 @@ def join_objects(values: list[Any]) -> Joined:
     """Join numbers into a tensor. Text, NumPy arrays, and lists without tensors stay a list."""
     first, ones = values[0], np.ones(len(values), np.int64)
     if isinstance(first, (int, float)):
-        return Joined(torch.tensor(values), ones)
+        return Joined(torch.tensor(values), ones, 0, True)
     head = first[0] if isinstance(first, (list, tuple)) and first else ""
     if isinstance(first, _PLAIN) and isinstance(head, (*_PLAIN, int, float)):
         return Joined(values, ones)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import get_worker_info
 from torch_geometric.data import Batch
 
 from collate.pyg._graphs import (
@@ -14,11 +15,11 @@ from collate.pyg._graphs import (
     Graphs,
     Joined,
     NoQuickWayError,
-    StoreKey,
     as_counts,
     is_dense_on_cpu,
     join_objects,
 )
+from collate.pyg._rules import StoreKey
 
 
 class ListedGraphs(Graphs):
@@ -62,12 +63,19 @@ class ListedGraphs(Graphs):
         if len(set(map(type, values))) > 1:
             raise NoQuickWayError
         if (dim := self._dim(key, name)) is None:
-            return Joined(torch.stack(values), np.ones(self.count, np.int64))
-        return Joined(torch.cat(values, dim), self._measure(key, name, dim), dim)
+            joined = Joined(torch.stack(values), np.ones(self.count, np.int64))
+        else:
+            joined = Joined(torch.cat(values, dim), self._measure(key, name, dim), dim)
+        # In a worker, PyG gives all the dtype of the first.
+        if get_worker_info() and joined.value.dtype != values[0].dtype:  # type: ignore[union-attr]
+            raise NoQuickWayError
+        return joined
 
     def _measure(self, key: StoreKey, name: str, dim: int) -> Counts:
         if (key, name) not in self._sizes:
-            self._sizes[key, name] = np.array([one[name].shape[dim] for one in self._mappings[key]])
+            self._sizes[key, name] = np.array(
+                [one[name].shape[dim] for one in self._mappings[key]], np.int64
+            )
         return self._sizes[key, name]
 
     def sizes(self, key: StoreKey, name: str) -> Counts | None:

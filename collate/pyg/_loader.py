@@ -46,7 +46,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         super().__init__(dataset, batch_size, shuffle, **kwargs)
 
     def __iter__(self) -> Any:
-        from collate.pyg._collater import Collater, Picking, may_be_packed
+        from collate.pyg._collater import Collater, Picking, may_be_packed, verify_cache
 
         dataset = self.dataset
         if not (
@@ -55,6 +55,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             and may_be_packed(dataset)
         ):
             return super().__iter__()
+        if self.num_workers:
+            verify_cache(dataset)
         # An iterator keeps the data set that it starts with, and users go on seeing their own.
         vars(self)["dataset"] = Picking(dataset)
         try:

@@ -8,16 +8,17 @@ import torch
 from torch import Tensor
 
 from collate._graphs.features import as_array, ranges
+from collate.pyg._cache import is_unedited
 from collate.pyg._graphs import (
     STOCK_CLASSES,
     Counts,
     Graphs,
     Joined,
     NoQuickWayError,
-    StoreKey,
     is_dense_on_cpu,
     join_objects,
 )
+from collate.pyg._rules import StoreKey
 
 
 class PackedGraphs(Graphs):
@@ -29,12 +30,17 @@ class PackedGraphs(Graphs):
         super().__init__()
         self.model, self.count, size = dataset._data, len(indices), dataset.len()
         numbers = range(size) if dataset._indices is None else dataset._indices
-        self._listed = [numbers[index] for index in indices]
-        self._chosen = np.array(self._listed)
+        self._chosen = (
+            np.array(indices)
+            if numbers == range(size)
+            else np.array([numbers[index] for index in indices])
+        )
+        self._listed = self._chosen.tolist()
         if (
             type(self.model) not in STOCK_CLASSES
             or size == 1
             or self._chosen.ndim != 1
+            or self._chosen.dtype.kind != "i"
             or self._chosen.min() < 0
         ):
             raise NoQuickWayError
@@ -45,7 +51,8 @@ class PackedGraphs(Graphs):
         }
         self.names = {key: self._names(key) for key in self._stores}
         self._rows: dict[bytes, Counts] = {}
-        self._check_cache(getattr(dataset, "_data_list", None))
+        if not is_unedited(dataset, self._listed):
+            raise NoQuickWayError
 
     def _names(self, key: StoreKey) -> list[str]:
         store = self._stores[key]
@@ -54,19 +61,6 @@ class PackedGraphs(Graphs):
         if "num_nodes" in sliced or store._mapping.keys() != set(names):
             raise NoQuickWayError
         return names
-
-    def _check_cache(self, cache: list[Any] | None) -> None:
-        """PyG prefers graphs that it has taken out before, so they must still view the tensors."""
-        if not cache:
-            return
-        graph = next((cache[number] for number in self._listed if cache[number] is not None), None)
-        for store in graph.stores if graph is not None else ():
-            packed = self._stores.get(store._key)
-            if packed is None or list(store._mapping) != self.names[store._key]:
-                raise NoQuickWayError
-            for name, value in store._mapping.items():
-                if isinstance(value, Tensor) and not _share_memory(value, packed._mapping[name]):
-                    raise NoQuickWayError
 
     def _span(self, key: StoreKey, name: str) -> tuple[Counts, Counts]:
         bounds = self._slices[key][name].numpy()
@@ -103,7 +97,3 @@ class PackedGraphs(Graphs):
         """Return each graph's `num_nodes` attribute."""
         counts = self._stores[key]._num_nodes
         return [counts[number] for number in self._listed]
-
-
-def _share_memory(one: Tensor, other: Tensor) -> bool:
-    return one.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()

@@ -154,7 +154,7 @@ def shrinking_starts(rows: int, tasks: int) -> list[int]:
 
 def even_tasks(rows: int, tasks: int) -> Array:
     """Return `even_spans` as `run_kernel` takes them."""
-    return np.array(even_spans(rows, tasks))
+    return np.array(even_spans(rows, tasks), np.int64)
 
 
 def private_array(size: int, dtype: DTypeLike) -> Array:

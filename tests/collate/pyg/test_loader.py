@@ -273,7 +273,7 @@ def test_spawned_workers_keep_the_users_data_set_in_view():
         dataset, 4, num_workers=1, multiprocessing_context="spawn", persistent_workers=True
     )
     for _ in range(2):
-        assert_same([*ours], [*loader.DataLoader(dataset, 4)])
+        assert_same([*ours], [*loader.DataLoader(dataset, 4, num_workers=1)])
         assert (ours.dataset is dataset, len(ours)) == (True, 3)
 
 
@@ -292,3 +292,86 @@ def test_errors_are_those_of_pyg(listed):
     with pytest.raises(theirs.type) as ours:
         next(iter(DataLoader(listed, 2)))
     assert str(ours.value) == str(theirs.value)
+
+
+EDITS = {
+    "replaced": lambda cache: cache[2].update({"y": torch.zeros(1, 2)}),
+    "converted": lambda cache: [graph.update({"one": graph.one.float()}) for graph in cache],
+    "narrowed": lambda cache: [graph.update({"x": graph.x[:, :2]}) for graph in cache],
+    "unsqueezed": lambda cache: [graph.y.unsqueeze_(0) for graph in cache],
+    "added": lambda cache: [graph.update({"new": 1}) for graph in cache],
+    "renamed": lambda cache: cache[3].update({"name": "other"}),
+    "reordered": lambda cache: cache.reverse(),
+    "swapped in": lambda cache: cache.__setitem__(3, cache[1].clone()),
+}
+
+
+@pytest.mark.parametrize("is_seen_before", [False, True])
+@pytest.mark.parametrize("edit", EDITS)
+def test_edits_to_pygs_cache_are_seen(edit, is_seen_before):
+    dataset = Packed([plain(n + 2, name=f"g{n}", one=torch.tensor([n])) for n in range(8)])
+    ours, _ = DataLoader(dataset, 4), list(dataset)
+    for _ in range(2 * is_seen_before):
+        assert_same([*ours], [*loader.DataLoader(dataset, 4)])
+    EDITS[edit](dataset._data_list)
+    assert_same([*ours], [*loader.DataLoader(dataset, 4)])
+
+
+@pytest.mark.parametrize("make", [plain, hetero])
+def test_an_unedited_cache_keeps_the_packed_way(make, monkeypatch):
+    dataset = Packed([make(n) for n in range(8)])
+    theirs = [*loader.DataLoader(dataset, 4)]
+    monkeypatch.setattr("collate.pyg._collater.ListedGraphs", lambda _: pytest.fail("not packed"))
+    for _ in range(2):
+        assert_same([*DataLoader(dataset, 4)], theirs)
+
+
+@pytest.mark.parametrize("form", [list, Packed])
+def test_a_change_to_pygs_own_rule(form, monkeypatch):
+    dataset, stock = form([plain(n + 2, ids=torch.tensor([n])) for n in range(8)]), Data.__inc__
+    list(DataLoader(dataset, 4))
+    monkeypatch.setattr(
+        Data,
+        "__inc__",
+        lambda self, key, *rest: self.num_edges if key == "ids" else stock(self, key, *rest),
+    )
+    assert_same([*DataLoader(dataset, 4)], [*loader.DataLoader(dataset, 4)])
+
+
+@pytest.mark.parametrize(
+    ("make", "path"),
+    [
+        (hetero, ["valve", "x"]),
+        (hetero, ["a", "pos"]),
+        (plain, ["pos"]),
+        (lambda n: plain(n, meta={"a": 1}), ["meta", "b"]),
+    ],
+)
+def test_what_only_a_later_graph_has_is_not_lost(make, path):
+    graphs = [make(3), make(4)]
+    (graphs[1][path[0]] if path[1:] else graphs[1])[path[-1]] = torch.ones(4, 1)
+    with pytest.raises(ValueError, match=f"item 1 .*{'.*'.join(path)}.*exclude_keys"):
+        list(DataLoader(graphs, 2))
+    for name in path:
+        options = {"exclude_keys": [name]}
+        assert_same([*DataLoader(graphs, 2, **options)], [*loader.DataLoader(graphs, 2, **options)])
+
+
+def test_int64_where_numpy_prefers_int32(monkeypatch):
+    """As NumPy 1 does on Windows."""
+
+    def narrow(make):
+        def made(*given, **options):
+            array = make(*given, **options)
+            is_typed = options or (make is np_array and len(given) > 1)
+            return array if is_typed or array.dtype != np.int64 else array.astype(np.int32)
+
+        return made
+
+    graphs, np_array = [plain(n) for n in range(8)], np.array
+    datasets, theirs = (graphs, Packed(graphs)), [*loader.DataLoader(graphs, 4)]
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "arange", narrow(np.arange))
+        patch.setattr(np, "array", narrow(np.array))
+        found = [[*DataLoader(dataset, 4)] for dataset in datasets]
+    assert_same(found, [theirs] * 2)
