@@ -1,5 +1,6 @@
 """The uses that `collate` makes of torch's private names."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,12 +9,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.utils.data._utils.collate import default_collate_fn_map
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 
 def register_collation(kind: type, join: Callable[[Any], Any]) -> None:
     """Have torch's `default_collate` give lists of `kind` to `join`."""
     default_collate_fn_map[kind] = lambda items, **_: join(items)
+
+
+def is_called_by_default_collate() -> bool:
+    """Return whether the function that asks this was called by torch's `default_collate`."""
+    return sys._getframe(2).f_code is collate.__code__
 
 
 def is_recorded() -> bool:

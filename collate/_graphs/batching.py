@@ -1,6 +1,7 @@
 """`batch`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import UserList
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -14,7 +15,7 @@ from collate._graphs.checks import as_list, have_rows, ids_stay_within, refuse
 from collate._graphs.matching import CONTEXT, check_sets, graphs_to_join, join_feature, join_indices
 from collate._graphs.node_ids import shift_ids
 from collate._pickling import public
-from collate._torch import register_collation
+from collate._torch import is_called_by_default_collate, register_collation
 
 Items = NodeSet | EdgeSet
 _Features = tuple[dict[str, Any], Mapping[str, str]]
@@ -46,20 +47,48 @@ def batch(graphs: Iterable[Graph]) -> Graph:
         tensor([[0, 2],
                 [1, 3]])
     """
-    if isinstance(graphs, Gathered) and len(graphs) == 1 and graphs[0] is graphs.batch:
-        return graphs.batch
+    if isinstance(graphs, Chosen) and "data" not in vars(graphs):
+        return graphs.take(graphs.indices)
     return join(list(graphs), shift=True)
 
 
 register_collation(Graph, batch)
 
 
-class Gathered(list[Graph]):
-    """A list of one batch that a store has just made, so that there is no need to copy it."""
+class Chosen(UserList[Graph]):
+    """Some graphs of a store. `batch` gathers them in one step, unless they were taken out."""
 
-    def __init__(self, batch: Graph) -> None:
-        super().__init__([batch])
-        self.batch = batch
+    take: Callable[[Sequence[int]], Graph]
+    indices: Sequence[int]
+
+    @classmethod
+    def of(cls, take: Callable[[Sequence[int]], Graph], indices: Sequence[int]) -> "Chosen":
+        """Put off taking the graphs until they are looked at."""
+        chosen = cls.__new__(cls)
+        chosen.take, chosen.indices = take, indices
+        return chosen
+
+    def __getattr__(self, name: str) -> list[Graph]:
+        if name != "data":
+            raise AttributeError(name)
+        self.data = [self.take([index]) for index in self.indices]
+        return self.data
+
+    def __len__(self) -> int:
+        return len(vars(self).get("data", vars(self).get("indices", ())))
+
+    def __getitem__(self, index: Any) -> Any:
+        # It asks for the first graph only to learn its class.
+        return _ANY_GRAPH if is_called_by_default_collate() else self.data[index]
+
+    def __copy__(self) -> Any:
+        return list(self.data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self.data,)
+
+
+_ANY_GRAPH = Graph()
 
 
 def join(graphs: Sequence[Graph], *, shift: bool) -> Graph:
@@ -80,7 +109,7 @@ class _Joiner:
         self._sizes, self._nodes, self._starts = {}, {}, {}
         for name in graphs[0].nodes:
             self._sizes[name], totals = self._join_sizes([graph.nodes[name] for graph in graphs])
-            self._nodes[name] = counts = np.array(totals)
+            self._nodes[name] = counts = np.array(totals, np.int64)
             self._starts[name] = (counts.cumsum() - counts) * shift
 
     def _join_sizes(self, sets: Sequence[Items]) -> tuple[Tensor, list[int]]:
@@ -105,7 +134,7 @@ class _Joiner:
         columns, ends = [edges.edge_index.shape[1] for edges in sets], sets[0].endpoints
         if columns != totals or not self._starts.keys() >= set(ends):
             refuse(self.graphs)
-        index, lengths = join_indices(sets, where), np.array(totals)
+        index, lengths = join_indices(sets, where), np.array(totals, np.int64)
         if len(index) != len(ends) or not all(
             ids_stay_within(ids, lengths, self._nodes[end], sentinels=False)
             for ids, end in zip(index, ends, strict=True)

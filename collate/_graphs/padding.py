@@ -103,7 +103,9 @@ def pad_to_total_sizes(
 
 def _spread(edges: int, first_node: int, nodes: int) -> Any:
     """One endpoint of each fake edge. Spreading them avoids a hub that slows every scatter."""
-    return first_node + np.minimum(np.arange(edges) * nodes // max(edges - 1, 1), nodes - 1)
+    return first_node + np.minimum(
+        np.arange(edges, dtype=np.int64) * nodes // max(edges - 1, 1), nodes - 1
+    )
 
 
 def _check_names(given: Any, known: Any, where: str) -> None:

@@ -7,6 +7,7 @@ from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from torch.utils.data import Sampler
 
 from coalesce import Graph
@@ -15,6 +16,9 @@ from collate._graphs.constraints import Budget, SizeConstraints
 from collate._graphs.measuring import Schema
 from collate._graphs.store import iterate, size_table
 from collate._pickling import Versioned, public
+
+# About every other order packs as tightly as the first did.
+_MAX_ATTEMPTS = 20
 
 
 @public("collate")
@@ -63,7 +67,8 @@ class BudgetBatchSampler(Versioned, Sampler[list[int]]):
     Args:
         graphs: The data set. A `GraphStore` need not be read again.
         sizes: The joint budget for components, nodes and edges.
-        shuffle: Whether to reorder the graphs, by `seed` and the epoch.
+        shuffle: Whether each pass has a new order, and as many batches as the first. Once
+            `set_epoch` has been called, it alone changes the order.
         seed: The same on every rank.
         rank: This process's number.
         world_size: The number of processes. All get equally many batches: large ones are split
@@ -83,6 +88,9 @@ class BudgetBatchSampler(Versioned, Sampler[list[int]]):
         >>> list(BudgetBatchSampler([graph] * 3, sizes))
         [[0, 1], [2]]
     """
+
+    _passes: int | None = 0
+    """How many passes have begun; `None` once the user sets the epochs."""
 
     def __init__(
         self,
@@ -111,7 +119,7 @@ class BudgetBatchSampler(Versioned, Sampler[list[int]]):
                 self.skipped.append(number)
         self._usable = np.delete(np.arange(len(self._totals)), self.skipped)
         self._shuffle, self._seed, self._rank, self._world_size = shuffle, seed, rank, world_size
-        self.set_epoch(0)
+        self._batches = self._plan(epoch=0)
 
     def set_epoch(self, epoch: int) -> None:
         """Plan the batches of `epoch`, which `len()` then counts.
@@ -130,17 +138,35 @@ class BudgetBatchSampler(Versioned, Sampler[list[int]]):
             >>> len(sampler)
             2
         """
-        order = self._usable
-        if self._shuffle:
-            order = np.random.default_rng([self._seed % 2**64, epoch]).permutation(order)
-        spans = _even_out(self._fill(order.tolist()), self._world_size)
-        self._batches = [order[slice(*span)] for span in spans[self._rank :: self._world_size]]
+        self._batches, self._passes = self._plan(epoch), None
 
     def __len__(self) -> int:
         return len(self._batches)
 
     def __iter__(self) -> Iterator[list[int]]:
-        return (indices.tolist() for indices in self._batches)
+        # A generator, since a DataLoader asks for iterators that it never starts.
+        if self._passes is not None:
+            if self._shuffle and self._passes:
+                self._batches = self._plan_alike(self._passes)
+            self._passes += 1
+        yield from (indices.tolist() for indices in self._batches)
+
+    def _plan(self, epoch: int, attempt: int = 0, least: int = 0) -> list[NDArray[np.int64]]:
+        """Return this rank's batches, of which there are `least` or more."""
+        order = self._usable
+        if self._shuffle:
+            seeds = [self._seed % 2**64, epoch, *[attempt] * bool(attempt)]
+            order = np.random.default_rng(seeds).permutation(order)
+        spans = _even_out(self._fill(order.tolist()), self._world_size, least)
+        return [order[slice(*span)] for span in spans[self._rank :: self._world_size]]
+
+    def _plan_alike(self, epoch: int) -> list[NDArray[np.int64]]:
+        """Trainers ask for the length once, and would cut a longer pass short."""
+        for attempt in range(_MAX_ATTEMPTS):
+            if len(batches := self._plan(epoch, attempt, len(self))) == len(self):
+                return batches
+        order = np.random.default_rng([self._seed % 2**64, epoch]).permutation(len(self))
+        return [self._batches[number] for number in order]
 
     def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
         if budget := state.pop("_budget", None):
@@ -167,9 +193,9 @@ class BudgetBatchSampler(Versioned, Sampler[list[int]]):
         return spans
 
 
-def _even_out(spans: list[tuple[int, int]], world_size: int) -> list[tuple[int, int]]:
+def _even_out(spans: list[tuple[int, int]], world_size: int, least: int) -> list[tuple[int, int]]:
     """Halve the longest spans until their number is a multiple of `world_size`, else repeat."""
-    wanted = len(spans) + -len(spans) % world_size
+    wanted = max(len(spans) + -len(spans) % world_size, least * world_size)
     longest = [(start - stop, start, stop) for start, stop in spans]
     heapq.heapify(longest)
     while len(longest) < wanted and longest[0][0] < -1:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
 from coalesce import EdgeSet, Graph, NodeSet
-from collate._graphs.batching import Gathered, Items
+from collate._graphs.batching import Chosen, Items
 from collate._graphs.features import as_array, gather, ranges
 from collate._graphs.in_memory import pack_in_memory
 from collate._graphs.measuring import Schema, SizeTable
@@ -148,8 +148,8 @@ class GraphStore(Versioned, Dataset[Graph]):
         vars(view).update(vars(self), _slice=(shown.start, shown.stop, shown.step))
         return view
 
-    def __getitems__(self, indices: Sequence[int]) -> list[Graph]:
-        return Gathered(self.take(indices))
+    def __getitems__(self, indices: Sequence[int]) -> Sequence[Graph]:
+        return Chosen.of(self.take, indices)
 
     def __iter__(self) -> Iterator[Graph]:
         return (self[index] for index in range(len(self)))

@@ -85,3 +85,22 @@ def test_two_processes_finish_an_epoch(tmp_path, monkeypatch):
     commands = [[sys.executable, "-c", RANK, rank, tmp_path / "meet"] for rank in "01"]
     ranks = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
     assert [rank.communicate(timeout=200)[0] for rank in ranks] == [f"{[1] * 23}\n"] * 2
+
+
+@pytest.mark.parametrize("world_size", [1, 3])
+def test_each_pass_has_a_new_order_until_the_epoch_is_set(world_size):
+    store = GraphStore(sized(1 + number % 7, number % 10) for number in range(60))
+    options = {"shuffle": True, "world_size": world_size}
+    ranks = [BudgetBatchSampler(store, SIZES, rank=rank, **options) for rank in range(world_size)]
+    length, orders = len(ranks[0]), set()
+    for _ in range(10):
+        iter(ranks[0])
+        batches = [batch for sampler in ranks for batch in sampler]
+        assert (len(batches), len(ranks[0])) == (length * world_size, length)
+        assert all(satisfies_size_constraints(store.take(batch), SIZES) for batch in batches)
+        order = tuple(index for batch in batches for index in batch)
+        assert sorted(order) == list(range(60))
+        orders.add(order)
+    assert len(orders) == 10
+    ranks[0].set_epoch(3)
+    assert list(ranks[0]) == list(ranks[0])

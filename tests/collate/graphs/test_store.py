@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import assert_equal
 from torch.autograd import forward_ad
-from torch.utils.data import DataLoader, Subset, default_collate
+from torch.utils.data import DataLoader, StackDataset, Subset, default_collate
 
 import collate
 from coalesce import EdgeSet, Graph, NodeSet
@@ -259,16 +259,25 @@ def test_an_opened_store_reaches_workers_as_its_path(here, monkeypatch, context)
     ]
 
 
-def test_only_a_gathered_batch_is_spared_the_copy(make):
+def test_a_collate_fn_gets_the_graphs(make):
     store = make(GRAPHS)
-    gathered = Subset(store, range(9)).__getitems__([1, 4])
-    assert collate.batch(gathered) is default_collate(gathered) is gathered[0]
-    assert collate.batch([*gathered]) is not gathered[0]
-    gathered[0] = GRAPHS[1]
-    copy = collate.batch(gathered)
-    copy.edges["reads"].features["hours"].add_(1)
-    store[1].edges["reads"].features["hours"].add_(1)
-    assert contents(store[1]) == contents(GRAPHS[1]) == contents(library(1)) != contents(copy)
+    for join in (collate.batch, default_collate):
+        chosen = Subset(store, range(9)).__getitems__([1, 4])
+        assert contents(join(chosen)) == contents(store.take([1, 4]))
+        assert (len(chosen), "data" in vars(chosen)) == (2, False)
+
+    def edited(graphs):
+        assert [contents(one) for one in graphs[::-1]] == [contents(GRAPHS[n]) for n in (1, 0)]
+        graphs[1].edges["reads"].features["hours"].add_(1)
+        return graphs[1], collate.batch(graphs)
+
+    second, joined = next(iter(DataLoader(store, 2, collate_fn=edited)))
+    assert contents(joined) == contents(collate.batch([GRAPHS[0], second]))
+    assert contents(store[1]) == contents(GRAPHS[1]) != contents(second)
+    (graph, number), _ = next(
+        iter(DataLoader(StackDataset(store, range(len(store))), 2, collate_fn=list))
+    )
+    assert (contents(graph), number) == (contents(GRAPHS[0]), 0)
 
 
 def test_default_collate_finds_graphs_in_containers():

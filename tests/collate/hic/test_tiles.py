@@ -10,7 +10,7 @@ from hic_files import write_cool
 from support import assert_equal, data_file
 from torch.utils.data import DataLoader
 
-from coalesce.hic import Bins, Contacts, read_contacts
+from coalesce.hic import Bins, Contacts, open_cells, read_contacts
 from collate.hic import ContactWindows
 
 SIDE = 40
@@ -192,19 +192,19 @@ def test_coordinates_do_not_show_the_answer_by_default(pair):
 
 
 def test_a_thinned_input_has_the_scale_of_a_shallow_map(pair):
-    deep = pair[0].balance()
+    deep = read_contacts(pair[0]).balance()
     shallow = deep.downsample(deep.counts.sum() // 16).balance()
     thinned, real = (
         ContactWindows(deep, 200, chroms="chrIV", balance=True, dense=True, **options)[0]["input"]
         for options in ({"downsample": 1 / 16}, {"inputs": shallow})
     )
-    assert thinned.sum() == pytest.approx(real.sum(), rel=0.02)
+    assert thinned.sum().item() == pytest.approx(real.sum().item(), rel=0.02)
 
 
 def test_juicers_weights_keep_the_depth():
     path = data_file("hic/dm6.mcool")
     item = ContactWindows(path, 99, bin_size="100kb", balance="KR", downsample=0.25, dense=True)[0]
-    assert item["input"].sum() == pytest.approx(item["target"].sum() / 4, rel=0.02)
+    assert item["input"].sum().item() == pytest.approx(item["target"].sum().item() / 4, rel=0.02)
 
 
 @pytest.mark.parametrize("share", [0.01, 1 / 16, 0.5, 0.9, 1])
