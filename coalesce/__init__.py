@@ -10,4 +10,4 @@ __version__ = "0.1.0"
 # Names load on first use, so that the command and Dask workers never import torch.
 _load, __dir__, __all__ = _lazy_loader.attach_stub(__name__, __file__)
 __getattr__ = _delaying_forks()(_load)
-_register_old_names()
+_register_old_names(__name__)

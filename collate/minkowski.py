@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 import coalesce
-from collate._pickling import Versioned
+from coalesce._common.pickling import Versioned
 from collate._sparse.coordinates import batched_coordinates, convert
 from collate._sparse.items import as_tensor, check_rows, in_worker, join
 

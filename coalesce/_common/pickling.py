@@ -22,6 +22,12 @@ _OLD_NAMES = {
         ["Contacts", "ContactFile", "read_contacts", "open_contacts"], "coalesce.hic"
     ),
     "coalesce.hic._matrices": {"Cool": None},
+    "collate._coordinates": {"batched_coordinates": "collate"},
+    "collate._graphs.sizes": {
+        **dict.fromkeys(["SizeConstraints", "satisfies_size_constraints"], "collate"),
+        **dict.fromkeys(["Schema", "SizeTable"], "collate._graphs.measuring"),
+        "Budget": "collate._graphs.constraints",
+    },
 }
 """Modules that released pickles name and that are gone: where each name now is, if anywhere."""
 
@@ -80,8 +86,9 @@ def _find(homes: Any, name: str) -> Any:
     return _Retired if homes[name] is None else getattr(import_module(homes[name]), name)
 
 
-def register_old_names() -> None:
-    """Let `pickle` import the modules that are gone."""
+def register_old_names(package: str) -> None:
+    """Let `pickle` import the modules of a package that are gone."""
     for old, homes in _OLD_NAMES.items():
-        sys.modules[old] = ModuleType(old)
-        vars(sys.modules[old])["__getattr__"] = partial(_find, homes)
+        if old.startswith(f"{package}."):
+            sys.modules[old] = ModuleType(old)
+            vars(sys.modules[old])["__getattr__"] = partial(_find, homes)

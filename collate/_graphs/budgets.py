@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coalesce import Graph
+from coalesce._common.pickling import public
 from collate._graphs.constraints import SizeConstraints
 from collate._graphs.measuring import SizeTable
 from collate._graphs.store import size_table
-from collate._pickling import public
 
 _CANDIDATES = 1000
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from coalesce import Graph
+from coalesce._common.pickling import Versioned, public
 from collate._graphs.measuring import Schema
-from collate._pickling import Versioned, public
 
 
 @public("collate")

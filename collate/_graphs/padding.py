@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from coalesce import EdgeSet, Graph, NodeSet, concat
+from coalesce._common.pickling import public
 from collate._graphs.checks import checked_sizes
 from collate._graphs.constraints import Budget, SizeConstraints, find_obstacle
 from collate._graphs.features import cut, is_sparse, join_tensors
 from collate._graphs.measuring import Schema
 from collate._graphs.node_ids import narrow_ids
-from collate._pickling import public
 
 
 @public("collate")

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from torch.utils.data import Sampler
 
 from coalesce import Graph
+from coalesce._common.pickling import Versioned, public
 from collate._graphs.batching import batch
 from collate._graphs.constraints import Budget, SizeConstraints
 from collate._graphs.measuring import Schema
 from collate._graphs.store import iterate, size_table
-from collate._pickling import Versioned, public
 
 # About every other order packs as tightly as the first did.
 _MAX_ATTEMPTS = 20

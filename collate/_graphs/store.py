@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
 from coalesce import EdgeSet, Graph, NodeSet
+from coalesce._common.pickling import Versioned, public
 from collate._graphs.batching import Chosen, Items
 from collate._graphs.features import as_array, gather, ranges
 from collate._graphs.in_memory import pack_in_memory
@@ -20,7 +21,6 @@ from collate._graphs.measuring import Schema, SizeTable
 from collate._graphs.node_ids import narrow_ids, shift_ids
 from collate._graphs.on_disk import map_store, write_store
 from collate._graphs.packing import TABLES, Outline, Place, unpack
-from collate._pickling import Versioned, public
 from collate._torch import index_array
 
 _Indices = NDArray[np.int64]

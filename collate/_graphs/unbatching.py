@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from coalesce import Graph
+from coalesce._common.pickling import public
 from collate._graphs.batching import Items
 from collate._graphs.checks import as_list, check_whole
 from collate._graphs.features import split
-from collate._pickling import public
 
 
 @public("collate")

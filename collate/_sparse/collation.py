@@ -2,27 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from coalesce import coalesce, concat, group, split_at
-from collate._pickling import public
+from coalesce._common.pickling import public
+from coalesce._common.reductions import Reduce
 from collate._sparse.coordinates import SIGNED, convert
 from collate._sparse.items import as_tensor, check_rows, in_worker, join, keep_freed_memory, stack
 from collate._sparse.keys import check_keys
 from collate._torch import is_recorded
-
-if TYPE_CHECKING:
-    from coalesce._common.reductions import Reduce
 
 
 @public("collate")
 def sparse_collate_fn(
     batch: Sequence[Mapping[str, Any]],
     *,
-    reduce: "Reduce | None" = None,
+    reduce: Reduce | None = None,
     ndim: int = 2,
     pad_to: int | None = None,
     row_keys: Sequence[str] = ("features", "target"),
@@ -111,7 +109,7 @@ def _join_narrow(coords: Sequence[Tensor]) -> Tensor:
 
 
 def _merge(
-    coords: Tensor, values: dict[str, Tensor], reduce: "Reduce", wants_inverse: bool
+    coords: Tensor, values: dict[str, Tensor], reduce: Reduce, wants_inverse: bool
 ) -> tuple[Tensor, dict[str, Tensor], Tensor | None]:
     if not wants_inverse:
         return *coalesce(coords, values, reduce=reduce), None

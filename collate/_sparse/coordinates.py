@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from collate._pickling import public
+from coalesce._common.pickling import public
 from collate._sparse.items import as_tensor, in_worker, join
 from collate._torch import is_recorded
 

@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 from torch.utils.data import Dataset
 
+from coalesce._common.pickling import Versioned, public
 from coalesce.hic import Contacts
 from coalesce.hic._thinning import thin
-from collate._pickling import Versioned, public
 from collate.hic import _items
 from collate.hic._coverage import find_band
 from collate.hic._epoch import new_slot

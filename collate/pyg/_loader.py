@@ -4,7 +4,7 @@ from typing import Any
 
 import torch.utils.data
 
-from collate._pickling import public
+from coalesce._common.pickling import public
 
 
 @public("collate.pyg")
