@@ -65,7 +65,7 @@ def surface():
     for _, name, value in definitions():
         yield name + (signature(value) if callable(value) else "")
     for option in main.commands["contacts"].params:
-        yield " ".join(["coalesce contacts", *option.opts])
+        yield " ".join(["coalesce contacts", *option.opts, *option.secondary_opts])
 
 
 def exports(module):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from coalesce._common.extras import check_installed
-from coalesce._common.forking import delaying_forks
+from coalesce._common.loading import loading
 from coalesce._common.reductions import Reduction
 from coalesce._torch.arrays import CPU
 
@@ -63,7 +63,7 @@ def choose_backend(name: str, device: torch.device) -> str:
 
 
 @cache
-@delaying_forks()
+@loading()
 def load_backend(name: str) -> Backend:
     """Import a chosen back end."""
     if name == "torch_scatter":

@@ -1,10 +1,12 @@
 """Imports optional dependencies."""
 
+import sys
+from contextlib import nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from coalesce._common.forking import delaying_forks
+from coalesce._common.loading import loading
 
 
 def _missing(module: str | None, extra: str) -> ModuleNotFoundError:
@@ -13,11 +15,11 @@ def _missing(module: str | None, extra: str) -> ModuleNotFoundError:
     return ModuleNotFoundError(message, name=module)
 
 
-@delaying_forks()
 def require(module: str, extra: str) -> Any:
     """Import `module`, or say in one line how to install it."""
     try:
-        return import_module(module)
+        with nullcontext() if module in sys.modules else loading():
+            return import_module(module)
     except ModuleNotFoundError as error:
         raise _missing(error.name, extra) from None
 

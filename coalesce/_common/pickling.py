@@ -4,8 +4,11 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from inspect import getmembers_static, isfunction
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+
+from coalesce._common.forking import MAY_LACK_TEAM, avoiding_the_team
 
 Public = TypeVar("Public")
 _VERSION_KEY, _VERSION = "_state_version", 2
@@ -37,6 +40,11 @@ def public(module: str) -> Callable[[Public], Public]:
 
     def mark(definition: Public) -> Public:
         definition.__module__ = module
+        if MAY_LACK_TEAM and isfunction(definition):
+            return cast(Public, avoiding_the_team(definition))
+        for name, method in getmembers_static(definition, isfunction) if MAY_LACK_TEAM else ():
+            if name == "__call__" or not name.startswith("_"):
+                setattr(definition, name, avoiding_the_team(method))
         return definition
 
     return mark

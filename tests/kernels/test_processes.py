@@ -270,3 +270,84 @@ def test_an_edited_task_kernel_compiles_again(tmp_path):
 def test_an_exception_in_a_task_kernel_reaches_the_caller(tmp_path):
     found = _run_own_kernel(tmp_path, 7, "*run(0), *run(2), *run(0, 2)", NUMBA_BOUNDSCHECK="1")
     assert found == ["7", "0", "IndexError", "IndexError"]
+
+
+EVERY_FUNCTION = """
+import multiprocessing, os, signal, sys, numpy as np, torch
+
+def work():
+    import coalesce, collate
+
+    signal.alarm(100)
+    rng = np.random.default_rng(0)
+    points, ids = rng.random((200_000, 3)), rng.integers(999, size=(200_000, 2))
+    voxels, nodes = coalesce.voxelize(points, 0.1), coalesce.group(ids[:, 0], size=1000)
+    item = {"coords": ids, "features": points, "target": points}
+    results = [
+        coalesce.voxelize(ids, 7).coords,
+        voxels.softmax(np.tile(points, 3)),
+        voxels.find(voxels.expand(voxels.coords)),
+        nodes.reduce(points, "max", fill=-1),
+        nodes.argmax(points),
+        coalesce.to_undirected(ids.T)[0],
+        coalesce.coalesce(ids, points, backend="torch")[0],
+        collate.sparse_collate_fn([item] * 2, reduce="mean")["coords"],
+        collate.minkowski.sparse_quantize(points, quantization_size=0.1),
+    ]
+    return sum(map(len, results)), torch.get_num_threads()
+
+torch.set_num_threads(2)
+before, start = sys.argv[1:]
+work() if before == "ours" else torch.ones(1000, 1000).sum()
+if start == "pool":
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        in_child = pool.apply_async(work).get(100)
+    print(in_child == work())
+elif not os.fork():
+    print(work()[1] == 2, flush=True)
+    os._exit(0)
+else:
+    os.wait()
+"""
+
+
+@pytest.mark.parametrize("start", ["pool", "fork"])
+@pytest.mark.parametrize("before", ["ours", "torch"])
+def test_every_function_works_in_a_forked_child(before, start):
+    if (before, start) == ("torch", "fork") and sys.version_info >= (3, 13):
+        pytest.skip("nothing shows a bare fork that came before our import")
+    assert run_script(EVERY_FUNCTION, before, start) == ["True"]
+
+
+CTRL_C = """
+import signal, sys, numpy, coalesce
+
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] == sys.argv[1] and not sent:
+        sent.append(True)
+        signal.raise_signal(signal.SIGINT)
+
+sent, rows = [], numpy.arange(2_000_000)[:, None] * 7 % 1000
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(interrupt)
+try:
+    coalesce.coalesce(rows)
+except KeyboardInterrupt:
+    print(len(coalesce.coalesce(rows)[0]))
+"""
+
+
+@pytest.mark.parametrize("module", ["numba.core.errors", "numba.core.registry", "torch.nn"])
+def test_the_call_after_ctrl_c_works(module):
+    assert run_script(CTRL_C, module) == ["1000"]
+
+
+def test_numba_without_its_compiler_is_named():
+    script = """
+import numpy, coalesce
+try:
+    coalesce.coalesce(numpy.zeros((2_000_000, 1), int))
+except ImportError as error:
+    print(error)
+"""
+    assert "NUMBA_DISABLE_JIT" in run_script(script, NUMBA_DISABLE_JIT="1")

@@ -16,8 +16,11 @@ import numba
 import numpy.ma  # noqa: F401 (Numba would import it at a first call, where nothing delays a fork)
 from numba.core import caching, registry, serialize
 
-from coalesce._common.forking import delaying_forks
+from coalesce._common.loading import loading
 from coalesce._kernels.runtime import llvm
+
+if numba.config.DISABLE_JIT:
+    raise ImportError("this call needs compiled kernels; unset NUMBA_DISABLE_JIT to let Numba run")
 
 
 @cache
@@ -35,7 +38,7 @@ _compile = partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper
 def kernel(function: Callable[..., Any]) -> Any:
     """Return a function that compiles for each signature that Python calls it with."""
     compiled = _compile(function)
-    compiled._compile_for_args = delaying_forks()(compiled._compile_for_args)
+    compiled._compile_for_args = loading()(compiled._compile_for_args)
     with suppress(RuntimeError):  # No folder is writable.
         compiled._cache = KernelCache(function)
     return compiled

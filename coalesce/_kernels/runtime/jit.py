@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from coalesce._common.forking import delaying_forks
+from coalesce._common.loading import loading
 from coalesce._common.types import Array
 from coalesce._kernels.runtime import cold_start
 
@@ -37,7 +37,7 @@ class _Deferred:
         self._run: Kernel = lambda *arguments: self._function()(*arguments)
         self._made: Kernel | None = None
 
-    @delaying_forks()
+    @loading()
     def _function(self) -> Kernel:
         if self._made is None:
             self._run = self._made = self._make()

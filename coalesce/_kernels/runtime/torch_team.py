@@ -4,23 +4,21 @@ After each of torch's operations they spin for milliseconds, on the cores that o
 """
 
 import ctypes
-import os
 import sys
 from collections.abc import Callable
 from ctypes import c_int64, py_object
 from functools import cache
-from pathlib import Path
 from threading import get_ident, main_thread
 from time import monotonic, thread_time
 from typing import Any, TypeVar
+
+from coalesce._common.forking import MAY_LACK_TEAM, torch_function
 
 Result = TypeVar("Result")
 
 _Callback = ctypes.CFUNCTYPE(None, c_int64, c_int64, py_object)
 _ParallelFor = ctypes.CFUNCTYPE(ctypes.c_int32, c_int64, c_int64, c_int64, _Callback, py_object)
 _MAIN_THREAD = main_thread().ident
-_OMP_PAUSE_SOFT = 1
-_PF_FORKNOEXEC = 0x40
 
 # Where other programs want the cores too, each start of the team waits for the scheduler's next
 # round, which takes milliseconds. Once this thread has lost its core so, the team gets a rest.
@@ -72,17 +70,6 @@ _CALLBACK = _Callback(_call)
 @cache
 def _find_parallel_for() -> int:
     """It is part of torch's stable C interface from 2.10 on."""
-    if sys.platform != "linux":
+    if MAY_LACK_TEAM or not torch_function("omp_pause_resource_all"):
         return 0
-    try:
-        library = ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
-        parallel_for, pause = library.torch_parallel_for, library.omp_pause_resource_all
-        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
-    except (OSError, AttributeError):
-        return 0
-    # A forked child would wait for ever for its parent's team. So ours ends before each fork,
-    # and a process that was forked without that leaves OpenMP alone.
-    if flags & _PF_FORKNOEXEC:
-        return 0
-    os.register_at_fork(before=lambda: pause(_OMP_PAUSE_SOFT))
-    return ctypes.cast(parallel_for, ctypes.c_void_p).value or 0
+    return ctypes.cast(torch_function("torch_parallel_for"), ctypes.c_void_p).value or 0
