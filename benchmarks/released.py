@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_leaves
 import coalesce
 import collate
 
-RELEASE = os.environ.get("RELEASE", "5c35ec2")
+RELEASE = os.environ.get("RELEASE", "6d93852")
 MIN_TURNS, MIN_SECONDS = 30, 3
 _PACKAGE_NAME = r"(?<!_utils\.)\b(coalesce|collate)\b"  # Torch has a `_utils.collate` too.
 

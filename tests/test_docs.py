@@ -14,7 +14,7 @@ from support import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCKS = re.compile(r"^```(python|sh|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These install software or need a cluster, and are covered elsewhere.
-NOT_RUN = re.compile(r"^make |tcp://", re.MULTILINE)
+NOT_RUN = re.compile(r"^make |tls://", re.MULTILINE)
 
 
 def shell(script):

@@ -249,8 +249,8 @@ class Contacts(ContactMatrix, Versioned):
                 are masked. With 0, none is.
             min_nnz: Bins with fewer pixels are masked.
             cis_only: Whether to balance each chromosome by its own contacts alone.
-            tol: The variance of the rows' sums at which to stop.
-            max_iters: After this many iterations, it stops with a warning.
+            tol: The variance of the rows' sums at which to stop, also relative to their mean.
+            max_iters: After this many iterations, it warns, and masks the rows that miss 1.
 
         Returns:
             Contacts that share these pixels, and have the weights `"weight"`, NaN where masked.
