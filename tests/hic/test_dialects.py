@@ -95,6 +95,7 @@ def test_a_faulty_first_row_is_no_title(first):
     "text",
     [
         "a,1000\nb,450",
+        "length,name\n1000,a\n450,b",
         "Sizes, of 2 chromosomes;\n;\nName;Length\na;1000\nb;450\n",
         ",name,length\n0,a,1000\n1,b,450\n",
         '"name" "length"\n"1" "a" 1000\n"2" "b" 450\n',
@@ -107,8 +108,15 @@ def test_sizes(text):
     assert contacts.bins.chromsizes == SIZES
 
 
+@pytest.mark.parametrize("separator", "\t ")
+def test_thousands_in_sizes_are_refused(separator):
+    Path("sizes").write_text(f"a{separator}248,956,422\n")
+    with pytest.raises(ValueError, match="'248,956,422', not a whole number"):
+        read("0 1 1", chromsizes="sizes")
+
+
 def test_bins():
-    bins = pd.DataFrame({"chrom": ["a", "a"], "start": [0, 300], "end": [300, 1000]})
+    bins = pd.DataFrame({"end": [300, 1000], "Chrom": ["a", "a"], "start": [0, 300]})
     Path("bins").write_text("My bins\n" + bins.to_csv(sep=";"))
     assert read("r a 1 a 301", bins="bins", bin_size=None) == [(0, 1, 1)]
 

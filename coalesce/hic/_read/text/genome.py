@@ -16,6 +16,7 @@ from coalesce.hic._read.text.dialect import Dialect, filled, is_blank, is_number
 from coalesce.hic._read.text.table import Column
 
 _NOT_A_ROW = re.compile(rb'(?m)^("?#|track |browser ).*')
+_SPLIT_THOUSANDS = re.compile(r".* \d{1,3}\t\d{3}").fullmatch
 _SAMPLE_ROWS = 100
 
 
@@ -41,6 +42,12 @@ class _Rows(NamedTuple):
     """The fields of the first row, after any label."""
     labels: int
     """1 if rows start with a label, as R and pandas write them."""
+    names: list[str]
+
+    def position(self, pattern: str, default: int) -> int:
+        """Return where the column is that has such a name, if the file names one so."""
+        found = (at for at, name in enumerate(self.names) if re.fullmatch(pattern, name.lower()))
+        return next(found, default)
 
     def try_parsing(self, columns: Mapping[str, Column]) -> table.Table:
         shifted = {key: Column(at + self.labels, kind) for key, (at, kind) in columns.items()}
@@ -70,10 +77,18 @@ def _load(path: str, numbers: int) -> _Rows:
 
     def is_row(fields: list[str], labels: int = 0) -> bool:
         wanted = fields[labels + 1 :][:numbers]
-        return len(wanted) == numbers and all(map(is_number, wanted))
+        # Commas must not cut such as `chr1 248,956,422`.
+        is_cut = _SPLIT_THOUSANDS("\t".join(fields[labels:][:2]))
+        return len(wanted) == numbers and all(map(is_number, wanted)) and not is_cut
+
+    def has_numbers(fields: list[str]) -> bool:
+        return (
+            not _SPLIT_THOUSANDS("\t".join(fields[:2]))
+            and sum(map(bool, map(is_number, fields))) >= numbers
+        )
 
     dialect, titles, names = read_preamble(
-        [line for line, _ in head], is_row, partial(is_row, labels=1)
+        [line for line, _ in head], is_row, partial(is_row, labels=1), has_numbers
     )
     if head and dialect.cells(head[0][0]) == [*map(str, range(numbers + 1))]:
         names = dialect.cells(head[0][0])  # As pandas calls unnamed columns.
@@ -84,7 +99,7 @@ def _load(path: str, numbers: int) -> _Rows:
     is_unnamed = len(first) == len(names) + 1 > 2 and first[0].isdecimal() and is_row(first, 1)
     labels = int(names[:1] == [""] or is_unnamed)
     rows = b"\n" * number + text.split(b"\n", number)[-1]
-    return _Rows(path, rows, dialect, first[labels:], labels)
+    return _Rows(path, rows, dialect, first[labels:], labels, names[names[:1] == [""] :])
 
 
 def _refuse(path: str, parsed: table.Table, row: Any, message: str) -> ValueError:
@@ -95,7 +110,10 @@ def read_chromsizes(path: str) -> dict[str, int]:
     """Read `name length` lines, such as a `.fai` has, or a BED with a line per chromosome."""
     rows = _load(path, 1)
     is_bed = len(rows.first) > 2 and rows.first[1] == "0"
-    columns = {"name": Column(0, "name"), "length": Column(2 if is_bed else 1, "integer")}
+    columns = {
+        "name": Column(rows.position("name|chr(om(osome)?)?", 0), "name"),
+        "length": Column(rows.position("length|size", 2 if is_bed else 1), "integer"),
+    }
     parsed = rows.parse(columns, "a name and a length")
     codes, distinct = parsed.columns["name"]
     sizes: dict[str, int] = {}
@@ -119,9 +137,9 @@ def read_bed(path: str) -> Bed:
     """Read `chrom start end [id]` lines that do not overlap."""
     rows = _load(path, 2)
     columns = {
-        "chrom": Column(0, "name"),
-        "start": Column(1, "integer"),
-        "end": Column(2, "integer"),
+        "chrom": Column(rows.position("chr(om(osome)?)?|seqnames", 0), "name"),
+        "start": Column(rows.position("(chrom)?start", 1), "integer"),
+        "end": Column(rows.position("(chrom)?end", 2), "integer"),
     }
     parsed = rows.parse(columns, "a chromosome, a start and an end")
     (chrom, names), start, end = (parsed.columns[key] for key in columns)
