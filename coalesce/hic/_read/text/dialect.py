@@ -129,7 +129,9 @@ def _most_rows(
                 return best, is_row
         if most:
             return best, is_row
-    return options[0], tests[-1]
+    # Every row is faulty, and must not be cut at the commas within a number.
+    is_spaced = options[0].separator != TAB and all(SPACE in line for line in lines)
+    return options[-1 if is_spaced else 0], tests[-1]
 
 
 def _decimal_mark(rows: list[list[str]]) -> str:

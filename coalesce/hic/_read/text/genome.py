@@ -75,20 +75,15 @@ def _load(path: str, numbers: int) -> _Rows:
     decoded = ((line.decode(errors="replace"), n) for n, line in enumerate(io.BytesIO(text)))
     head = [*islice((one for one in decoded if not is_blank(one[0])), _SAMPLE_ROWS)]
 
-    def is_row(fields: list[str], labels: int = 0) -> bool:
-        wanted = fields[labels + 1 :][:numbers]
+    def has_numbers(fields: list[str], start: int = 0, stop: int | None = None) -> bool:
         # Commas must not cut such as `chr1 248,956,422`.
-        is_cut = _SPLIT_THOUSANDS("\t".join(fields[labels:][:2]))
-        return len(wanted) == numbers and all(map(is_number, wanted)) and not is_cut
+        is_cut = _SPLIT_THOUSANDS("\t".join(fields[:2]))
+        return not is_cut and sum(bool(is_number(one)) for one in fields[start:stop]) >= numbers
 
-    def has_numbers(fields: list[str]) -> bool:
-        return (
-            not _SPLIT_THOUSANDS("\t".join(fields[:2]))
-            and sum(map(bool, map(is_number, fields))) >= numbers
-        )
-
+    # The numbers follow the name, or a label and the name; or else they are anywhere.
+    is_row, is_labelled = (partial(has_numbers, start=at, stop=at + numbers) for at in (1, 2))
     dialect, titles, names = read_preamble(
-        [line for line, _ in head], is_row, partial(is_row, labels=1), has_numbers
+        [line for line, _ in head], is_row, is_labelled, has_numbers
     )
     if head and dialect.cells(head[0][0]) == [*map(str, range(numbers + 1))]:
         names = dialect.cells(head[0][0])  # As pandas calls unnamed columns.
@@ -96,7 +91,7 @@ def _load(path: str, numbers: int) -> _Rows:
         raise ValueError(f"{path} lists no chromosomes; check the step that wrote it")
     line, number = head[skipped]
     first = filled(dialect.split(line))
-    is_unnamed = len(first) == len(names) + 1 > 2 and first[0].isdecimal() and is_row(first, 1)
+    is_unnamed = len(first) == len(names) + 1 > 2 and first[0].isdecimal() and is_labelled(first)
     labels = int(names[:1] == [""] or is_unnamed)
     rows = b"\n" * number + text.split(b"\n", number)[-1]
     return _Rows(path, rows, dialect, first[labels:], labels, names[names[:1] == [""] :])
