@@ -1,131 +1,148 @@
 """Tells whether the graphs in an `InMemoryDataset`'s cache are still views of its tensors.
 
-PyG prefers a graph that it has taken out before, and users edit, filter and reorder those.
+PyG prefers a graph that it has taken out before, and users edit, filter and reorder those. To look
+at each graph for each batch would take half as long as the batch. So a graph is looked at once, and
+its attributes then go into a dict that reports any edit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import is_, itemgetter
-from types import NoneType
 from typing import Any
 from weakref import finalize
 
 import numpy as np
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Data
 
+from coalesce._common.types import Array
 from coalesce._torch.private import edit_counts
 
 
 class _Verified:
-    """Copies of the attributes of each graph that was found to be a view, by its number."""
+    """The graphs that were found to be views of `sources`, each in its place."""
 
-    def __init__(self, sources: list[Any], versions: list[int]) -> None:
+    def __init__(self, sources: list[Any], versions: list[int], size: int) -> None:
         self.sources, self.versions = sources, versions
-        self.copies: dict[int, Any] = {}
+        self.graphs = np.full(size, None)
+        self.is_outdated = [False]
 
 
 _verified: dict[int, _Verified] = {}
 """By the `id` of the packed graph, which a data set shares with its subsets."""
 
 
-class _ByIdentity(TorchFunctionMode):
-    """Dicts compare values only if they are different objects, which then ends the comparison."""
+def _reporting(edit: Any) -> Callable[..., Any]:
+    def report_and_edit(self: "_Watched", *arguments: Any, **options: Any) -> Any:
+        self.is_outdated[0] = True
+        return edit(self, *arguments, **options)
 
-    def __torch_function__(self, *_: Any, **__: Any) -> Any:
-        raise ValueError
+    return report_and_edit
+
+
+class _Watched(dict[Any, Any]):
+    """A dict that raises a flag when it is edited. Its copies are plain dicts."""
+
+    __slots__ = ("is_outdated",)
+    is_outdated: list[bool]
+    __setitem__, __delitem__, pop, popitem, clear, update, setdefault = map(
+        _reporting,
+        (
+            dict.__setitem__,
+            dict.__delitem__,
+            dict.pop,
+            dict.popitem,
+            dict.clear,
+            dict.update,
+            dict.setdefault,
+        ),
+    )
+    __copy__ = dict.copy
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (self.copy(),)
 
 
 def is_unedited(dataset: Any, numbers: Sequence[int]) -> bool:
     """Return whether the graphs of these `numbers` are as the packed tensors have them."""
     if not (cache := getattr(dataset, "_data_list", None)):
         return True
-    model = dataset._data
-    graphs = [cache[number] for number in numbers]
-    if NoneType in (kinds := set(map(type, graphs))):
-        numbers = [number for number in numbers if cache[number] is not None]
-        graphs = [cache[number] for number in numbers]
-    if not kinds <= {type(model), NoneType}:
+    known, graphs = _known_of(dataset), [*map(cache.__getitem__, numbers)]
+    before = known.graphs[numbers].tolist()
+    if all(map(is_, graphs, before)):
+        return True
+    new = {
+        number: graph
+        for number, graph, old in zip(numbers, graphs, before, strict=True)
+        if graph is not None and graph is not old
+    }
+    if new and not _are_views(dataset, new):
         return False
-    if type(model) is Data:
-        now = [graph._store._mapping for graph in graphs]
-    else:
-        now = [{store._key: store._mapping for store in graph.stores} for graph in graphs]
+    for number, graph in new.items():
+        known.graphs[number] = graph
+        _watch(graph, known.is_outdated)
+    return True
 
+
+def verify_cache(dataset: Any) -> None:
+    """Look at all cached graphs before workers start, which would do so in every epoch."""
+    if cache := getattr(dataset, "_data_list", None):
+        is_known = np.fromiter(map(is_, cache, _known_of(dataset).graphs), bool)
+        is_unedited(dataset, np.flatnonzero(~is_known).tolist())
+
+
+def _known_of(dataset: Any) -> _Verified:
+    """Start afresh after any edit, also of the packed tensors or through a view of them."""
+    model = dataset._data
     values = [value for store in model.stores for value in store._mapping.values()]
     sources = [dataset.slices, *values]
     versions = edit_counts([value for value in values if isinstance(value, Tensor)])
     if (known := _verified.get(id(model))) is None:
         finalize(model, _verified.pop, id(model), None)
-    if known is None or known.versions != versions or not _are_same(known.sources, sources):
-        known = _verified[id(model)] = _Verified(sources, versions)
-    if _are_as_before(now, [*map(known.copies.get, numbers)]):
-        return _have_their_objects(dataset, numbers, now)
-    if not (_are_views(dataset, numbers, now) and _have_their_objects(dataset, numbers, now)):
+    elif (
+        not known.is_outdated[0]
+        and (known.versions, len(known.sources)) == (versions, len(sources))
+        and all(map(is_, known.sources, sources))
+    ):
+        return known
+    known = _verified[id(model)] = _Verified(sources, versions, dataset.len())
+    return known
+
+
+def _watch(graph: Any, is_outdated: list[bool]) -> None:
+    places = [(vars(store), "_mapping") for store in graph.stores]
+    if type(graph) is not Data:
+        places += [(vars(graph), "_node_store_dict"), (vars(graph), "_edge_store_dict")]
+    for owner, name in places:
+        owner[name] = _Watched(owner[name])
+        owner[name].is_outdated = is_outdated
+
+
+def _are_views(dataset: Any, graphs: dict[int, Any]) -> bool:
+    model, chosen = dataset._data, np.array([*graphs], np.int64)
+    if set(map(type, graphs.values())) != {type(model)}:
         return False
-    copy = dict if type(model) is Data else lambda one: {key: {**one[key]} for key in one}
-    known.copies.update(zip(numbers, map(copy, now), strict=True))
-    return True
-
-
-def verify_new_graphs(dataset: Any) -> None:
-    """Do the slow part of `is_unedited` for the graphs that it has not met."""
-    known = getattr(_verified.get(id(dataset._data)), "copies", {})
-    cache = getattr(dataset, "_data_list", None) or ()
-    is_unedited(
-        dataset, [n for n, graph in enumerate(cache) if graph is not None and n not in known]
-    )
-
-
-def _are_same(one: list[Any], other: list[Any]) -> bool:
-    return len(one) == len(other) and all(map(is_, one, other))
-
-
-def _are_as_before(now: list[Any], before: list[Any]) -> bool:
-    """This takes a tenth of the time of looking at each tensor."""
-    try:
-        with _ByIdentity():
-            return now == before
-    except ValueError:
-        return False
-
-
-def _mappings(model: Any, store: Any, graphs: list[Any]) -> list[dict[str, Any]]:
-    return graphs if type(model) is Data else [graph[store._key] for graph in graphs]
-
-
-def _have_their_objects(dataset: Any, numbers: Sequence[int], graphs: list[Any]) -> bool:
-    """Check the attributes that are not tensors."""
-    for store in (model := dataset._data).stores:
-        lists = {name: value for name, value in store._mapping.items() if type(value) is list}
-        if "_num_nodes" in vars(store):
-            lists["num_nodes"] = store._num_nodes
-        for name, packed in lists.items():
-            ours = map(itemgetter(name), _mappings(model, store, graphs))
-            if not all(map(is_, ours, map(packed.__getitem__, numbers))):
+    stores = [graph.stores for graph in graphs.values()]
+    for store, *own in zip(model.stores, *stores, strict=True):
+        key, mappings = store._key, [one._mapping for one in own]
+        if {one._key for one in own} != {key} or set(map(frozenset, mappings)) != {
+            frozenset(store._mapping)
+        }:
+            return False
+        slices = dataset.slices if key is None else dataset.slices.get(key, {})
+        for name, packed in store._mapping.items():
+            values = [*map(itemgetter(name), mappings)]
+            if isinstance(packed, Tensor):
+                dim, bounds = model.__cat_dim__(name, packed, store), slices[name].numpy()
+                is_same = _view(packed, dim, bounds[chosen], bounds[chosen + 1], values)
+            else:
+                listed = store._num_nodes if name == "num_nodes" else packed
+                is_same = all(map(is_, values, map(listed.__getitem__, graphs)))
+            if not is_same:
                 return False
     return True
 
 
-def _are_views(dataset: Any, numbers: Sequence[int], graphs: list[Any]) -> bool:
-    model, chosen = dataset._data, np.array(numbers)
-    if type(model) is not Data and set(map(len, graphs)) != {len(model.stores)}:
-        return False
-    for store in model.stores:
-        mappings = _mappings(model, store, graphs)
-        if set(map(frozenset, mappings)) != {frozenset(store._mapping)}:
-            return False
-        slices = dataset.slices if store._key is None else dataset.slices.get(store._key, {})
-        for name, packed in store._mapping.items():
-            if isinstance(packed, Tensor):
-                dim, bounds = model.__cat_dim__(name, packed, store), slices[name].numpy()
-                views = [*map(itemgetter(name), mappings)]
-                if not _view(packed, dim, bounds[chosen], bounds[chosen + 1], views):
-                    return False
-    return True
-
-
-def _view(packed: Tensor, dim: int, starts: Any, stops: Any, views: list[Any]) -> bool:
+def _view(packed: Tensor, dim: int, starts: Array, stops: Array, views: list[Any]) -> bool:
     """Return whether `views` are these ranges of `packed`."""
     if {(type(view), view.dtype, view.stride()) for view in views} != {
         (Tensor, packed.dtype, packed.stride())

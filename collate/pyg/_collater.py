@@ -10,7 +10,7 @@ from torch_geometric.data.data import BaseData
 from torch_geometric.loader import dataloader
 
 from collate.pyg._assembling import assemble
-from collate.pyg._cache import verify_new_graphs
+from collate.pyg._cache import verify_cache
 from collate.pyg._graphs import NoQuickWayError
 from collate.pyg._listed import ListedGraphs
 from collate.pyg._packed import PackedGraphs
@@ -82,11 +82,10 @@ def may_be_packed(dataset: Any) -> bool:
     )
 
 
-def verify_cache(dataset: Any) -> None:
-    """Look at PyG's cached graphs before workers start, which would do so in every epoch."""
-    dataset, _ = _beneath_subsets(dataset, [])
+def prepare_for_workers(dataset: Any) -> None:
+    """Do once what each worker would do in every epoch."""
     with suppress(*_FOR_PYG):
-        verify_new_graphs(dataset)
+        verify_cache(_beneath_subsets(dataset, [])[0])
 
 
 class Collater(dataloader.Collater):  # type: ignore[misc]

@@ -46,7 +46,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         super().__init__(dataset, batch_size, shuffle, **kwargs)
 
     def __iter__(self) -> Any:
-        from collate.pyg._collater import Collater, Picking, may_be_packed, verify_cache
+        from collate.pyg._collater import Collater, Picking, may_be_packed, prepare_for_workers
 
         dataset = self.dataset
         if not (
@@ -56,7 +56,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         ):
             return super().__iter__()
         if self.num_workers:
-            verify_cache(dataset)
+            prepare_for_workers(dataset)
         # An iterator keeps the data set that it starts with, and users go on seeing their own.
         vars(self)["dataset"] = Picking(dataset)
         try:

@@ -324,6 +324,8 @@ def test_an_unedited_cache_keeps_the_packed_way(make, monkeypatch):
     monkeypatch.setattr("collate.pyg._collater.ListedGraphs", lambda _: pytest.fail("not packed"))
     for _ in range(2):
         assert_same([*DataLoader(dataset, 4)], theirs)
+    assert b"collate." not in pickle.dumps(dataset._data_list)
+    assert type(dataset[1].stores[0]._mapping) is dict
 
 
 @pytest.mark.parametrize("form", [list, Packed])
