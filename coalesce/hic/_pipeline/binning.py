@@ -124,13 +124,13 @@ class RowFilter:
         ids: list[Array],
         side: Array,
         counts: Array | None,
-        stored: list[Array] | None = None,
+        stored: tuple[list[Array], Bins] | None = None,
         *,
         is_matrix: bool = False,
     ) -> Chunk:
         """Fold the rows that are left. `side` is positive below the diagonal and 0 on it.
 
-        `stored` are the ids in the input's own bins. Only a binned file may have negative floats.
+        `stored` are the input's own ids and bins. Only a binned file may have negative floats.
         """
         if counts is not None:
             given, is_signed = counts, is_matrix and counts.dtype.kind == "f"
@@ -146,10 +146,9 @@ class RowFilter:
             self.drop(np.minimum(*ids) == GAP, "outside_bins")
         if counts is not None or self.rules.mirrored:
             tally.triangles = triangles.measure(
-                stored or ids,
+                *(stored or (ids, bins)),
                 side * self.keep if tally.dropped else side,
                 np.ones(len(side), np.int32) if counts is None else counts,
-                by_pixel=bool(self.rules.mirrored) or not is_matrix,
             )
         if self.rules.mirrored:
             self.drop(side > 0, "mirror_copy")
@@ -291,7 +290,7 @@ def bin_pixels(
         ends = [source.intervals(np.where(rows.keep, column, 0)) for column in ids]
         chroms = rows.chromosomes(*(Names(end[0], list(source.chromsizes)) for end in ends))
         ids = [rows.locate_whole(chrom, *end[1:]) for chrom, end in zip(chroms, ends, strict=True)]
-    chunk = rows.finish(ids, side, counts, given, is_matrix=shown is None)
+    chunk = rows.finish(ids, side, counts, (given, source), is_matrix=shown is None)
     if rules.measures_distances:
         chrom, start, stop = source.intervals(np.stack([rows.kept(column) for column in given]))
         chunk.tally.distances = by_distance(chrom[0] == chrom[1], start[0] - start[1], chunk.counts)
