@@ -136,3 +136,47 @@ def test_equal_headers_are_held_once():
     paths = [write(name, "r scaffold1 1 scaffold1 1", f"#{name}\n{header}") for name in "xy"]
     one, other = (TextInput(path, Choice(), 1000).chromsizes for path in paths)
     assert (one is other, len(one)) == (True, 20_000)
+
+
+@pytest.mark.parametrize(
+    ("text", "pixels"),
+    [
+        ("id chrom1 pos1 chrom2 pos2 strand1 strand2 count\nr\ta\t5\ta\t105\t+\t-\t3", [(0, 1, 3)]),
+        ("count bin1 bin2\n5\t0\t1\n6\t1\t3", [(0, 1, 5), (1, 3, 6)]),
+        ("count,bin1,bin2\n5\t0\t1", [(0, 1, 5)]),
+        ("r a 5 a 105 + - UU x,b,7,b,300", [(0, 1, 1)]),
+        ("12|34|AC a 5 a 105 + -", [(0, 1, 1)]),
+        ("1 | 2 | 3", [(1, 2, 3)]),
+    ],
+)
+def test_two_separators_in_a_file(text, pixels):
+    assert read(text + "\n") == pixels
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("r\ta\tNA\ta\tNA\n" + "r\ta\t5\ta\t105\t+\t-\n" * 3, "line 1: pos1"),
+        ("q,a,,a,\n" + "r,a,5,a,105,+,-\n" * 3, "line 1: pos1"),
+        ("bin1_id bin2_id count\n0 1 5 0.5\n1 3 6 0.25\n", "name every column"),
+        ("0,1,2\n0,1,5\n", "pandas.*--format coo"),
+        ("name,chrom1,pos1,chrom2,pos2\nr,a,100,a,300\nr,a,200,a,400\n", "--zero-based"),
+    ],
+)
+def test_tables_that_leave_a_doubt(text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "pixels"),
+    [
+        ("0 1 0.123456\n1 0 0.123457\n1 2 4.5\n2 1 4.5\n", [(0, 1, 0.123456), (1, 2, 4.5)]),
+        ("0 1 5\n1 0 5\n0 11 2\n", [(0, 1, 5), (0, 11, 2)]),
+    ],
+    ids=["rounded", "trans once"],
+)
+def test_triangles_that_nearly_mirror(text, pixels):
+    with pytest.raises(ValueError, match="mirror each other"):
+        read(text)
+    assert read(text, mirrored=True) == pixels

@@ -16,6 +16,7 @@ split_anywhere = re.compile(r'[^\s,;|"]+').findall
 """Returns the words of a line whose separator is not known."""
 
 _MAX_TITLES = 20
+_MISSING = {"NA", "NaN", "nan", "None", "NULL", "#N/A"}
 # A row of column names calls at least one numeric column something like this.
 _NUMERIC_NAME = re.compile(
     r"(?i).*(pos|start|end|bin|count|coord|loc|size|len|val|score).*|[pvx]\d+|[ijxy]|row|col"
@@ -92,6 +93,11 @@ def read_preamble(lines: Sequence[str], *tests: IsRow) -> Preamble:
     The separator is the one by which most of them pass the first of `tests` that any passes.
     """
     options = [Dialect(one) for one in SEPARATORS if one == SPACE or any(one in x for x in lines)]
+    if options[0].separator != TAB and all(
+        tests[0](words := line.split()) and set(SEPARATORS).isdisjoint(words) for line in lines[-3:]
+    ):
+        # Commas and bars are then within a field.
+        options.insert(0, options.pop())
     dialect, is_row = _most_rows(lines, options, tests)
     if dialect.separator == ";":
         dialect = dialect._replace(decimal=_decimal_mark([dialect.cells(line) for line in lines]))
@@ -103,12 +109,19 @@ def read_preamble(lines: Sequence[str], *tests: IsRow) -> Preamble:
     if named := [number for number, row in enumerate(above) if are_column_names(row)]:
         # Where a title has such words too, the names are the longer line.
         number = max(reversed(named), key=lambda number: len(filled(above[number])))
-        return Preamble(dialect, number, filled(dialect.cells(lines[number])))
+        names = filled(dialect.cells(lines[number]))
+        # Names that were typed by hand may have another separator than the rows.
+        return Preamble(dialect, number, names if names[1:] else split_anywhere(lines[number]))
+
+    cells = {cell for row in rows if is_row(row) for cell in enumerate(row) if cell[1]}
 
     def is_title(row: list[str]) -> bool:
         """A faulty first row must be reported, and one with spaces for tabs must be read."""
         is_spaced_row = dialect.separator == TAB and is_row(" ".join(row).split())
-        return len(filled(row)) != width > 0 and not (is_spaced_row or any(map(is_number, row)))
+        has_data = any(map(is_number, row)) or not (
+            cells.isdisjoint(enumerate(row)) and _MISSING.isdisjoint(row)
+        )
+        return len(filled(row)) != width > 0 and not (is_spaced_row or has_data)
 
     return Preamble(dialect, len([*takewhile(is_title, above)]), [])
 

@@ -77,6 +77,9 @@ def recognise(
     if 2 * sum(len(row) == len(names) for row in sample) > len(sample):
         # Fields that are empty count too.
         layout = layout._replace(width=len(names))
+    is_own_table = names and not (is_4dn or choice.format or names[0].lower().startswith("readid"))
+    if is_own_table and layout.format == "pairs":
+        layout = layout._replace(origin=None)
     named = {
         name.lower(): n for n, name in enumerate(names, 1) if name.lower() in STRANDS + QUALITIES
     }
@@ -90,8 +93,17 @@ def _has_row_labels(names: Sequence[str], sample: Rows) -> bool:
     labels = {row[0] for row in sample if len(row) == len(names) + 1 and row[0].isdecimal()}
     if len(names) < 3 or not 0 < len(sample) == len(labels):
         return False
-    with_labels, without = (sum(bool(fitting_shapes(row[n:])) for row in sample) for n in (0, 1))
-    return without >= with_labels
+    whole, unlabelled, cut = (
+        sum(bool(fitting_shapes(row[part])) for row in sample)
+        for part in (slice(None), slice(1, None), slice(-1))
+    )
+    are_numbered = all(int(row[0]) == number for number, row in enumerate(sample, 1))
+    if not are_numbered and whole <= unlabelled <= cut > 0:
+        raise LineError(
+            "the rows have one field more than there are names, which may be their first or their "
+            "last; name every column"
+        )
+    return unlabelled >= whole
 
 
 def _shifted(layout: Layout) -> Layout:

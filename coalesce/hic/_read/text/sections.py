@@ -159,6 +159,12 @@ class _Header:
             return self.previous
         dialect = self._preamble.dialect if self._preamble else Dialect()
         sample = [dialect.split(line, len(self.names)) for line in self._sample(rows, 0)]
+        may_be_names = sample[:1] == [["0", "1", "2"]] and dialect.separator == ","
+        if may_be_names and not (self.names or self.choice.format):
+            raise LineError(
+                "0,1,2 may be what pandas calls unnamed columns; delete that line, or pass "
+                "--format coo if it is a pixel"
+            )
         layout = recognise(path, self.choice, self.names, self.is_4dn, sample)
         return Section(layout, dialect, self.chromsizes, self.names_line, self.assembly)
 
