@@ -150,3 +150,9 @@ def test_too_many_bins_for_the_memory_are_refused_at_once(here):
     (here / "in.pairs").write_text("#chromsize: a 3100000000\nr a 1 a 1\n")
     flags = "in.pairs --balance --bin-size 100 --memory 200MB -o out.cool"
     assert "31,000,000 bins needs --memory 1984MB" in error_line(*flags.split())
+
+
+def test_bins_whose_partners_are_all_masked():
+    star = Contacts.from_pixels([[0, k] for k in range(2, 14)], [1] * 12, Bins({"a": 1400}, 100))
+    with pytest.warns(UserWarning, match="masked every bin"):
+        assert np.isnan(star.balance().multipliers()).all()

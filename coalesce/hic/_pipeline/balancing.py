@@ -163,7 +163,7 @@ class Balancer:
                 f"{usable - np.count_nonzero(weights):,} more of the {len(bins):,} bins are "
                 "masked; the rows of the others add up to 1, within a tenth"
             )
-        elif not weights.any():
+        elif not any(part.mean > 0 and part.weights.any() for part in parts):
             warn(f"balancing {name} has masked every bin, as there are too few contacts")
         weights[weights == 0] = np.nan
         for part in parts:
