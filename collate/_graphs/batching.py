@@ -65,7 +65,7 @@ class Chosen(UserList[Graph]):
     def of(cls, take: Callable[[Sequence[int]], Graph], indices: Sequence[int]) -> "Chosen":
         """Put off taking the graphs until they are looked at."""
         chosen = cls.__new__(cls)
-        chosen.take, chosen.indices = take, indices
+        chosen.take, chosen.indices = take, list(indices)
         return chosen
 
     def __getattr__(self, name: str) -> list[Graph]:

@@ -347,3 +347,10 @@ def test_a_feature_without_rows_passes_on_its_gradient(small_chunks, others):
     graphs = [with_nodes(0, x=x) for x in [torch.ones(0, 2) * weight, *[torch.ones(0, 2)] * others]]
     total = GraphStore(graphs).take([0]).nodes["n"].features["x"].sum()
     assert torch.autograd.grad(total, weight)[0].tolist() == [0, 0]
+
+
+def test_a_sampler_may_reuse_its_list():
+    store, indices = GraphStore([with_nodes(2)] * 3), [0, 1]
+    graphs = store.__getitems__(indices)
+    indices.clear()
+    assert len(graphs) == 2
