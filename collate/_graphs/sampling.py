@@ -146,27 +146,32 @@ class BudgetBatchSampler(Versioned, Sampler[list[int]]):
     def __iter__(self) -> Iterator[list[int]]:
         # A generator, since a DataLoader asks for iterators that it never starts.
         if self._passes is not None:
-            if self._shuffle and self._passes:
-                self._batches = self._plan_alike(self._passes)
+            if self._shuffle and self._passes and self._batches:
+                self._batches = self._reshuffle(self._passes)
             self._passes += 1
         yield from (indices.tolist() for indices in self._batches)
 
-    def _plan(self, epoch: int, attempt: int = 0, least: int = 0) -> list[NDArray[np.int64]]:
-        """Return this rank's batches, of which there are `least` or more."""
-        order = self._usable
-        if self._shuffle:
-            seeds = [self._seed % 2**64, epoch, *[attempt] * bool(attempt)]
-            order = np.random.default_rng(seeds).permutation(order)
-        spans = _even_out(self._fill(order.tolist()), self._world_size, least)
+    def _plan(self, epoch: int) -> list[NDArray[np.int64]]:
+        """Return this rank's batches."""
+        order = self._random(epoch).permutation(self._usable) if self._shuffle else self._usable
+        spans = _even_out(self._fill(order.tolist()), self._world_size)
         return [order[slice(*span)] for span in spans[self._rank :: self._world_size]]
 
-    def _plan_alike(self, epoch: int) -> list[NDArray[np.int64]]:
-        """Trainers ask for the length once, and would cut a longer pass short."""
-        for attempt in range(_MAX_ATTEMPTS):
-            if len(batches := self._plan(epoch, attempt, len(self))) == len(self):
-                return batches
-        order = np.random.default_rng([self._seed % 2**64, epoch]).permutation(len(self))
-        return [self._batches[number] for number in order]
+    def _reshuffle(self, passes: int) -> list[NDArray[np.int64]]:
+        """Return as many new batches of the same graphs.
+
+        Trainers ask for the length only once. And ranks may differ in their number of passes, so
+        each keeps its share.
+        """
+        random, own = self._random(passes), np.concatenate(self._batches)
+        for _ in range(_MAX_ATTEMPTS):
+            order = random.permutation(own)
+            if len(spans := self._fill(order.tolist())) <= len(self):
+                return [order[slice(*span)] for span in _even_out(spans, len(self))]
+        return [self._batches[number] for number in random.permutation(len(self))]
+
+    def _random(self, epoch: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed % 2**64, epoch])
 
     def _from_state(self, state: dict[str, Any]) -> dict[str, Any]:
         if budget := state.pop("_budget", None):
@@ -193,9 +198,9 @@ class BudgetBatchSampler(Versioned, Sampler[list[int]]):
         return spans
 
 
-def _even_out(spans: list[tuple[int, int]], world_size: int, least: int) -> list[tuple[int, int]]:
-    """Halve the longest spans until their number is a multiple of `world_size`, else repeat."""
-    wanted = max(len(spans) + -len(spans) % world_size, least * world_size)
+def _even_out(spans: list[tuple[int, int]], divisor: int) -> list[tuple[int, int]]:
+    """Halve the longest spans until their number is a multiple of `divisor`, else repeat."""
+    wanted = len(spans) + -len(spans) % divisor
     longest = [(start - stop, start, stop) for start, stop in spans]
     heapq.heapify(longest)
     while len(longest) < wanted and longest[0][0] < -1:

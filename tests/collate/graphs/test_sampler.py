@@ -94,7 +94,7 @@ def test_each_pass_has_a_new_order_until_the_epoch_is_set(world_size):
     ranks = [BudgetBatchSampler(store, SIZES, rank=rank, **options) for rank in range(world_size)]
     length, orders = len(ranks[0]), set()
     for _ in range(10):
-        iter(ranks[0])
+        next(iter(ranks[0]))
         batches = [batch for sampler in ranks for batch in sampler]
         assert (len(batches), len(ranks[0])) == (length * world_size, length)
         assert all(satisfies_size_constraints(store.take(batch), SIZES) for batch in batches)
