@@ -66,6 +66,11 @@ def edit_counts(tensors: list[Tensor]) -> list[int]:
     return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
 
 
+def count_views(tensors: list[Tensor]) -> list[int]:
+    """Return how many tensors share the memory of each, give or take a constant."""
+    return [torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) for tensor in tensors]
+
+
 def is_view(tensor: Tensor) -> bool:
     """Return whether `tensor` is a view of another."""
     return tensor._is_view()

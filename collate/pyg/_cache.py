@@ -15,7 +15,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from coalesce._common.types import Array
-from coalesce._torch.private import edit_counts
+from coalesce._torch.private import count_views, edit_counts
 
 
 class _Verified:
@@ -95,7 +95,9 @@ def _known_of(dataset: Any) -> _Verified:
     model = dataset._data
     values = [value for store in model.stores for value in store._mapping.values()]
     sources = [dataset.slices, *values]
-    versions = edit_counts([value for value in values if isinstance(value, Tensor)])
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    # Assigning to a view's `data` does not count as an edit, but leaves one view fewer.
+    versions = edit_counts(tensors) + count_views(tensors)
     if (known := _verified.get(id(model))) is None:
         finalize(model, _verified.pop, id(model), None)
     elif (

@@ -299,6 +299,7 @@ EDITS = {
     "converted": lambda cache: [graph.update({"one": graph.one.float()}) for graph in cache],
     "narrowed": lambda cache: [graph.update({"x": graph.x[:, :2]}) for graph in cache],
     "unsqueezed": lambda cache: [graph.y.unsqueeze_(0) for graph in cache],
+    "rebound": lambda cache: setattr(cache[2].x, "data", cache[2].x * 5),
     "added": lambda cache: [graph.update({"new": 1}) for graph in cache],
     "renamed": lambda cache: cache[3].update({"name": "other"}),
     "reordered": lambda cache: cache.reverse(),
