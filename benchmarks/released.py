@@ -38,6 +38,7 @@ def _import_release(folder):
         path.write_text(re.sub(_PACKAGE_NAME, r"old_\1", path.read_text()))
     sys.path.append(folder)
     old = import_module("old_coalesce")
+    import_module("old_coalesce._kernels.runtime.cold_start").end()
     old.coalesce = old.old_coalesce
     return old, import_module("old_collate")
 
@@ -49,6 +50,43 @@ def _compare(name, *calls):
         turns.append([seconds(call) for call in calls])
     now, then = map(median, zip(*turns, strict=True))
     row(name, ms(now), ms(then), times(then / now))
+
+
+def _backward(function, values):
+    out = function(values)
+    return torch.autograd.grad(out, values, out.detach())
+
+
+def _sized_jobs(coalesce, rows):
+    torch.manual_seed(0)
+    spread, close = (
+        torch.from_numpy(workloads.contacts(rows, bins)) for bins in (300_000, round(rows**0.75))
+    )
+    one, points, ids = torch.rand(rows), torch.randn(rows, 3), torch.randint(rows // 10, (rows,))
+    doubles, ascending, scatter = one.double() / 3, ids.sort().values, coalesce.torch_scatter
+    wide = {width: torch.rand(rows, width, requires_grad=True) for width in (1, 8, 16, 100)}
+
+    def merging(reduce):
+        return partial(_backward, lambda x: coalesce.coalesce(close, x, reduce=reduce)[1], wide[16])
+
+    def segments(function, width, index=ids):
+        return partial(_backward, lambda x: tree_leaves(function(x, index, 0))[0], wide[width])
+
+    return {
+        "`coalesce`": partial(coalesce.coalesce, spread, one),
+        "`coalesce`, dense": partial(coalesce.coalesce, close, one),
+        "`coalesce`, float64": partial(coalesce.coalesce, spread, doubles),
+        "`coalesce`, 3 values": partial(coalesce.coalesce, close, points),
+        "`coalesce`, 16 values": partial(coalesce.coalesce, spread, wide[16].detach()),
+        "`coalesce`, 3 integers": partial(coalesce.coalesce, close, points.int()),
+        "`group`": partial(coalesce.group, spread),
+        "`voxelize`": partial(coalesce.voxelize, points, 0.02),
+        **{f"`{name}` and back": merging(name) for name in ("sum", "max", "prod")},
+        **{f"`scatter_sum` of {n} and back": segments(scatter.scatter_sum, n) for n in wide},
+        "`scatter_mean`, sorted, and back": segments(scatter.scatter_mean, 1, ascending),
+        "`scatter_max` and back": segments(scatter.scatter_max, 16),
+        "`scatter_softmax` and back": segments(scatter.scatter_softmax, 8),
+    }
 
 
 def _graph_jobs(coalesce, collate, count):
@@ -92,6 +130,10 @@ def main(_device):
         for name, make in (workloads.MAIN | workloads.AWKWARD).items():
             inputs = list(map(torch.from_numpy, make()))
             _compare(f"`{name}`", *(partial(one.coalesce, *inputs) for one, _ in versions))
+        for rows in (1_000, 10_000, 100_000, 1_000_000):
+            now, then = (_sized_jobs(one, rows) for one, _ in versions)
+            for name in now:
+                _compare(f"{name}, {rows:,} rows", now[name], then[name])
         simulator = Path(__file__).parents[1] / "examples" / "simulate_pairs.py"
         runpy.run_path(str(simulator))["simulate"](pairs, 2_000_000)
         for count in (32, 256):
