@@ -5,7 +5,6 @@ Its member `graphs.json` has the format's name and version, the outline, and eac
 
 import json
 import mmap
-import os
 import shutil
 import struct
 import warnings
@@ -24,6 +23,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from coalesce import Graph
+from coalesce._common.writing import replacing
 from collate._graphs.entries import StoredList, decode, dtype_name, encode, named_dtype
 from collate._graphs.features import as_bytes, is_sparse
 from collate._graphs.packing import Outline, Place, pack
@@ -50,20 +50,13 @@ def write_store(path: Path, graphs: Iterable[Graph]) -> None:
             return spools[place]
 
         outline, models = pack(graphs, spool_at)
-        with open(draft := Path(folder, "store"), "wb") as file:
-            with ZipFile(file, "w") as archive:
-                arrays = [
-                    spool_at(place).move_into(archive, file, model)
-                    for place, model in models.items()
-                ]
-                contents = json.loads(encode([*outline, arrays]))
-                manifest = {"format": _FORMAT, "version": _VERSION, "contents": contents}
-                archive.writestr(ZipInfo(_MANIFEST), json.dumps(manifest))
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
+        with replacing(path) as (draft,), open(draft, "wb") as file, ZipFile(file, "w") as archive:
+            arrays = [
+                spool_at(place).move_into(archive, file, model) for place, model in models.items()
+            ]
+            contents = json.loads(encode([*outline, arrays]))
+            manifest = {"format": _FORMAT, "version": _VERSION, "contents": contents}
+            archive.writestr(ZipInfo(_MANIFEST), json.dumps(manifest))
 
 
 class _Spool:

@@ -1,10 +1,11 @@
-"""Makes output files appear whole or not at all."""
+"""Guards the outputs of a job: none is overwritten unasked, and errors name the real file."""
 
 import os
-import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import NamedTuple
+
+from coalesce._common.writing import replacing
 
 
 class Draft(NamedTuple):
@@ -41,23 +42,14 @@ def drafts(paths: Sequence[str], *, force: bool, flag: str) -> Iterator[dict[str
 
     `flag` is how the user would ask for `force`.
     """
-    targets = [os.path.realpath(path) for path in paths]
-    if len(set(targets)) < len(targets):
+    if len(set(map(os.path.realpath, paths))) < len(paths):
         raise ValueError(f"two outputs have the same path among {', '.join(paths)}; rename one")
-    made: dict[str, Draft] = {}
-    try:
-        for path, target in zip(paths, targets, strict=True):
+    with replacing(*paths) as hidden:
+        made = dict(zip(paths, map(Draft, paths, hidden), strict=True))
+        for path in paths:
             _check_free(path, force, flag)
-            hidden = f".coalesce-{secrets.token_hex(6)}.partial"
-            made[path] = Draft(path, os.path.join(os.path.dirname(target), hidden))
             with made[path].writing() as temporary:
                 open(temporary, "xb").close()
         yield made
         for path in paths:
             _check_free(path, force, flag)
-        for draft, target in zip(made.values(), targets, strict=True):
-            os.replace(draft.temporary, target)
-    finally:
-        for draft in made.values():
-            with suppress(OSError):
-                os.remove(draft.temporary)
