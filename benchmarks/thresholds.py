@@ -8,11 +8,12 @@ import numpy as np
 from harness import race, row, table, times
 from workloads import contacts
 
-from coalesce._backends.numba_backend import IdGrouping
 from coalesce._common.reductions import SUM
 from coalesce._kernels import merge
+from coalesce._kernels.folds.reduce import reduce_groups
 from coalesce._kernels.labels import label_ids
 from coalesce._kernels.runtime.threads import thread_limit
+from coalesce._kernels.sorting.sort import as_runs
 from coalesce._kernels.tuning import Tuning
 
 ROWS = 1 << 22
@@ -37,11 +38,11 @@ def _group(coords, _values, tuning):
 
 
 def _reduce_by_id(coords, values, tuning):
-    return IdGrouping(label_ids(coords[:, 0], coords.max() + 1, tuning)).reduce(values, SUM)
+    return reduce_groups(label_ids(coords[:, 0], int(coords.max()) + 1, tuning), values, SUM)
 
 
 def _sort_ids(coords, _values, tuning):
-    return IdGrouping(label_ids(coords[:, 0], len(coords) // 10, tuning)).runs().size
+    return as_runs(label_ids(coords[:, 0], len(coords) // 10, tuning)).size
 
 
 class Switch(NamedTuple):
@@ -101,7 +102,7 @@ SWITCHES = {
         _merge_on_one_thread,
     ),
     "`few_rows`, on torch's threads": Switch(
-        "max_few_team_rows", ALWAYS, 0, "rows", _powers(18, 19, 20, 21), _rows(np.float32)
+        "max_few_team_rows", ALWAYS, 0, "rows", _powers(18, 19, 20), _rows(np.float32), _group
     ),
     "Torch's threads in `few_rows`": Switch(
         "min_team_task_rows", 1 << 10, ALWAYS, "rows", _powers(13, 15, 16), _rows(np.float32)
@@ -118,11 +119,11 @@ SWITCHES = {
         lambda bits: _with(_uniform(1 << bits // 2)),
     ),
     "`hashing`": Switch(
-        "max_hashed_rows", ALWAYS, 0, "distinct rows", _powers(8, 12, 15, 16, 17),
+        "max_hashed_rows", ALWAYS, 0, "distinct rows", _powers(8, 12, 13, 14, 15, 16),
         lambda distinct: _with(_drawn(distinct, 100_000)),
     ),
     "`hashing`, 262,144 rows without torch's threads": Switch(
-        "min_hashed_repeats", 1, ALWAYS, "repeats", (4, 8, 16, 64),
+        "min_hashed_repeats", 1, ALWAYS, "repeats", (16, 32, 64, 256),
         lambda repeats: _with(_drawn((1 << 18) // repeats, 100_000, 1 << 18)), _merge_without_team,
     ),
     "`ranks`": Switch(
@@ -154,32 +155,17 @@ SWITCHES = {
     "Merge-sorting ties": Switch(
         "max_merge_sorted_tie", ALWAYS, 1, "rows a tie", _powers(8, 10, 11, 13), _tied
     ),
-    "Heads first, 10,000 rows": Switch(
-        "max_short_run", ALWAYS, 0, "draws a key", (1, 2, 4, 16, 256),
-        lambda draws: (_drawn(10_000 // draws, 100_000, 10_000), np.ones(10_000, np.float32)),
-    ),
-    "Heads first, float64": Switch(
-        "max_cached_bytes", ALWAYS, 0, "rows", _powers(19, 21, 22),
-        lambda rows: (_uniform(int(rows**0.5) * 2, rows), np.random.default_rng(2).random(rows)),
-    ),
-    "Heads first, for a grouping's indices": Switch(
-        "max_cached_bytes", ALWAYS, 0, "rows", _powers(13, 17, 19, 22), _rows(np.float32), _group
-    ),
     "Ids folded unsorted": Switch(
         "max_unsorted_totals", ALWAYS, 0, "groups", _powers(10, 16, 18, 20),
         lambda size: _with(_uniform(size, 4 * size, 1)), _reduce_by_id,
     ),
     "Ids folded unsorted, 100,000 rows": Switch(
-        "max_unsorted_width", ALWAYS, 0, "values a row", (16, 32, 64),
+        "max_unsorted_width", ALWAYS, 0, "values a row", (8, 16, 24, 32, 64),
         lambda width: _with(_uniform(1000, 100_000, 1), width=width), _reduce_by_id,
     ),
     "Ids sorted by their counts": Switch(
-        "max_counted_rows", ALWAYS, 0, "rows", _powers(13, 15, 17),
+        "max_counted_rows", ALWAYS, 0, "rows", _powers(13, 17, 18, 19, 20),
         lambda rows: _with(_uniform(rows // 10, rows, 1)), _sort_ids,
-    ),
-    "Totals in registers": Switch(
-        "register_widths", Tuning().register_widths, (), "values a row", (2, 8, 64, 128),
-        lambda width: _with(_uniform(100, 100_000), width=width),
     ),
     "Threads": Switch(
         "min_task_rows", 1 << 15, ALWAYS, "rows", _powers(20, 22), _rows(np.float32)

@@ -1,4 +1,5 @@
 import gc
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from math import inf
@@ -94,6 +95,21 @@ def set_threads():
 def tireless_team(monkeypatch):
     """On a busy machine, torch's team would otherwise get a rest."""
     monkeypatch.setattr(torch_team, "monotonic", lambda: inf)
+
+
+@pytest.fixture
+def cold(monkeypatch):
+    """Give a context in which the engine works as it does before Numba is loaded."""
+
+    @contextmanager
+    def in_numpy():
+        with monkeypatch.context() as patch:
+            patch.setattr(cold_start, "_is_cold", True)
+            patch.setattr(cold_start, "MAX_SECONDS", inf)
+            patch.setattr(cold_start, "end", lambda: None)
+            yield
+
+    return in_numpy
 
 
 @pytest.fixture

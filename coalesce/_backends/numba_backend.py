@@ -1,27 +1,31 @@
 """The threaded CPU kernels. They take NumPy arrays too, in dtypes that torch lacks."""
 
 from functools import cache
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from coalesce import _kernels
-from coalesce._backends import Finder, torch_backend
+from coalesce._backends import Finder, Grouping, torch_backend
 from coalesce._common.reductions import Reduction
 from coalesce._common.types import Array, Order
 from coalesce._common.values import Leaf
-from coalesce._kernels import grouping, rows
-from coalesce._kernels.folds import unsorted
-from coalesce._kernels.folds.reduce import reduce_groups
-from coalesce._kernels.labels import Labels, label_ids
+from coalesce._kernels import flooring, rows
+from coalesce._kernels.folds import gradients, softmax
+from coalesce._kernels.folds.reduce import expand_runs, reduce_groups
+from coalesce._kernels.labels import Labels, RowGroups, label_ids
+from coalesce._kernels.numbering import write_numbered as write_numbered
+from coalesce._kernels.runs import Runs
 from coalesce._kernels.runtime import cold_start, threads
 from coalesce._kernels.search import RowTable
-from coalesce._kernels.sorting import counting
 from coalesce._kernels.sorting.sort import as_runs
 from coalesce._kernels.tuning import DEFAULT_TUNING
 from coalesce._torch.arrays import in_native_dtype, same_kind, to_numpy
+from coalesce._torch.private import is_eager, is_forward_mode, is_legacy_batched
+
+_FLOORED_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 class _LazyIndex:
@@ -30,45 +34,39 @@ class _LazyIndex:
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def __get__(self, instance: "Grouping | None", _owner: type) -> Any:
+    def __get__(self, instance: "KernelGrouping | None", _owner: type) -> Any:
         if instance is None:
             return self
         instance.make_index(self._name)
         return getattr(instance, self._name)
 
 
-class Grouping:
-    """Reductions follow the kernels' own indices, which no user can edit."""
+class KernelGrouping:
+    """Reductions follow the kernels' own indices, which no user can edit.
+
+    The methods after `expand` each do in one loop what would take several folds. They need values
+    that `can_fuse` accepts.
+    """
 
     inverse: Any = _LazyIndex("inverse")
     counts: Any = _LazyIndex("counts")
     first: Any = _LazyIndex("first")
 
-    def __init__(self, found: grouping.Grouping) -> None:
+    def __init__(self, found: RowGroups) -> None:
         self._found = found
-        self._runs = found if isinstance(found, grouping.Runs) else None
 
     @property
     def may_have_empty(self) -> bool:
-        """Whether a group may have no rows."""
-        return False
+        """Whether a group has no rows."""
+        found = self._found
+        return isinstance(found, Labels) and found.first is None and not found.counts().all()
 
-    def make_index(self, _name: str) -> None:
-        """One pass finds all three."""
-        self.inverse, self.counts, self.first = map(torch.from_numpy, self._found.indices())
-
-    def runs(self) -> grouping.Runs:
-        """Return the rows in order of group."""
-        self._runs = self._runs or as_runs(self._found)
-        return self._runs
-
-    def by_run(self, by_group: Array) -> Array:
-        """Leave out the rows of empty groups, which runs do not have."""
-        return by_group
-
-    def by_group(self, by_run: Array, fill: int = 0) -> Array:
-        """Undo `by_run`."""
-        return by_run
+    def make_index(self, name: str) -> None:
+        """One pass finds all three. A mean's gradient needs only the counts, which are at hand."""
+        if name == "counts" and isinstance(self._found, Labels):
+            self.counts = torch.from_numpy(self._found.counts().copy())
+        else:
+            self.inverse, self.counts, self.first = map(torch.from_numpy, self._found.indices())
 
     def reduce(self, values: Tensor | Array, reduction: Reduction) -> Any:
         """Return one row per group, with zeros for an empty one."""
@@ -76,117 +74,116 @@ class Grouping:
 
     def expand(self, values: Tensor | Array) -> Any:
         """Return `values[inverse]`."""
-        array, runs = to_numpy(values), self._runs
+        array, found = to_numpy(values), self._found
+        if isinstance(found, Labels):
+            return same_kind(rows.take(array, found.labels, found.tuning), values)
         # For a little work, making `inverse` would take longer than it saves.
         if (
-            runs
-            and "inverse" not in vars(self)
-            and threads.task_count(len(runs.words), runs.tuning, array[:1].nbytes) == 1
-            and not cold_start.suits(0, runs.tuning)
+            "inverse" not in vars(self)
+            and threads.task_count(len(found.words), found.tuning, array[:1].nbytes) == 1
             and array.size
         ):
-            return same_kind(runs.expand(array), values)
-        return same_kind(rows.take(array, self.inverse.numpy()), values)
+            return same_kind(expand_runs(found, array), values)
+        return same_kind(rows.take(array, self.inverse.numpy(), found.tuning), values)
+
+    def locate(self, values: Tensor, reduction: Reduction, missing: int) -> tuple[Tensor, Tensor]:
+        """Return `min` or `max`, and the first row that has it, or else `missing`."""
+        found = gradients.locate_extremes(self._runs(), _as_matrix(values), reduction, missing)
+        return _shaped_like(found[0], values), _shaped_like(found[1], values)
+
+    def mark_ties(self, values: Tensor, extremes: Tensor) -> Tensor:
+        """Return which values are their group's extreme."""
+        marks = gradients.mark_ties(self._runs(), _as_matrix(values), _as_matrix(extremes))
+        return _shaped_like(marks, values)
+
+    def share_among_ties(self, marks: Tensor, grad: Tensor) -> Tensor:
+        """Spread each group's gradient evenly over its marked values."""
+        shares = gradients.share_among_ties(self._runs(), _as_matrix(marks), _as_matrix(grad))
+        return _shaped_like(shares, grad)
+
+    def product_gradient(self, values: Tensor, grad: Tensor) -> Tensor | None:
+        """Return the gradient of `prod`; `None` if a product is not finite."""
+        out = gradients.multiply_others(self._runs(), _as_matrix(values), _as_matrix(grad))
+        return None if out is None else _shaped_like(out, values)
+
+    def softmax(self, values: Tensor) -> Tensor:
+        """Return each value's share of its group."""
+        powers = softmax.subtract_peaks(self._runs(), _as_matrix(values))
+        torch.from_numpy(powers).exp_()  # Numba's own `exp` takes one number at a time.
+        return _shaped_like(softmax.normalize(self._runs(), powers), values)
+
+    def softmax_gradient(self, weights: Tensor, grad: Tensor) -> Tensor:
+        """Return the gradient of the values, given the softmax and the gradient of that."""
+        out = softmax.gradient(self._runs(), _as_matrix(weights), _as_matrix(grad))
+        return _shaped_like(out, grad)
+
+    def _runs(self) -> Runs:
+        return as_runs(self._found)
 
 
-class IdGrouping(Grouping):
-    """A group for every id below a size. Ids are sorted only for work that needs it."""
-
-    def __init__(self, labels: Labels) -> None:
-        super().__init__(labels)
-        self._labels = labels
-        self._merged: tuple[Array, grouping.Grouping] | None = None
-
-    @property
-    def may_have_empty(self) -> bool:
-        """Whether an id does not occur."""
-        return not self._labels.counts().all()
-
-    def make_index(self, name: str) -> None:
-        """A mean's gradient needs only the counts, which its forward pass has found."""
-        if name == "counts":
-            self.counts = torch.from_numpy(self._labels.counts().copy())
-        else:
-            super().make_index(name)
-
-    def _merge(self) -> tuple[Array, grouping.Grouping]:
-        """Return the ids that occur, and their grouping."""
-        if self._merged is None and counting.suits(self._labels):
-            self._merged = counting.sort_labels(self._labels)
-        elif self._merged is None:
-            ids, tuning = self._labels.labels[:, None], self._labels.tuning
-            used, _, found = _kernels.merge(ids, wants_grouping=True, tuning=tuning)
-            self._merged = used.ravel(), found  # type: ignore[assignment]
-        return self._merged  # type: ignore[return-value]
-
-    def runs(self) -> grouping.Runs:
-        """Return the rows in order of group."""
-        self._runs = self._runs or as_runs(self._merge()[1])
-        return self._runs
-
-    def by_run(self, by_group: Array) -> Array:
-        """Leave out the rows of empty groups, which runs do not have."""
-        used = self._merge()[0]
-        return rows.take(by_group, used) if len(used) < len(by_group) else by_group
-
-    def by_group(self, by_run: Array, fill: int = 0) -> Array:
-        """Undo `by_run`."""
-        if len(by_run) == self._labels.size:
-            return by_run
-        shape = (self._labels.size, *by_run.shape[1:])
-        out = np.full(shape, fill, by_run.dtype) if fill else np.zeros(shape, by_run.dtype)
-        out[self._merge()[0]] = by_run
-        return out
-
-    def reduce(self, values: Tensor | Array, reduction: Reduction) -> Any:
-        """Return one row per group, with zeros for an empty one."""
-        array = to_numpy(values)
-        if unsorted.suits(self._labels, array, reduction):
-            return same_kind(reduce_groups(self._labels, array, reduction), values)
-        return same_kind(self.by_group(reduce_groups(self._merge()[1], array, reduction)), values)
-
-    def expand(self, values: Tensor | Array) -> Any:
-        """Return `values[inverse]`."""
-        return same_kind(rows.take(to_numpy(values), self._labels.labels), values)
+def can_fuse(grouping: Grouping, values: Tensor) -> TypeGuard[KernelGrouping]:
+    """Return whether kernels should read `values`: only reverse mode follows them, and it pays."""
+    return (
+        isinstance(grouping, KernelGrouping)
+        and is_eager()
+        and not (is_forward_mode() or is_legacy_batched(values))
+        and _is_worth_kernels(values)
+    )
 
 
-def group(coords: Tensor) -> tuple[Tensor, Grouping]:
+def _is_worth_kernels(tensor: Tensor) -> bool:
+    return (size := tensor.numel()) > 0 and not cold_start.should_use_numpy(size)
+
+
+def _as_matrix(tensor: Tensor) -> Array:
+    return rows.as_matrix(to_numpy(tensor), DEFAULT_TUNING)
+
+
+def _shaped_like(matrix: Array, model: Tensor) -> Tensor:
+    return torch.from_numpy(matrix.reshape(len(matrix), *model.shape[1:]))
+
+
+def group(coords: Tensor) -> tuple[Tensor, KernelGrouping]:
     """Return the distinct rows, ascending, and their grouping."""
     array = to_numpy(coords)
     # Edge lists arrive column by column, and leave so without a transposing copy.
-    order: Order = "C" if array.strides[1] <= array.strides[0] else "F"
-    distinct, _, found = _kernels.merge(array, (), order, wants_grouping=True)
-    return torch.from_numpy(distinct), Grouping(found)  # type: ignore[arg-type]
+    return group_array(array, "C" if array.strides[1] <= array.strides[0] else "F")
 
 
-def group_with_indices(
-    coords: Tensor | Array, rows_dtype: np.dtype[Any] | None = None
-) -> tuple[Tensor, Grouping]:
-    """Do the work of `group`, for a caller that needs every index. Rows come in C order."""
-    array = coords.numpy() if isinstance(coords, Tensor) else in_native_dtype(coords)
-    merged = _kernels.merge(array, wants_grouping=True, wants_indices=True, rows_dtype=rows_dtype)
-    return torch.from_numpy(merged.coords), Grouping(merged.grouping)  # type: ignore[arg-type]
+def group_array(
+    coords: Array, order: Order = "C", rows_dtype: np.dtype[Any] | None = None
+) -> tuple[Tensor, KernelGrouping]:
+    """Do the work of `group`, and give the rows in an order and a dtype."""
+    distinct, _, found = _kernels.merge(coords, (), order, True, DEFAULT_TUNING, rows_dtype)
+    return torch.from_numpy(distinct), KernelGrouping(found)  # type: ignore[arg-type]
 
 
-def group_ids(ids: Tensor, size: int) -> Grouping | None:
+def group_voxels(
+    points: Array, edges: list[float], batch: Array | None
+) -> tuple[Tensor, KernelGrouping] | None:
+    """Group `floor(points / edges)` behind `batch`; `None` unless all are floats that fit int64."""
+    if points.dtype not in _FLOORED_DTYPES:
+        return None
+    voxels = flooring.floor_divide(points, edges, batch)
+    return None if voxels is None else group_array(voxels, "C", np.dtype(np.int64))
+
+
+def group_ids(ids: Tensor, size: int) -> KernelGrouping | None:
     """Make a group of every id below `size`; `None` if one of the int64 `ids` is no such id."""
     labels = label_ids(to_numpy(ids), size, DEFAULT_TUNING)
-    return IdGrouping(labels) if labels else None
+    return KernelGrouping(labels) if labels else None
 
 
 def finder(distinct: Tensor) -> Finder | None:
     """Prepare to search non-empty int64 rows; `None` unless they ascend without repeats."""
     table = cache(lambda: RowTable(to_numpy(distinct), DEFAULT_TUNING))
-    is_cold = cold_start.suits(distinct.numel(), DEFAULT_TUNING)
-    by_torch = torch_backend.finder(distinct) if is_cold else None
+    by_torch = None if _is_worth_kernels(distinct) else torch_backend.finder(distinct)
 
-    def find(queries: Tensor) -> Tensor:
-        if by_torch and cold_start.suits(queries.numel(), DEFAULT_TUNING):
-            with cold_start.working():
-                return by_torch(queries)
-        return torch.from_numpy(table().find(to_numpy(queries)))
+    @cold_start.at_first(lambda queries: by_torch and by_torch(torch.from_numpy(queries)))
+    def find(queries: Array) -> Tensor:
+        return torch.from_numpy(table().find(queries))
 
-    return find if by_torch or table().is_ascending else None
+    return (lambda queries: find(to_numpy(queries))) if by_torch or table().is_ascending else None
 
 
 def merge(index: Tensor | Array, leaves: list[Leaf], transposed: bool) -> tuple[Any, list[Any]]:

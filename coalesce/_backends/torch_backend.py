@@ -47,7 +47,7 @@ class SortedRows(NamedTuple):
     """Even stretches of `order`, as `(start, stop, first group, last group)`."""
 
 
-class Grouping:
+class TorchGrouping:
     """The public indices and the sorted rows. Traced code lacks those, and so scatters."""
 
     def __init__(
@@ -159,7 +159,9 @@ class Grouping:
         )
 
 
-def group(coords: Tensor, kind: type[Grouping] = Grouping) -> tuple[Tensor, Grouping]:
+def group(
+    coords: Tensor, kind: type[TorchGrouping] = TorchGrouping
+) -> tuple[Tensor, TorchGrouping]:
     """Return the distinct rows, ascending, and their grouping."""
     if not len(coords):
         inverse, counts, first = (coords.new_empty(0, dtype=torch.int64) for _ in range(3))
@@ -181,7 +183,9 @@ def group(coords: Tensor, kind: type[Grouping] = Grouping) -> tuple[Tensor, Grou
     return take_rows(coords, first), kind(inverse, counts, first, rows)
 
 
-def group_ids(ids: Tensor, size: int, kind: type[Grouping] = Grouping) -> Grouping | None:
+def group_ids(
+    ids: Tensor, size: int, kind: type[TorchGrouping] = TorchGrouping
+) -> TorchGrouping | None:
     """Make a group of every id below `size`; `None` if one of the int64 `ids` is no such id."""
     if not len(ids):
         return kind(
@@ -255,11 +259,11 @@ def _narrowed(key: Tensor, extent: int) -> Tensor:
     return key.to(next((d for d in narrow if extent - 1 <= torch.iinfo(d).max), torch.int64))
 
 
-def _arithmetic(grouping: Grouping, matrix: Tensor, reduction: Reduction) -> Tensor:
+def _arithmetic(grouping: TorchGrouping, matrix: Tensor, reduction: Reduction) -> Tensor:
     return grouping.fold(matrix if matrix.is_floating_point() else matrix.long(), reduction)
 
 
-def _mean(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
+def _mean(grouping: TorchGrouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
     if matrix.is_floating_point():
         return grouping.fold(matrix, SUM, divides=True)
     halves = split_halves(matrix.long(), unsigned=matrix.dtype == torch.uint64)
@@ -271,22 +275,22 @@ def _mean(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
     return mean
 
 
-def _extreme(grouping: Grouping, matrix: Tensor, reduction: Reduction) -> Tensor:
+def _extreme(grouping: TorchGrouping, matrix: Tensor, reduction: Reduction) -> Tensor:
     if matrix.is_floating_point():
         return grouping.fold(matrix, reduction)
     return from_ordered(grouping.fold(to_ordered(matrix), reduction), matrix.dtype)
 
 
-def _first(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
+def _first(grouping: TorchGrouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
     return take_rows_or_any(matrix, grouping.first)
 
 
-def _last(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
+def _last(grouping: TorchGrouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
     rows = torch.arange(matrix.shape[0], device=matrix.device)
     return take_rows_or_any(matrix, grouping.fold(rows[:, None], MAX)[:, 0])
 
 
-def _mode(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
+def _mode(grouping: TorchGrouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
     """Sort each column by group and label; a group's longest, earliest streak is its mode."""
     labels, by_label = to_ordered(matrix).sort(dim=0)
     ids, by_group = grouping.inverse[by_label].sort(dim=0, stable=True)
@@ -294,13 +298,13 @@ def _mode(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Tensor:
     positions = torch.arange(labels.shape[0], device=labels.device)[:, None]
     starts = (labels != labels.roll(1, 0)) | (ids != ids.roll(1, 0))
     streaks = positions - torch.where(starts, positions, 0).cummax(0).values
-    in_order = Grouping(grouping.inverse.sort().values, counts, counts.cumsum(0) - counts)
+    in_order = TorchGrouping(grouping.inverse.sort().values, counts, counts.cumsum(0) - counts)
     longest = in_order.fold(streaks, MAX).gather(0, ids)
     modes = in_order.fold(torch.where(streaks == longest, labels, (1 << 63) - 1), MIN)
     return from_ordered(modes, matrix.dtype)
 
 
-REDUCERS: dict[str, Callable[[Grouping, Tensor, Reduction], Tensor]] = {
+REDUCERS: dict[str, Callable[[TorchGrouping, Tensor, Reduction], Tensor]] = {
     "sum": _arithmetic,
     "mean": _mean,
     "first": _first,

@@ -11,7 +11,7 @@ from coalesce._common.reductions import SUM, Reduction
 from coalesce._torch.arrays import in_32_bits_or_more, take_rows_or_any
 
 
-class Grouping(torch_backend.Grouping):
+class ScatterGrouping(torch_backend.TorchGrouping):
     """Floats are added by segment, which is repeatable. Atomics serve where order is no matter."""
 
     def fold(self, matrix: Tensor, reduction: Reduction, *, divides: bool = False) -> Tensor:
@@ -31,14 +31,14 @@ class Grouping(torch_backend.Grouping):
         return out
 
 
-def group(coords: Tensor) -> tuple[Tensor, torch_backend.Grouping]:
+def group(coords: Tensor) -> tuple[Tensor, torch_backend.TorchGrouping]:
     """Return the distinct rows, ascending, and their grouping."""
-    return torch_backend.group(coords, Grouping)
+    return torch_backend.group(coords, ScatterGrouping)
 
 
-def group_ids(ids: Tensor, size: int) -> torch_backend.Grouping | None:
+def group_ids(ids: Tensor, size: int) -> torch_backend.TorchGrouping | None:
     """Make a group of every id below `size`; `None` if one of the int64 `ids` is no such id."""
-    return torch_backend.group_ids(ids, size, Grouping)
+    return torch_backend.group_ids(ids, size, ScatterGrouping)
 
 
 finder = torch_backend.finder
@@ -48,11 +48,11 @@ def _kernel(name: str) -> Any:
     return getattr(require("torch_scatter", "scatter"), name)
 
 
-def _product(grouping: Grouping, matrix: Tensor, _reduction: Reduction) -> Any:
+def _product(grouping: ScatterGrouping, matrix: Tensor, _reduction: Reduction) -> Any:
     return _kernel("scatter_mul")(matrix, grouping.inverse, 0, dim_size=len(grouping.counts))
 
 
-def _extreme(grouping: Grouping, matrix: Tensor, reduction: Reduction) -> Any:
+def _extreme(grouping: ScatterGrouping, matrix: Tensor, reduction: Reduction) -> Any:
     # Left alone, torch-scatter turns a group of infinities into 0 and skips NaN.
     out = take_rows_or_any(matrix, grouping.first)
     _kernel(f"scatter_{reduction.name}")(matrix, grouping.inverse, 0, out=out)

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from coalesce._backends.numba_backend import write_numbered
 from coalesce._common.pickling import public
 from coalesce._joining import converting, memory, shapes
 from coalesce._joining import increments as shifting
-from coalesce._joining.numbering import write_numbered
 from coalesce._torch.arrays import can_hold, to_numpy
 from coalesce._torch.private import assert_of_shapes, is_eager, is_forward_mode
 

@@ -5,98 +5,105 @@ from numpy import uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels import rows
+from coalesce._kernels.runs import Indices, Runs
 from coalesce._kernels.runtime import cold_start, threads
-from coalesce._kernels.runtime.jit import kernel
-from coalesce._kernels.runtime.threads import Span
+from coalesce._kernels.runtime.jit import kernel, task_kernel
 from coalesce._kernels.tuning import Tuning
 
 
 class Labels:
-    """Each row's group among `size`, as uint32."""
+    """Each row's group among `size`. Given each group's `first` row, no group is empty."""
 
     def __init__(
         self, labels: Array, size: int, tuning: Tuning, first: Array | None = None
     ) -> None:
-        self.labels, self.size, self.tuning, self._first = labels, size, tuning, first
+        self.labels, self.size, self.tuning, self.first = labels, size, tuning, first
+        self.ascend = False
         # Not `cached_property`, whose lock a fork could copy while another thread holds it.
-        self._counts: Array | None = None
-
-    @property
-    def are_all_used(self) -> bool:
-        """Whether no group can be empty, as after hashing."""
-        return self._first is not None
+        self.known_counts: Array | None = None
+        self.known_runs: Runs | None = None
 
     def counts(self) -> Array:
         """Return the number of rows in each group."""
-        if self._counts is None:
-            spans = table_spans(len(self.labels), self.size, self.tuning)
-            first, *others = threads.run(self._count_span, spans)
-            self._counts = sum(others, first)
-        return self._counts
+        if self.known_counts is None:
+            self.known_counts = _count(self.labels, self.size, self.tuning)
+        return self.known_counts
 
-    def keep_counts(self, counts: Array) -> None:
-        """Take counts that were found on the way. The gradient of a mean will ask for them."""
-        self._counts = counts.astype(np.int64, copy=False)
-
-    def _count_span(self, span: Span) -> Array:
-        if cold_start.suits(len(self.labels), self.tuning):
-            return np.bincount(self.labels[slice(*span)], minlength=self.size)
-        counts = np.zeros(self.size, np.int64)
-        _count(self.labels[slice(*span)], counts)
-        return counts
-
-    def indices(self) -> tuple[Array, Array, Array]:
+    def indices(self) -> Indices:
         """Return what `Runs.indices` does. An empty group's first row is -1."""
-        labels = self.labels
-        if self._first is not None:
-            inverse = rows.copy(labels, np.dtype(np.int64), self.tuning)
-            return inverse, self.counts().copy(), self._first.copy()
-        if cold_start.suits(len(labels), self.tuning):
-            first = np.full(self.size, -1, np.int64)
-            np.put(first, labels[::-1], np.arange(len(labels))[::-1])
-            return labels.astype(np.int64), self.counts().copy(), first
-        inverse = np.empty(len(labels), np.int64)
-        counts, first = np.empty(self.size, np.int64), np.empty(self.size, np.int64)
-        _index(labels, inverse, counts, first)
-        return inverse, counts, first
+        if self.first is None:
+            return _index(self.labels, self)
+        inverse = rows.copy(self.labels, np.dtype(np.int64), self.tuning)
+        return inverse, self.counts().copy(), self.first.copy()
+
+
+RowGroups = Runs | Labels
 
 
 def label_ids(ids: Array, size: int, tuning: Tuning) -> Labels | None:
     """Make a group of every id below `size`; `None` if one of the int64 `ids` is no such id."""
     # Another thread may be changing the ids, so the very numbers that are copied are checked.
-    # As unsigned numbers, negative ones are huge.
-    if cold_start.suits(len(ids), tuning):
-        copy = ids.astype(np.uint64)
-        labels, highest = copy.astype(np.uint32), copy.max(initial=0)
-    else:
-        labels = np.empty(len(ids), np.uint32)
-        highest = _copy_ids(ids, labels)
-    return None if len(ids) and highest >= size else Labels(labels, size, tuning)
+    found = Labels(np.empty(len(ids), np.uint32), size, tuning)
+    highest, found.ascend = _copy_ids(ids, found.labels)
+    return None if len(ids) and highest >= size else found
 
 
-def table_spans(size: int, distinct: int, tuning: Tuning) -> list[Span]:
-    """Cut rows into tasks that each need a table of `distinct` rows, and so are few."""
-    return threads.even_spans(size, min(threads.busy(size, tuning), size // (8 * distinct + 1) + 1))
+def table_count(rows: int, distinct: int, tuning: Tuning) -> int:
+    """Return how many tasks pay, if each needs a table of `distinct` rows."""
+    return min(threads.busy(rows, tuning), rows // (8 * distinct + 1) + 1)
 
 
+def _copy_ids_in_numpy(ids: Array, labels: Array) -> tuple[int, bool]:
+    labels[:] = copy = ids.astype(np.uint64)
+    return copy.max(initial=0), False
+
+
+@cold_start.at_first(_copy_ids_in_numpy)
 @kernel
-def _copy_ids(ids: Array, labels: Array) -> np.uint64:
-    """Fill `labels`, and return the highest id."""
+def _copy_ids(ids: Array, labels: Array) -> tuple[np.uint64, bool]:
+    """Fill `labels`. Return the highest id, as which a negative one counts, and if they ascend."""
     highest = uint64(0)
     for row in range(len(ids)):
         labels[row] = label = uint64(ids[row])
         highest = label if label > highest else highest
-    return highest
+    for row in range(len(ids) - 1):
+        if labels[row] > labels[row + 1]:
+            return highest, False
+    return highest, True
+
+
+@cold_start.at_first(lambda labels, size, _tuning: np.bincount(labels, minlength=size))
+def _count(labels: Array, size: int, tuning: Tuning) -> Array:
+    tasks = threads.even_tasks(len(labels), table_count(len(labels), size, tuning))
+    tables = np.zeros((len(tasks), size + threads.SLACK), np.int64)
+    threads.run_kernel(_count_span, tasks, labels, tables)
+    return sum(tables[1:, :size], tables[0, :size]) if len(tasks) > 1 else tables[0, :size]
+
+
+@task_kernel
+def _count_span(task: Array, labels: Array, tables: Array) -> None:
+    counts = tables[task[2]]
+    for row in range(task[0], task[1]):
+        counts[labels[uint64(row)]] += 1
+
+
+def _index_in_numpy(labels: Array, groups: Labels) -> Indices:
+    first = np.full(groups.size, -1, np.int64)
+    np.put(first, labels[::-1], np.arange(len(labels))[::-1])
+    return labels.astype(np.int64), groups.counts().copy(), first
+
+
+@cold_start.at_first(_index_in_numpy)
+def _index(labels: Array, groups: Labels) -> Indices:
+    inverse, size = np.empty(len(labels), np.int64), groups.size
+    _fill_indices(
+        labels, inverse, counts := np.empty(size, np.int64), first := np.empty_like(counts)
+    )
+    return inverse, counts, first
 
 
 @kernel
-def _count(labels: Array, counts: Array) -> None:
-    for row in range(len(labels)):
-        counts[labels[row]] += 1
-
-
-@kernel
-def _index(labels: Array, inverse: Array, counts: Array, first: Array) -> None:
+def _fill_indices(labels: Array, inverse: Array, counts: Array, first: Array) -> None:
     for label in range(len(counts)):
         counts[label], first[label] = 0, -1
     for row in range(len(labels) - 1, -1, -1):

@@ -1,52 +1,51 @@
 """The one place that chooses a strategy."""
 
-from dataclasses import dataclass
+import logging
+from functools import partial
 
+from coalesce._common.types import Array
+from coalesce._kernels import plain
 from coalesce._kernels.problem import Merged, Problem, Strategy
-from coalesce._kernels.strategies import (
-    carried,
-    few_rows,
-    hashing,
-    ordered,
-    plain,
-    ranks,
-    sort,
-    table,
-)
+from coalesce._kernels.runtime import cold_start
+from coalesce._kernels.strategies import few_rows, ordered, ranks, sort, table
 
 STRATEGIES = (
-    plain.STRATEGY,
     ordered.STRATEGY,
     table.STRATEGY,
     few_rows.STRATEGY,
-    hashing.STRATEGY,
+    sort.HASHING,
     ranks.STRATEGY,
-    carried.STRATEGY,
-    sort.STRATEGY,
+    sort.CARRIED,
+    sort.SORT,
 )
 """Cheapest first. The first that applies is run, and the last always applies."""
 
-
-@dataclass(slots=True)
-class Plan:
-    """A problem, the strategy to run on it, and the names of those that were tried before."""
-
-    problem: Problem
-    strategy: Strategy
-    tried: tuple[str, ...]
-
-    def run(self) -> Merged:
-        """Run the strategy, which may hand work back to be planned without it."""
-        return self.strategy.run(self.problem, self._replan)
-
-    def _replan(self, problem: Problem) -> Merged:
-        return make_plan(problem, (*self.tried, self.strategy.name)).run()
+_log = logging.getLogger("coalesce")
+_MERGING = "merging %d rows by the strategy %s"
 
 
-def make_plan(problem: Problem, tried: tuple[str, ...] = ()) -> Plan:
-    """Choose the first strategy that applies, and has been neither `tried` nor disabled."""
+def choose_strategy(problem: Problem, tried: tuple[str, ...] = ()) -> Strategy:
+    """Return the first strategy that applies, and has been neither `tried` nor disabled."""
     skipped = tried + problem.tuning.disabled
     for strategy in STRATEGIES:
         if strategy.name not in skipped and strategy.applies(problem):
-            return Plan(problem, strategy, tried)
+            return strategy
     raise ValueError(f"no strategy is left without {', '.join(skipped)}")
+
+
+def _solve_in_numpy(coords: Array, problem: Problem) -> Merged:
+    _log.debug(_MERGING, problem.size, "numpy")
+    return problem.solved_by(*plain.group_rows(coords, problem.tuning, problem.order))
+
+
+@cold_start.at_first(_solve_in_numpy)
+def solve(coords: Array, problem: Problem) -> Merged:
+    """Merge `coords`, which are those of the problem."""
+    return _run((), problem) if len(coords) else _solve_in_numpy(coords, problem)
+
+
+def _run(tried: tuple[str, ...], problem: Problem) -> Merged:
+    """A strategy may hand work back, to be planned without it."""
+    strategy = choose_strategy(problem, tried)
+    _log.debug(_MERGING, problem.size, strategy.name)
+    return strategy.run(problem, partial(_run, (*tried, strategy.name)))

@@ -9,11 +9,14 @@ import numpy as np
 
 from coalesce._common.reductions import Reduction
 from coalesce._common.types import Array, Order
+from coalesce._kernels.folds.loops import unpack_and_fold
 from coalesce._kernels.folds.reduce import reduce_groups
 from coalesce._kernels.folds.steps import can_fold
-from coalesce._kernels.grouping import Grouping
-from coalesce._kernels.rows import cast
+from coalesce._kernels.labels import RowGroups
+from coalesce._kernels.rows import as_matrix, cast
+from coalesce._kernels.runs import Runs
 from coalesce._kernels.sorting import buckets, layouts, sampling
+from coalesce._kernels.sorting.sort import unpack_rows
 from coalesce._kernels.tuning import Tuning
 
 
@@ -22,7 +25,7 @@ class Merged(NamedTuple):
 
     coords: Array
     values: list[Array]
-    grouping: Grouping | None = None
+    grouping: RowGroups | None = None
 
 
 class Problem:
@@ -35,12 +38,11 @@ class Problem:
         order: Order,
         wants_grouping: bool,
         tuning: Tuning,
-        wants_indices: bool = False,
         rows_dtype: np.dtype[Any] | None = None,
     ) -> None:
         self.coords, self.values, self.size = coords, values, len(coords)
         self.order, self.wants_grouping, self.tuning = order, wants_grouping, tuning
-        self.wants_indices, self.rows_dtype = wants_indices, rows_dtype or coords.dtype
+        self.rows_dtype = rows_dtype or coords.dtype
         self.is_large = self.size > tuning.max_unbucketed_rows
         self._histogram: buckets.BucketHistogram | None = None
         self._sample: Array | None = None
@@ -86,12 +88,24 @@ class Problem:
         values, reduction = self.values[0]
         return np.empty((size, *values.shape[1:]), reduction.result_dtype(values.dtype))
 
-    def solved_by(self, distinct: Array, grouping: Grouping) -> Merged:
+    def solved_by(self, distinct: Array, grouping: RowGroups) -> Merged:
         """Return the result, given the distinct rows and which rows belong to each."""
         reduced = []
         for array, reduction in self.values:
             reduced.append(reduce_groups(grouping, array, reduction))
         return Merged(cast(distinct, self.rows_dtype), reduced, grouping)
+
+    def solved_by_sorting(
+        self, packed: buckets.Buckets, runs: Runs, carried: Array | None = None
+    ) -> Merged:
+        """Return the result, given sorted keys. They may have `carried` the one column along."""
+        distinct = self.new_rows(runs.size)
+        if not self.has_one_column():
+            return self.solved_by(unpack_rows(packed, runs, distinct), runs)
+        (values, reduction), out = self.values[0], self.new_column(runs.size)
+        column = as_matrix(values, self.tuning) if carried is None else carried
+        unpack_and_fold(packed, runs, column, reduction, distinct, out.reshape(-1, 1))
+        return Merged(distinct, [out])
 
 
 Replan = Callable[[Problem], Merged]

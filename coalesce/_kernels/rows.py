@@ -16,7 +16,7 @@ from coalesce._kernels.runtime.intrinsics import (
     prefetch_to_write,
 )
 from coalesce._kernels.runtime.jit import MAX_UNROLLED_COLUMNS, task_kernel
-from coalesce._kernels.tuning import DEFAULT_TUNING, Tuning
+from coalesce._kernels.tuning import Tuning
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
@@ -25,8 +25,7 @@ def copy(array: Array, dtype: np.dtype[Any], tuning: Tuning, order: Order = "C")
     """Return `array` as a new array of `dtype`."""
     out = np.empty(array.shape, dtype, order)
 
-    def copy_span(span: tuple[int, int]) -> None:
-        part = slice(*span)
+    def copy_span(part: slice) -> None:
         if array.ndim == 2 and array.shape[1] <= MAX_UNROLLED_COLUMNS and not array.flags.forc:
             # NumPy would start a new inner loop for every short row.
             for column in range(array.shape[1]):
@@ -63,18 +62,20 @@ def as_bytes(array: Array, tuning: Tuning) -> Array:
     return as_matrix(array, tuning).view(_UNSIGNED.get(array.dtype.alignment, _UNSIGNED[8]))
 
 
-def take(array: Array, rows: Array, tuning: Tuning = DEFAULT_TUNING) -> Array:
+def _take_in_numpy(array: Array, rows: Array, _tuning: Tuning) -> Array | None:
+    return array.take(rows, axis=0) if rows.min(initial=0) >= 0 else None
+
+
+@cold_start.at_first(_take_in_numpy)
+def take(array: Array, rows: Array, tuning: Tuning) -> Array:
     """Return `array[rows]` for integer `rows`, raising `IndexError` unless `0 <= rows < N`."""
     if array.dtype.kind not in "biufcmMSU" or not array.size:
         return array.take(rows, axis=0)
-    if cold_start.suits(len(rows) * array.size // len(array), tuning) and rows.min(initial=0) >= 0:
-        with cold_start.working():
-            return array.take(rows, axis=0)
     out = np.empty((len(rows), *array.shape[1:]), array.dtype)
     source, target = as_bytes(array, tuning), as_bytes(out, tuning)
-    count = threads.team_task_count(len(rows), tuning, target.shape[1] * target.itemsize)
+    tasks = threads.tasks_for(len(rows), tuning, target.shape[1] * target.itemsize)
     strays = np.zeros(1, bool)
-    threads.run_kernel(_take, threads.even_tasks(len(rows), count), source, rows, target, strays)
+    threads.run_kernel(_take, tasks, source, rows, target, strays)
     if strays[0]:
         raise IndexError(f"a row number lies outside 0 to {len(array) - 1}")
     return out
@@ -82,7 +83,7 @@ def take(array: Array, rows: Array, tuning: Tuning = DEFAULT_TUNING) -> Array:
 
 @task_kernel
 def _take(task: Array, source: Array, rows: Array, target: Array, strays: Array) -> None:
-    (start, stop), row_bytes = task, source.shape[1] * source.itemsize
+    (start, stop, _), row_bytes = task, source.shape[1] * source.itemsize
     for position in range(start, stop):
         if position + LOOK_AHEAD < stop:
             ahead = rows[uint64(position + LOOK_AHEAD)] * row_bytes

@@ -8,8 +8,14 @@ from numpy import int64, uint64
 from coalesce._common.types import Array
 from coalesce._kernels import rows
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.intrinsics import BLOCK, assume, choose, prefetch, stack_array
-from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column
+from coalesce._kernels.runtime.intrinsics import (
+    BLOCK,
+    assume,
+    branchless_where,
+    prefetch,
+    stack_array,
+)
+from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column, task_kernel
 from coalesce._kernels.sorting import layouts
 from coalesce._kernels.tuning import Tuning
 
@@ -38,10 +44,8 @@ class RowTable:
     def find(self, queries: Array) -> Array:
         """Return the number of each row of `queries`, or -1."""
         out, given = np.empty(len(queries), np.int64), rows.contiguous(queries, self._tuning)
-        threads.run(
-            lambda span: _search(self._coords, self._top, self._starts, given, *span, out),
-            threads.spans(len(queries), self._tuning),
-        )
+        tasks = threads.tasks_for(len(queries), self._tuning)
+        threads.run_kernel(_search, tasks, self._coords, self._top, self._starts, given, out)
         return out
 
 
@@ -84,12 +88,13 @@ def _fill(coords: Array, top: TopBits, starts: Array) -> bool:
     return is_ascending
 
 
-@kernel
+@task_kernel
 def _search(
-    coords: Array, top: TopBits, starts: Array, queries: Array, start: int, stop: int, out: Array
+    task: Array, coords: Array, top: TopBits, starts: Array, queries: Array, out: Array
 ) -> None:
     """Take a block of queries through each step together, so that their cache misses overlap."""
     assume((coords.shape[1] == len(top[0])) & (queries.shape[1] == len(top[0])))
+    start, stop, _ = task
     bases, lengths, last = stack_array(BLOCK), stack_array(BLOCK), len(coords) - 1
     for block in range(start, stop, BLOCK):
         lanes, longest = BLOCK if block + BLOCK < stop else stop - block, 0
@@ -106,11 +111,11 @@ def _search(
                 base, half = bases[lane], lengths[lane] >> 1
                 is_below = _compare(queries, block + lane, coords, base + half, top)[0]
                 bases[lane], lengths[lane] = (
-                    choose(is_below, base, base + half),
+                    branchless_where(is_below, base, base + half),
                     lengths[lane] - half,
                 )
                 prefetch(coords, (bases[lane] + (lengths[lane] >> 1)) * coords.strides[0])
             longest -= longest >> 1
         for lane in range(lanes):
             is_same = _compare(queries, block + lane, coords, bases[lane], top)[1]
-            out[uint64(block + lane)] = choose(is_same, bases[lane], -1)
+            out[uint64(block + lane)] = branchless_where(is_same, bases[lane], -1)

@@ -9,22 +9,19 @@ class Tuning:
 
     disabled: tuple[str, ...] = ()  # The names of strategies to pass over.
 
-    # Cold starts.
-    max_plain_seconds: float = 0.5  # Loading Numba and a few cached kernels takes as long.
-    max_plain_elements: int = 3 << 19  # Whoever has more is after throughput, not a quick start.
-
     # Strategies.
     min_sampled_rows: int = 1 << 16  # Fewer sort so quickly that looking first would not pay.
     max_few_rows: int = 1 << 17  # More leave a core's cache.
-    max_few_lone_rows: int = 1 << 18  # On one thread, as in a worker, buckets pay only later.
+    max_few_lone_rows: int = 1 << 18  # On one thread, or with one column, buckets pay only later.
     max_few_team_rows: int = 1 << 19  # With more, a second copy of the words costs too much.
     max_unsplit_table_bits: int = 16  # A larger table leaves the cache.
     max_unsplit_table_threads: int = 4  # One thread fills it, which more would overtake.
-    max_table_slots_per_row: int = 3  # With more, going through the slots outweighs the sort.
+    max_table_slots_per_row: int = 2  # With more, going through the slots outweighs the sort.
     min_converted_rows: int = 1 << 19  # Fewer values are gathered from the cache anyway.
-    max_hashed_rows: int = 1 << 15  # More distinct rows leave the cache, and sorting wins.
-    min_hashed_repeats: int = 16  # With fewer, filling the slots costs more than it saves.
+    max_hashed_rows: int = 3 << 13  # More distinct rows leave the cache, and sorting wins.
+    min_hashed_repeats: int = 32  # With fewer, filling the slots costs more than it saves.
     max_ranked_values: int = 1 << 18  # More than for whole rows, as wide keys sort slowly.
+    min_ranked_repeats: int = 16  # Fewer than for whole rows, for the same reason.
     min_ranked_saving: int = 16  # Ranking a column costs as much as sorting by this many bits.
     max_sampled_rows: int = 1 << 12  # Enough to tell those counts apart.
 
@@ -42,15 +39,12 @@ class Tuning:
     min_bucket_size_bits: int = 11  # Yet smaller buckets take more passes to sort.
     max_bucket_bits: int = 12  # With more buckets, the lines being written leave the cache.
     max_digit_bits: int = 14  # A wider digit's counts cost more than the pass that it saves.
-    max_counted_rows: int = 1 << 15  # With more, a merge gains too much on ids that are in order.
+    max_counted_rows: int = 1 << 18  # With more, one thread's scattered writes leave the cache.
     max_merge_sorted_tie: int = 1024  # A longer tie is worth a radix sort of its own.
 
-    # Folding. Each of these common widths of float rows gets a loop of its own, compiled apart.
-    register_widths: tuple[int, ...] = (1, 2, 3, 4, 8, 16, 32, 64, 128)
-    max_short_run: int = 3  # On average. In longer runs, too few values are a head's.
-    max_cached_bytes: int = 1 << 22  # Jumps within more need prefetching, which slows short loops.
+    # Folding.
     max_unsorted_totals: int = 1 << 18  # More leave the cache, so ids are sorted first.
-    max_unsorted_width: int = 32  # Wider rows repay a sort, after which all threads can fold.
+    max_unsorted_width: int = 16  # Wider rows repay a sort, after which all threads can fold.
     max_unsorted_values: int = 1 << 19  # Unless there are no more values than this.
 
     # Searching.

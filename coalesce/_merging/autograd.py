@@ -52,7 +52,7 @@ def _run(values: Tensor, grouping: Grouping, reduction: Reduction | None) -> Ten
 def _run_natively(values: Tensor, grouping: Grouping, reduction: Reduction | None) -> Tensor:
     if reduction is not None:
         indices = grouping.inverse, grouping.counts, grouping.first
-        native = torch_backend.Grouping(*indices, may_have_empty=grouping.may_have_empty)
+        native = torch_backend.TorchGrouping(*indices, may_have_empty=grouping.may_have_empty)
         return native.reduce(values, reduction)
     if not values.is_floating_point():
         return take_rows(values, grouping.inverse)

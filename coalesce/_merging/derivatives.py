@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from coalesce._backends import Grouping
+from coalesce._backends.numba_backend import can_fuse
 from coalesce._common.reductions import PROD, SUM, Reduction
-from coalesce._kernels.runtime import cold_start
-from coalesce._kernels.tuning import DEFAULT_TUNING
 from coalesce._merging import fused
 from coalesce._merging.autograd import LINEAR, expand, reduce
 from coalesce._torch.arrays import (
@@ -46,7 +45,7 @@ def _extreme(given: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
     """The extreme, less the mean distance of its ties from it."""
     values = in_32_bits_or_more(given)
     # The form below gives the same bits, and needs no kernel of its own.
-    if fused.suits(grouping, values) and not cold_start.suits(values.numel(), DEFAULT_TUNING):
+    if can_fuse(grouping, values):
         out: Tensor = fused.Extreme.apply(values, grouping, reduction)
         return out.to(given.dtype)
     # Torch 2.6 traces `nan_to_num` with wrong strides, unless they are contiguous.
@@ -61,7 +60,7 @@ def _extreme(given: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
 
 
 def _product(given: Tensor, grouping: Grouping, _reduction: Reduction) -> Tensor:
-    if not fused.suits(grouping, given):
+    if not can_fuse(grouping, given):
         return _composed_product(given, grouping)
     out: Tensor = fused.Product.apply(
         in_32_bits_or_more(given).clone(), grouping, _composed_product

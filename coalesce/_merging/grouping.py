@@ -43,13 +43,15 @@ def group_rows(coords: Tensor, backend: str) -> tuple[Tensor, Grouping]:
     if is_eager():
         return load_backend(backend).group(coords)
     distinct, *indices = torch.ops.coalesce.group(coords, backend)
-    return distinct, torch_backend.Grouping(*indices) if is_traced() else regroup(indices, backend)
+    return distinct, torch_backend.TorchGrouping(*indices) if is_traced() else regroup(
+        indices, backend
+    )
 
 
 def regroup(indices: list[Tensor], backend: str) -> Grouping:
     """Make a grouping from `inverse`, `counts` and `first`, which must agree with each other."""
     if is_traced():
-        return torch_backend.Grouping(indices[0], indices[1], indices[2], may_have_empty=True)
+        return torch_backend.TorchGrouping(indices[0], indices[1], indices[2], may_have_empty=True)
     plain = [unbatched(index) for index in indices]
     with outside_transforms():
         found = group_ids(plain[0], len(plain[1]), backend, "Groups.inverse")
@@ -61,15 +63,15 @@ def regroup(indices: list[Tensor], backend: str) -> Grouping:
     return found
 
 
-def _suits_kernels(array: Any, grouping: Grouping) -> bool:
+def _goes_straight_to_kernels(array: Any, grouping: Grouping) -> bool:
     """NumPy arrays go to the kernels as they are, so they may have dtypes that torch lacks."""
     is_numpy = not isinstance(array, Tensor)
-    return is_numpy and isinstance(grouping, numba_backend.Grouping) and is_eager()
+    return is_numpy and isinstance(grouping, numba_backend.KernelGrouping) and is_eager()
 
 
 def reduce_leaf(leaf: Leaf, grouping: Grouping) -> Any:
     """Reduce one checked array."""
-    if _suits_kernels(leaf.array, grouping):
+    if _goes_straight_to_kernels(leaf.array, grouping):
         return grouping.reduce(leaf.array, leaf.reduction)
     reduced = reduce_differentiably(to_tensor(leaf.array), grouping, leaf.reduction)
     return same_kind(reduced, leaf.array)
@@ -87,6 +89,6 @@ def fill_empty(reduced: Any, grouping: Grouping, fill: Any) -> Any:
 
 def expand_leaf(leaf: Leaf, grouping: Grouping) -> Any:
     """Give each row its group's row of one checked array."""
-    if _suits_kernels(leaf.array, grouping):
+    if _goes_straight_to_kernels(leaf.array, grouping):
         return grouping.expand(leaf.array)
     return same_kind(autograd.expand(to_tensor(leaf.array), grouping), leaf.array)

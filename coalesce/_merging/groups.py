@@ -403,9 +403,10 @@ def group_checked(coords: Tensor | Array, backend: str, model: ArrayT) -> Groups
     chosen = choose_backend(backend, device_of(coords))
     if not is_eager():
         distinct, inverse, counts, first = torch.ops.coalesce.group(to_tensor(coords), chosen)
-        return publish(distinct, torch_backend.Grouping(inverse, counts, first), chosen, model)
+        return publish(distinct, torch_backend.TorchGrouping(inverse, counts, first), chosen, model)
     if chosen == "numba":
-        return publish(*numba_backend.group_with_indices(coords), chosen, model)
+        array = coords.numpy() if isinstance(coords, Tensor) else in_native_dtype(coords)
+        return publish(*numba_backend.group_array(array), chosen, model)
     return publish(*load_backend(chosen).group(to_tensor(coords)), chosen, model)
 
 

@@ -95,4 +95,4 @@ def _group_traced_ids(ids: Tensor, size: int) -> Grouping:
     counts = ids.new_zeros(size).scatter_add(0, ids, torch.ones_like(ids))
     rows = torch.arange(ids.shape[0], device=ids.device)
     first = ids.new_full((size,), -1).scatter_reduce(0, ids, rows, "amin", include_self=False)
-    return torch_backend.Grouping(ids, counts, first, may_have_empty=True)
+    return torch_backend.TorchGrouping(ids, counts, first, may_have_empty=True)

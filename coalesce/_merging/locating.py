@@ -6,13 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coalesce._backends import Grouping, numba_backend
+from coalesce._backends import Grouping
+from coalesce._backends.numba_backend import KernelGrouping, can_fuse
 from coalesce._common.checks import MAX_ROWS
 from coalesce._common.reductions import MIN, Reduction
-from coalesce._kernels.folds.locating import locate_extremes
-from coalesce._kernels.runtime import cold_start
-from coalesce._kernels.tuning import DEFAULT_TUNING
-from coalesce._merging import fused
 from coalesce._merging.autograd import expand, reduce
 from coalesce._torch.arrays import (
     fill_rows,
@@ -34,9 +31,9 @@ def locate(
     """
     is_float = given.is_floating_point()
     values = in_32_bits_or_more(given) if is_float else to_ordered(given)
-    if fused.suits(grouping, values) and not cold_start.suits(values.numel(), DEFAULT_TUNING):
-        run = _Located.apply if needs_derivative(values) else _locate_by_kernel
-        extremes, rows = run(values, grouping, reduction, missing)
+    if can_fuse(grouping, values):
+        run = _Located.apply if needs_derivative(values) else KernelGrouping.locate
+        extremes, rows = run(grouping, values, reduction, missing)
     else:
         extremes, rows = _locate_by_folds(values, grouping, reduction, missing)
     if is_float:
@@ -59,35 +56,26 @@ def _locate_by_folds(
     return padded.gather(0, fill_rows(rows, is_empty, size)), fill_rows(rows, is_empty, missing)
 
 
-def _locate_by_kernel(
-    values: Tensor, grouping: numba_backend.Grouping, reduction: Reduction, missing: int
-) -> tuple[Tensor, Tensor]:
-    extremes, rows = locate_extremes(grouping.runs(), fused.as_matrix(values), reduction)
-    shape = (len(extremes), *values.shape[1:])
-    return (
-        torch.from_numpy(grouping.by_group(extremes.reshape(shape))),
-        torch.from_numpy(grouping.by_group(rows.reshape(shape), missing)),
-    )
-
-
 class _Located(torch.autograd.Function):
     """Reverse mode on the CPU. An empty group's gradient goes to a spare row."""
 
     @staticmethod
-    def forward(ctx: Any, values: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-        extremes, rows = _locate_by_kernel(values, *rest)
+    def forward(
+        ctx: Any, grouping: KernelGrouping, values: Tensor, *rest: Any
+    ) -> tuple[Tensor, Tensor]:
+        extremes, rows = grouping.locate(values, *rest)
         ctx.shape = (len(values) + 1, *values.shape[1:])
         ctx.save_for_backward(rows)
         ctx.set_materialize_grads(False)
         return extremes, rows
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, None, None, None]:
+    def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[None, Tensor | None, None, None]:
         if grad is None:
             return None, None, None, None
         (rows,) = ctx.saved_tensors
         if is_legacy_batched(grad) or not is_eager():
-            return grad.new_zeros(ctx.shape).scatter(0, rows, grad)[:-1], None, None, None
+            return None, grad.new_zeros(ctx.shape).scatter(0, rows, grad)[:-1], None, None
         # NumPy gets large zeros from the system, in huge pages, and torch would write each one.
         zeros = np.zeros(ctx.shape, f"f{grad.element_size()}")
-        return torch.from_numpy(zeros).scatter_(0, rows, grad)[:-1], None, None, None
+        return None, torch.from_numpy(zeros).scatter_(0, rows, grad)[:-1], None, None

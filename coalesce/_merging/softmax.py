@@ -8,12 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coalesce._backends import Grouping, numba_backend
+from coalesce._backends import Grouping
+from coalesce._backends.numba_backend import KernelGrouping, can_fuse
 from coalesce._common.reductions import MAX, SUM
-from coalesce._kernels.folds import softmax as kernels
-from coalesce._kernels.runtime import cold_start
-from coalesce._kernels.tuning import DEFAULT_TUNING
-from coalesce._merging import fused
 from coalesce._merging.autograd import expand, reduce, save_with_indices
 from coalesce._torch.arrays import in_32_bits_or_more, needs_derivative
 
@@ -21,10 +18,10 @@ from coalesce._torch.arrays import in_32_bits_or_more, needs_derivative
 def softmax(given: Tensor, grouping: Grouping) -> Tensor:
     """Return each float's share of its group. A group of only `-inf` gives zeros."""
     values = in_32_bits_or_more(given)
-    if not fused.suits(grouping, values):
+    if not can_fuse(grouping, values):
         return _compose(values, grouping).to(given.dtype)
     if not needs_derivative(values):
-        return _weigh(values, grouping).to(given.dtype)
+        return grouping.softmax(values).to(given.dtype)
     weights: Tensor = _Softmax.apply(values, grouping)
     # The backward pass reads the weights, and users may edit theirs, as dropout in place does.
     return weights.to(given.dtype, copy=True)
@@ -35,36 +32,20 @@ def _compose(values: Tensor, grouping: Grouping) -> Tensor:
     return powers / expand(_at_least_one(reduce(powers, grouping, SUM)), grouping)
 
 
-def _suits_kernels(values: Tensor) -> bool:
-    is_cold = cold_start.suits(values.numel(), DEFAULT_TUNING)
-    return not is_cold and values.numel() // len(values) in DEFAULT_TUNING.register_widths
-
-
-def _weigh(values: Tensor, grouping: numba_backend.Grouping) -> Tensor:
-    if not _suits_kernels(values):
-        return _compose(values, grouping)
-    powers = kernels.subtract_peaks(grouping.runs(), fused.as_matrix(values))
-    # Numba's own `exp` takes one number at a time.
-    weights = torch.from_numpy(powers.reshape(values.shape)).exp_()
-    kernels.normalize(grouping.runs(), powers)
-    return weights
-
-
 class _Softmax(torch.autograd.Function):
     """Reverse mode on the CPU."""
 
     @staticmethod
-    def forward(ctx: Any, values: Tensor, grouping: numba_backend.Grouping) -> Tensor:
-        weights = _weigh(values, grouping)
+    def forward(ctx: Any, values: Tensor, grouping: KernelGrouping) -> Tensor:
+        weights = grouping.softmax(values)
         save_with_indices(ctx, grouping, weights)
         return weights
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         weights, grouping = ctx.saved_tensors[0], ctx.grouping
-        if not torch.is_grad_enabled() and fused.suits(grouping, grad) and _suits_kernels(grad):
-            out = kernels.gradient(grouping.runs(), *map(fused.as_matrix, (weights, grad)))
-            return torch.from_numpy(out.reshape(grad.shape)), None
+        if not torch.is_grad_enabled() and can_fuse(grouping, grad):
+            return grouping.softmax_gradient(weights, grad), None
         weighted = weights * grad
         return weighted - weights * expand(reduce(weighted, grouping, SUM), grouping), None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,9 +12,6 @@ from coalesce._backends import BackendName, numba_backend
 from coalesce._common.checks import check_row_count, kind_of
 from coalesce._common.pickling import public
 from coalesce._common.types import Array
-from coalesce._kernels.runtime import cold_start
-from coalesce._kernels.tuning import DEFAULT_TUNING
-from coalesce._merging.flooring import INT64_BOUND, floor_divide
 from coalesce._merging.groups import Groups, group_checked, publish
 from coalesce._torch.arrays import (
     CPU,
@@ -29,8 +26,7 @@ from coalesce._torch.arrays import (
 )
 from coalesce._torch.private import assert_when_run, is_eager, is_traced
 
-_KERNEL_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
-_VOXEL = np.dtype(np.int64)
+_INT64_BOUND = 2.0**63
 
 
 @public("coalesce")
@@ -82,24 +78,17 @@ def voxelize(
                 f"batch must have shape ({shape[0]},), one item number per point; "
                 f"got {tuple(batch.shape)}"
             )
-    # Only this back end widens the kernel's narrow voxels for free.
-    if backend in ("auto", "numba") and (floored := _by_kernel(points, edges, batch)) is not None:
-        return publish(*numba_backend.group_with_indices(floored, _VOXEL), "numba", points)
+    if backend in ("auto", "numba") and is_eager() and device_of(points) == CPU:
+        items = None if batch is None else in_native_dtype(to_numpy(batch))
+        # Otherwise torch does the work, and names any point that has no voxel.
+        if found := numba_backend.group_voxels(to_numpy(points), cast(list[float], edges), items):
+            return publish(*found, "numba", points)
+
     voxels = _voxels(to_tensor(points).detach(), edges)
     if batch is not None:
         _require_int64(numbers := to_tensor(batch), "batch")
         voxels = torch.cat([numbers.long()[:, None], voxels], dim=1)
     return group_checked(voxels, backend, points)
-
-
-def _by_kernel(points: Tensor | Array, edges: Any, batch: Any) -> Array | None:
-    """Return `None` to leave the work to torch, which also names a point that has no voxel."""
-    if not is_eager() or device_of(points) != CPU:
-        return None
-    array = to_numpy(points)
-    if array.dtype not in _KERNEL_DTYPES or cold_start.suits(array.size, DEFAULT_TUNING):
-        return None
-    return floor_divide(array, edges, batch if batch is None else in_native_dtype(to_numpy(batch)))
 
 
 def _edges(size: object, axes: int) -> list[float] | Tensor:
@@ -126,14 +115,14 @@ def _voxels(points: Tensor, edges: list[float] | Tensor) -> Tensor:
         _require_int64(points, "points")
         if isinstance(edges, Tensor):
             is_whole = not edges.is_floating_point()
-        elif is_whole := all(edge == int(edge) and edge < INT64_BOUND for edge in edges):
+        elif is_whole := all(edge == int(edge) and edge < _INT64_BOUND for edge in edges):
             edges = [int(edge) for edge in edges]
         if is_whole:
             return points.long() // torch.as_tensor(edges, device=points.device)
         points = points.to(widest_float(points))
     voxels = (points / torch.as_tensor(edges, dtype=points.dtype, device=points.device)).floor()
     _require(
-        (voxels >= -INT64_BOUND) & (voxels < INT64_BOUND),
+        (voxels >= -_INT64_BOUND) & (voxels < _INT64_BOUND),
         "points must be finite, not NaN, and points / size must be in the range of int64",
     )
     return voxels.long()

@@ -1,43 +1,11 @@
 """Works on a file's next blocks while the current one is being used."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache, partial
-from threading import Lock
+from concurrent.futures import Future, wait
+from functools import partial
 
-from coalesce._kernels.runtime.threads import Result, Task, thread_count
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    """Python waits for these threads when it ends, as they may be inside a library."""
-    return ThreadPoolExecutor(256, thread_name_prefix="coalesce")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-def _submit(function: Callable[[], Result]) -> Future[Result]:
-    """Run `function` on the pool; or here, once Python is ending or has no room for a thread."""
-    future: Future[Result] = Future()
-    # A pool that fails to start a thread keeps the job, so two threads may come to run it.
-    claim = Lock()
-
-    def run_once() -> None:
-        if claim.acquire(blocking=False) and future.set_running_or_notify_cancel():
-            try:
-                future.set_result(function())
-            except BaseException as error:
-                future.set_exception(error)
-
-    try:
-        _pool().submit(run_once)
-    except RuntimeError:
-        run_once()
-    return future
+from coalesce._kernels.runtime.threads import Result, Task, submit, thread_count
 
 
 def run_ahead(
@@ -51,7 +19,7 @@ def run_ahead(
     running: deque[Future[Result]] = deque()
     try:
         for task in tasks:
-            running.append(_submit(partial(function, task)))
+            running.append(submit(partial(function, task)))
             if len(running) > ahead:
                 yield running.popleft().result()
         while running:

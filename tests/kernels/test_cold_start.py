@@ -1,17 +1,18 @@
 """Small work runs on NumPy until Numba is worth loading, and gives the same bits."""
 
+from contextlib import nullcontext
 from math import inf
 
 import numpy as np
 import pytest
 from support import run_script, takes
 
+from coalesce import group
 from coalesce._common.reductions import REDUCTIONS
 from coalesce._kernels import merge
 from coalesce._kernels.labels import label_ids
 from coalesce._kernels.tuning import Tuning
 
-PLAIN = Tuning(max_plain_seconds=inf)
 ODD_FLOATS = {
     "ordinary": [0.1, 1e-8, 3.0, -7.7, 1e4, 0.0],
     "zeros": [0.0, -0.0, -1.0, 1.0],
@@ -24,42 +25,55 @@ def _described(arrays):
     return [(one.dtype, one.shape, one.flags.f_contiguous, one.tobytes()) for one in arrays]
 
 
-def assert_same_bits(coords, values, order="C"):
-    plain, compiled = (
-        merge(coords, values, order, wants_grouping=True, tuning=tuning)
-        for tuning in (PLAIN, Tuning())
-    )
-    assert _described([plain.coords, *plain.values, *plain.grouping.indices()]) == _described(
-        [compiled.coords, *compiled.values, *compiled.grouping.indices()]
-    )
+def assert_same_bits(cold, coords, values, order="C"):
+    def merged():
+        rows, reduced, groups = merge(coords, values, order, wants_grouping=True)
+        return _described([rows, *reduced, *groups.indices()])
+
+    with cold():
+        in_numpy = merged()
+    assert in_numpy == merged()
 
 
 @pytest.mark.parametrize("dtype", ["i1", "i8", "u8"])
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("size", [1, 2, 300])
-def test_rows_sort_alike(dtype, order, size):
+def test_rows_sort_alike(cold, dtype, order, size):
     rng, limits = np.random.default_rng(0), np.iinfo(dtype)
     ends = [limits.min, limits.min + 1, limits.max - 3, limits.max]
     for ids in (ends[:2], ends[2:], ends):
-        assert_same_bits(rng.choice(np.array(ids, dtype), (size, 2)), [], order)
+        assert_same_bits(cold, rng.choice(np.array(ids, dtype), (size, 2)), [], order)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("dtype", ["?", "i1", "i8", "u8", "f2", "f4", "f8", "c8"])
 @pytest.mark.parametrize("width", [1, 3])
-def test_values_fold_alike(dtype, width):
+def test_values_fold_alike(cold, dtype, width):
     rng = np.random.default_rng(0)
     coords = rng.geometric(0.05, (400, 1)).repeat(2, axis=1)
     pools = ODD_FLOATS.values() if np.dtype(dtype).kind in "fc" else [[0, 1, -3, 2**62 + 77]]
     for pool in pools:
         values = rng.choice(pool, (400, width)).astype(dtype)
         assert_same_bits(
-            coords, [(values, one) for name, one in REDUCTIONS.items() if takes(name, dtype)]
+            cold, coords, [(values, one) for name, one in REDUCTIONS.items() if takes(name, dtype)]
         )
 
 
-@pytest.mark.parametrize("tuning", [PLAIN, Tuning()], ids=["plain", "compiled"])
-def test_ids_are_checked_and_indexed_alike(tuning):
+@pytest.mark.parametrize("is_cold", [True, False])
+def test_ids_are_checked_and_indexed_alike(cold, is_cold):
+    with cold() if is_cold else nullcontext():
+        check_ids(Tuning())
+
+
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+def test_empty_groups_reduce_alike(cold, reduce):
+    ids, values = np.array([3, 1, 3, 1, 3]), np.array([[4, -1], [2, 2], [4, 7], [1, 0], [9, 7]])
+    with cold():
+        in_numpy = group(ids, size=5).reduce(values, reduce)
+    assert _described([in_numpy]) == _described([group(ids, size=5).reduce(values, reduce)])
+
+
+def check_ids(tuning):
     ids = np.array([3, 9, 0, 9, 3, 9])[::2]
     expected = [3, 0, 3], [1, 0, 0, 2, 0], [1, -1, -1, 0, -1]
     assert _described(label_ids(ids, 5, tuning).indices()) == _described(map(np.array, expected))

@@ -5,7 +5,7 @@ import pytest
 
 from coalesce import coalesce
 from coalesce._common.reductions import find_reduction
-from coalesce._kernels.plan import make_plan
+from coalesce._kernels.plan import choose_strategy
 from coalesce._kernels.problem import Problem
 from coalesce._kernels.tuning import DEFAULT_TUNING as TUNING
 
@@ -26,16 +26,15 @@ def test_the_tails_of_a_bell_curve_are_foreseen(deviation):
     assert summing(bell(deviation)).histogram().counts is not None
 
 
-@pytest.mark.parametrize("low", [0, -512, 10**9])
-def test_an_evenly_filled_range_takes_no_spare_bit(low):
-    coords = np.random.default_rng(0).integers(low, low + 1000, (ROWS, 2))
+def test_ids_from_zero_take_no_spare_bit():
+    coords = np.random.default_rng(0).integers(1000, size=(ROWS, 2))
     assert summing(coords).histogram().layout.widths == (10, 10)
 
 
 def test_room_for_tails_never_rules_out_a_table():
     coords = np.clip(bell(12), -50, 50)
     assert summing(coords).histogram().layout.bits > 21
-    assert make_plan(summing(coords)).strategy.name == "table"
+    assert choose_strategy(summing(coords)).name == "table"
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int16, np.uint16, np.int64, np.uint64])

@@ -1,4 +1,6 @@
 import sys
+import time
+from _thread import interrupt_main
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,7 +9,7 @@ from support import assert_equal, needs_team, run_script
 from torch.utils.data import DataLoader
 
 from coalesce import coalesce
-from coalesce._kernels.runtime import threads, torch_team
+from coalesce._kernels.runtime import threads
 
 
 def merge(seed, backend="auto", device="cpu"):
@@ -68,7 +70,9 @@ WARM = "from coalesce._kernels.runtime import cold_start; cold_start.end()\n"
 def test_tasks_run_on_the_threads_of_torch():
     script = """
 import threading, torch
-from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime import cold_start, threads
+
+cold_start.end()
 
 def meet(_task):
     both.wait(60)
@@ -88,7 +92,7 @@ import time, torch
 from coalesce._kernels.runtime import torch_team
 
 print(bool(torch_team.address()))
-torch_team.watch(time.sleep, 0.05)
+torch_team.run_with_backoff(time.sleep, 0.05)
 print(bool(torch_team.address()))
 time.sleep(2)
 print(bool(torch_team.address()))
@@ -193,10 +197,11 @@ with threads.thread_limit(3):
 TAKE = f"""{WARM}
 import resource, sys, numpy
 from coalesce._kernels.rows import take
+from coalesce._kernels.tuning import Tuning
 
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[1]), -1))
 for dtype in sys.argv[2:]:
-    print(*take(numpy.array([-1, -2], dtype), numpy.array([1, 0])))
+    print(*take(numpy.array([-1, -2], dtype), numpy.array([1, 0]), Tuning()))
 """
 
 
@@ -226,15 +231,27 @@ def test_cache_files_are_named_by_signature_and_not_by_who_came_first(tmp_path):
     assert names["i2"] | names["i8"] == names["i8 i2"]
 
 
-@needs_team
-def test_an_exception_in_a_callback_of_the_team_reaches_the_caller():
+def test_an_exception_in_a_call_from_a_kernel_reaches_the_caller():
     def interrupted():
         raise KeyboardInterrupt
 
-    hook = sys.unraisablehook
     with pytest.raises(KeyboardInterrupt):
-        torch_team.run(torch_team._find_parallel_for(), interrupted, 2)
-    assert sys.unraisablehook is hook
+        threads._call(0, threads.even_tasks(0, 2), id(interrupted), None)
+
+
+@pytest.mark.usefixtures("tireless_team")
+def test_ctrl_c_among_threads_reaches_the_caller_and_ends_the_work(set_threads):
+    set_threads(2)
+    done = []
+
+    def work(task):
+        if task == 3:
+            interrupt_main()
+        done.append(time.sleep(0.01))
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.run(work, range(1000))
+    assert len(done) < 500
 
 
 OWN_KERNEL = """

@@ -11,18 +11,19 @@ from coalesce import coalesce, coalesce_edges, group
 from coalesce._backends.torch_backend import MAX_SEGMENT_ROWS
 from coalesce._common.reductions import REDUCTIONS, find_reduction
 from coalesce._kernels import merge
-from coalesce._kernels.folds import unsorted
+from coalesce._kernels.folds import loops
 from coalesce._kernels.folds.steps import FOLDS
 from coalesce._kernels.labels import label_ids
-from coalesce._kernels.plan import STRATEGIES, make_plan
+from coalesce._kernels.plan import STRATEGIES, choose_strategy
 from coalesce._kernels.problem import Problem
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.sorting import buckets, counting, payload, sampling
+from coalesce._kernels.sorting import buckets, payload, sampling
 from coalesce._kernels.sorting.labelling import label_rows
+from coalesce._kernels.sorting.sort import as_runs
 from coalesce._kernels.tuning import DEFAULT_TUNING as TUNING
 from coalesce._kernels.tuning import Tuning
 
-ONLY_SORT = Tuning(disabled=tuple(strategy.name for strategy in STRATEGIES[:-1]), max_short_run=0)
+ONLY_SORT = Tuning(disabled=tuple(strategy.name for strategy in STRATEGIES[:-1]))
 SIZES = [
     size + step
     for size in (
@@ -49,7 +50,7 @@ def problem_of(coords, values=None, reduce="sum"):
 
 
 def chosen(*problem):
-    return make_plan(problem_of(*problem)).strategy.name
+    return choose_strategy(problem_of(*problem)).name
 
 
 def check(coords, backend="numba", device="cpu"):
@@ -166,7 +167,7 @@ SHAPES = {
     "sorted": lambda rows: rows,
     "reversed": lambda rows: rows[::-1].copy(),
     "sorted-with-repeats": lambda rows: rows[np.arange(len(rows)) // 3],
-    "one-swap-between-tasks": lambda rows: _swap(rows, threads.spans(len(rows), TUNING)[1][0]),
+    "one-swap-between-tasks": lambda rows: _swap(rows, threads.tasks_for(len(rows), TUNING)[1, 0]),
     "last-row-repeated": lambda rows: _set(rows, -1, rows[-2]),
     "reversed-with-repeats": lambda rows: rows[np.arange(len(rows))[::-1] // 3],
     "sorted-with-a-long-run": lambda rows: _set(rows, slice(9, -9), rows[9]),
@@ -306,13 +307,12 @@ def test_values_converted_to_be_carried(bins, dtype, too_wide):
 @pytest.mark.parametrize(
     ("size", "bins", "tuning"),
     [
-        (300, 20, Tuning(max_plain_seconds=np.inf)),
         (300, 20, TUNING),
         (300, 20, ONLY_SORT),
         (TUNING.min_sampled_rows, 200, TUNING),
         (300, 20, Tuning(disabled=("few_rows",), min_converted_rows=0)),
     ],
-    ids=["plain", "few_rows", "sort", "table", "carried"],
+    ids=["few_rows", "sort", "table", "carried"],
 )
 @pytest.mark.parametrize("reduce", ["first", "last", "min", "max"])
 def test_a_picked_bool_keeps_its_byte(size, bins, tuning, reduce):
@@ -417,7 +417,7 @@ def test_tables_serve_every_fold(bins, reduce):
 
 @pytest.mark.parametrize("reduce", ["sum", "mean"])
 def test_few_keys_are_hashed_where_their_values_do_not_fit_a_word(reduce):
-    coords = np.random.default_rng(1).choice(_drawn(500, size=4096), ROWS)
+    coords = np.random.default_rng(1).choice(_drawn(500, size=2048), ROWS)
     assert chosen(coords, np.random.default_rng(2).random(ROWS), reduce) == "hashing"
 
 
@@ -444,7 +444,7 @@ def test_ids_fold_unsorted_to_the_bits_that_sorting_gives(dtype, width, reduces)
     ids, values = _drawn(700, 1, 999), _odd_values(dtype, (999, width))
     for reduce in reduces.split():
         reduction = find_reduction(reduce)
-        assert unsorted.suits(label_ids(ids[:, 0], 800, TUNING), values, reduction)
+        assert loops.is_quicker_unsorted(label_ids(ids[:, 0], 800, TUNING), values)
         used, (reduced,), _ = merge(ids, [(values, reduction)], tuning=ONLY_SORT)
         expected = np.full((800, width), reduction.default_fill, reduced.dtype)
         expected[used[:, 0]] = reduced
@@ -452,14 +452,14 @@ def test_ids_fold_unsorted_to_the_bits_that_sorting_gives(dtype, width, reduces)
 
 
 @pytest.mark.parametrize("used", [[0], [799], [0, 400, 799], range(1, 700), range(800)], ids=len)
-def test_counted_ids_give_the_runs_that_sorting_gives(used):
+@pytest.mark.parametrize("way", ["counted", "sorted", "in place"])
+def test_ids_become_runs(used, way):
     ids = np.random.default_rng(0).choice(used, 999)
-    labels = label_ids(ids, 800, TUNING)
-    assert counting.suits(labels)
-    found, runs = counting.sort_labels(labels)
-    expected, _, sorted_runs = merge(ids[:, None], wants_grouping=True, tuning=ONLY_SORT)
-    np.testing.assert_equal((found, runs.indices()), (expected[:, 0], sorted_runs.indices()))
-    np.testing.assert_equal(labels.counts(), np.bincount(ids, minlength=800))
+    ids = np.sort(ids) if way == "in place" else ids
+    runs = as_runs(label_ids(ids, 800, Tuning(max_counted_rows=999 * (way == "counted"))))
+    order = runs.words & runs.row_mask if runs.row_mask else np.arange(999)
+    np.testing.assert_equal(order, ids.argsort(kind="stable"))
+    np.testing.assert_equal(np.diff(runs.offsets), np.bincount(ids, minlength=800))
 
 
 @pytest.mark.parametrize("size", [2, 300, 5000, ROWS])
@@ -492,3 +492,9 @@ def test_runs_of_one_length_but_for_one(odd_length, odd_run, reduce):
     values = np.random.default_rng(0).integers(99, size=(len(coords), 1)).astype(float)
     rows, out = coalesce(coords, values, reduce=reduce)
     assert (rows.tolist(), out.tolist()) == reference(coords, values, reduce)
+
+
+def test_the_strategy_is_logged(caplog):
+    with caplog.at_level("DEBUG", "coalesce"):
+        coalesce(_drawn(5, size=70))
+    assert caplog.messages == ["merging 70 rows by the strategy few_rows"]

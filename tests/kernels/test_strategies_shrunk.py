@@ -10,7 +10,7 @@ from support import check_in_new_process, members, needs_team, reference
 
 from coalesce._common.reductions import find_reduction
 from coalesce._kernels import merge
-from coalesce._kernels.plan import STRATEGIES, make_plan
+from coalesce._kernels.plan import STRATEGIES, choose_strategy
 from coalesce._kernels.problem import Problem
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.tuning import Tuning
@@ -23,6 +23,7 @@ SHRUNK = Tuning(
     bucket_size_bits=3,
     min_sampled_rows=4,
     min_hashed_repeats=4,
+    min_ranked_repeats=4,
     max_hashed_rows=40,
     first_hash_slot_bits=4,
     max_cached_hash_slot_bits=4,
@@ -86,7 +87,7 @@ def test_random_inputs_match_a_dictionary(dtype, columns, order):
         pairs = [(values, find_reduction(reduce))]
 
         with threads.thread_limit(int(rng.integers(1, 5))):
-            chosen.add(make_plan(Problem(coords, pairs, order, False, SHRUNK)).strategy.name)
+            chosen.add(choose_strategy(Problem(coords, pairs, order, False, SHRUNK)).name)
             for wants_grouping in (False, True):
                 rows, (out,), grouping = merge(
                     coords, pairs, order, wants_grouping=wants_grouping, tuning=SHRUNK
@@ -97,7 +98,7 @@ def test_random_inputs_match_a_dictionary(dtype, columns, order):
         assert first.tolist() == [positions[0] for positions in found], seed
         assert counts.tolist() == [len(positions) for positions in found], seed
         assert (rows[inverse] == coords).all(), seed
-    assert columns > 2 or chosen == {strategy.name for strategy in STRATEGIES} - {"plain"}
+    assert columns > 2 or chosen == {strategy.name for strategy in STRATEGIES}
 
 
 @pytest.mark.slow
@@ -128,7 +129,7 @@ def test_few_rows_on_the_team_match_a_dictionary(count, set_threads):
         rng = np.random.default_rng(seed)
         coords = _rows(rng, np.int64, 2, "C")
         values = rng.integers(-99, 99, (len(coords), 1))
-        rows, (out,), runs = merge(coords, [(values, find_reduction("last"))], tuning=tuning)
+        rows, (out,), runs = merge(coords, [(values, find_reduction("last"))], "C", True, tuning)
         assert (rows.tolist(), out.tolist()) == reference(coords, values, "last"), seed
         assert (rows[runs.indices()[0]] == coords).all(), seed
         most_tasks = max(most_tasks, len(runs.tasks))
@@ -162,9 +163,8 @@ def _layouts(size):
 
 
 def _from_each_strategy_on(size):
-    yield replace(SHRUNK, max_plain_seconds=inf)
     names = [strategy.name for strategy in STRATEGIES]
-    for first in range(1, len(names)):
+    for first in range(len(names)):
         few = size if names[first] == "few_rows" else 0
         yield replace(SHRUNK, disabled=tuple(names[:first]), max_few_rows=few)
 

@@ -1,130 +1,109 @@
-"""The backward passes of the folds that are not linear, on contiguous `(N, W)` float matrices."""
+"""What the derivatives of the folds that are not linear need, on contiguous `(N, W)` matrices."""
+
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
-from numpy import uint64
 
+from coalesce._common.reductions import Reduction
 from coalesce._common.types import Array
-from coalesce._kernels.grouping import Runs, Task, row_at, run_end
+from coalesce._kernels.folds.steps import FOLDS
+from coalesce._kernels.folds.tiles import (
+    Run,
+    read,
+    read_group,
+    reread,
+    row_number,
+    visitor,
+    write,
+    write_group,
+)
+from coalesce._kernels.runs import Runs
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.intrinsics import copy_bytes
-from coalesce._kernels.runtime.jit import kernel, task_kernel
+from coalesce._kernels.runtime.intrinsics import any_lane, cast_lanes, full_lanes, where
+
+
+def locate_extremes(
+    runs: Runs, values: Array, reduction: Reduction, missing: int
+) -> tuple[Array, Array]:
+    """Return each run's `min` or `max`, and the first row that has it, or else `missing`."""
+    extremes = runs.new_results(values.shape[1], values.dtype)
+    rows = np.empty(extremes.shape, np.int64)
+    if runs.offsets is not None:
+        rows[runs.offsets[1:] == runs.offsets[:-1]] = missing
+    _locate(reduction.name)(runs, values, extremes, rows)
+    return extremes, rows
+
+
+@cache
+def _locate(name: str) -> Callable[..., None]:
+    step = FOLDS[name].step
+
+    def locate(run: Run, values: Array, extremes: Array, rows: Array) -> None:
+        best = read(run, run.start, values)
+        best_rows = full_lanes(run.tile, np.int32(row_number(run, run.start)))
+        for position in range(run.start + 1, run.end):
+            value = read(run, position, values)
+            # The step would let a later NaN replace the first.
+            wins = (best == best) & (step(best, value) != best)
+            row = full_lanes(run.tile, np.int32(row_number(run, position)))
+            best, best_rows = where(wins, value, best), where(wins, row, best_rows)
+        write_group(run, extremes, best)
+        write_group(run, rows, best_rows)
+
+    return visitor(locate, name)
 
 
 def mark_ties(runs: Runs, values: Array, extremes: Array) -> Array:
     """Return which values are their group's extreme. A NaN is."""
-    marks, tasks = threads.shared_array(values.shape, bool), runs.tasks_for(values)
-    threads.run_kernel(_mark, tasks, runs.words, runs.row_mask, values, extremes, marks)
+    _mark(runs, values, extremes, marks := threads.shared_array(values.shape, bool))
     return marks
+
+
+@visitor
+def _mark(run: Run, values: Array, extremes: Array, marks: Array) -> None:
+    extreme = read_group(run, extremes)
+    for position in range(run.start, run.end):
+        value = read(run, position, values)
+        write(run, position, marks, (value == extreme) | (value != value))
 
 
 def share_among_ties(runs: Runs, marks: Array, grad: Array) -> Array:
     """Spread each group's gradient evenly over its marked values."""
-    out = threads.shared_array(marks.shape, grad.dtype)
-
-    def share(task: Task) -> None:
-        ties, shares = (threads.private_array(out.shape[1], kind) for kind in (np.int32, out.dtype))
-        _share(runs.words, task, runs.row_mask, marks, grad, ties, shares, out)
-
-    runs.run(share, out)
+    _share(runs, out := threads.shared_array(marks.shape, grad.dtype), marks, grad)
     return out
 
 
+@visitor
+def _share(run: Run, out: Array, marks: Array, grad: Array) -> None:
+    ties, zeros = full_lanes(run.tile, np.uint32(0)), full_lanes(run.tile, out.dtype.type(0))
+    for position in range(run.start, run.end):
+        ties = ties + cast_lanes(read(run, position, marks), np.uint32)
+    shares = read_group(run, grad) / cast_lanes(ties, out.dtype)
+    for position in range(run.start, run.end):
+        write(run, position, out, where(reread(run, position, marks), shares, zeros))
+
+
 def multiply_others(runs: Runs, values: Array, grad: Array) -> Array | None:
-    """Multiply each group's gradient by each value's fellows; `None` if a product is not finite."""
-    out = threads.shared_array(values.shape, values.dtype)
-
-    def multiply(task: Task) -> bool:
-        products, zeros = (threads.private_array(out.shape[1], np.float64) for _ in range(2))
-        return bool(_multiply(runs.words, task, runs.row_mask, values, grad, products, zeros, out))
-
-    return out if all(runs.run(multiply, out)) else None
+    """Multiply each group's gradient by all but one of its values; `None` if that is not finite."""
+    out, overflows = threads.shared_array(values.shape, values.dtype), np.zeros(1, bool)
+    _multiply(runs, values, grad, out, overflows)
+    return None if overflows[0] else out
 
 
-@task_kernel
-def _mark(
-    task: Task, words: Array, mask: int, values: Array, extremes: Array, marks: Array
-) -> None:
-    start, stop, group = task
-    while start < stop:
-        end = run_end(words, start, stop)
-        for position in range(start, end):
-            row = row_at(words, position, mask, marks)
-            if end == start + 1:
-                for column in range(values.shape[1]):
-                    marks[row, column] = True
-                continue
-            row_at(words, position, mask, values)
-            for column in range(values.shape[1]):
-                value = values[row, column]
-                marks[row, column] = (value == extremes[uint64(group), column]) | (value != value)
-        start, group = end, group + 1
-
-
-@kernel
-def _share(
-    words: Array,
-    task: Task,
-    mask: int,
-    marks: Array,
-    grad: Array,
-    ties: Array,
-    shares: Array,
-    out: Array,
-) -> None:
-    start, stop, group = task
-    width, row_bytes, zero = out.shape[1], out.shape[1] * out.itemsize, out.dtype.type(0)
-    while start < stop:
-        end = run_end(words, start, stop)
-        if end == start + 1:
-            row = row_at(words, start, mask, out)
-            copy_bytes(out, np.int64(row) * row_bytes, grad, group * row_bytes, row_bytes)
-        else:
-            for column in range(width):
-                ties[column] = 0
-            for position in range(start, end):
-                row = row_at(words, position, mask, marks)
-                for column in range(width):
-                    ties[column] += marks[row, column]
-            for column in range(width):
-                shares[column] = grad[uint64(group), column] / out.dtype.type(ties[column])
-            for position in range(start, end):
-                row = row_at(words, position, mask, out)
-                for column in range(width):
-                    share = shares[column]
-                    out[row, column] = share if marks[row, column] else zero
-        start, group = end, group + 1
-
-
-@kernel
-def _multiply(
-    words: Array,
-    task: Task,
-    mask: int,
-    values: Array,
-    grad: Array,
-    products: Array,
-    zeros: Array,
-    out: Array,
-) -> bool:
-    (start, stop, group), width, is_finite = task, out.shape[1], True
-    while start < stop:
-        end = run_end(words, start, stop)
-        for column in range(width):
-            products[column], zeros[column] = 1, 0
-        for position in range(start, end):
-            row = row_at(words, position, mask, values)
-            for column in range(width):
-                value = np.float64(values[row, column])
-                products[column] *= value if value else 1.0
-                zeros[column] += value == 0
-        for column in range(width):
-            is_finite &= np.isfinite(products[column])
-            products[column] *= grad[uint64(group), column]
-        for position in range(start, end):
-            row = row_at(words, position, mask, out)
-            for column in range(width):
-                value = np.float64(values[row, column])
-                others = products[column] / (value if value else 1.0)
-                out[row, column] = others if zeros[column] == (value == 0) else 0.0
-        start, group = end, group + 1
-    return is_finite
+@visitor
+def _multiply(run: Run, values: Array, grad: Array, out: Array, overflows: Array) -> None:
+    """Zeros are counted, and left out of the product."""
+    one, zero = full_lanes(run.tile, np.float64(1)), full_lanes(run.tile, np.float64(0))
+    product, zeros = one, zero
+    for position in range(run.start, run.end):
+        value = cast_lanes(read(run, position, values), np.float64)
+        product = product * where(value == 0.0, one, value)
+        zeros = zeros + where(value == 0.0, one, zero)
+    if any_lane(product - product != 0.0):
+        overflows[0] = True
+    product = product * cast_lanes(read_group(run, grad), np.float64)
+    for position in range(run.start, run.end):
+        value = cast_lanes(reread(run, position, values), np.float64)
+        others = product / where(value == 0.0, one, value)
+        write(run, position, out, where(zeros == where(value == 0.0, one, zero), others, zero))

@@ -1,111 +1,70 @@
-"""The passes of a softmax around its `exp`, on contiguous float matrices of a register width.
+"""The passes of a softmax around its `exp`, on contiguous float matrices.
 
 Each does in one visit to a group what a fold, an expansion and some arithmetic do, to their bits.
 """
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from coalesce._common.types import Array
 from coalesce._kernels.folds.steps import FOLDS
-from coalesce._kernels.grouping import Runs, Task, row_at, run_end
+from coalesce._kernels.folds.tiles import Run, read, reread, tile_for, visitor, write
+from coalesce._kernels.runs import Runs
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.intrinsics import cast_lanes, load_lanes, select, store_lanes
-from coalesce._kernels.runtime.jit import Kernel, helper, task_kernel
+from coalesce._kernels.runtime.intrinsics import cast_lanes, full_lanes, where
 
 _add, _keep_larger = FOLDS["sum"].step, FOLDS["max"].step
 
 
 def subtract_peaks(runs: Runs, values: Array) -> Array:
     """Return the values less their group's maximum, unless that is `-inf`."""
-    out = threads.shared_array(values.shape, values.dtype)
-    return _run(_subtract_peaks(values.shape[1]), runs, values, out)
+    _subtract_peak(runs, values, out := threads.shared_array(values.shape, values.dtype))
+    return out
 
 
-def normalize(runs: Runs, powers: Array) -> None:
-    """Divide by each group's sum in place, unless that is 0."""
-    _run(_normalize(powers.shape[1], powers.dtype), runs, powers)
+@visitor
+def _subtract_peak(run: Run, values: Array, out: Array) -> None:
+    peak = read(run, run.start, values)
+    for position in range(run.start + 1, run.end):
+        peak = _keep_larger(peak, read(run, position, values))
+    for position in range(run.start, run.end):
+        value = reread(run, position, values)
+        write(run, position, out, where(peak != -np.inf, value - peak, value))
+
+
+def normalize(runs: Runs, powers: Array) -> Array:
+    """Divide by each group's sum, unless that is 0. This may overwrite `powers`."""
+    _, is_one_tile = tile_for(powers.shape[1])
+    out = powers if is_one_tile else threads.shared_array(powers.shape, powers.dtype)
+    _divide(runs, powers, out)
+    return out
+
+
+@visitor
+def _divide(run: Run, powers: Array, out: Array) -> None:
+    total: Any = full_lanes(run.tile, np.float64(-0.0))
+    for position in range(run.start, run.end):
+        total = _add(total, cast_lanes(read(run, position, powers), np.float64))
+    divisor = cast_lanes(total, out.dtype)
+    for position in range(run.start, run.end):
+        power = reread(run, position, powers)
+        write(run, position, out, where(divisor != 0.0, power / divisor, power))
 
 
 def gradient(runs: Runs, weights: Array, grad: Array) -> Array:
     """Return the gradient of the values, given the softmax and the gradient of that."""
-    out = threads.shared_array(grad.shape, grad.dtype)
-    return _run(_gradient(grad.shape[1], grad.dtype), runs, weights, grad, out)
+    _center(runs, weights, grad, out := threads.shared_array(grad.shape, grad.dtype))
+    return out
 
 
-def _run(loop: Kernel, runs: Runs, *matrices: Array) -> Array:
-    threads.run_kernel(loop, runs.tasks_for(matrices[0]), runs.words, runs.row_mask, *matrices)
-    return matrices[-1]
-
-
-@cache
-def _subtract_peaks(width: int) -> Kernel:
-    def subtract(task: Task, words: Array, mask: int, values: Array, out: Array) -> None:
-        start, stop, _ = task
-        while start < stop:
-            end = run_end(words, start, stop)
-            peak = load_lanes(values, row_at(words, start, mask, values), width)
-            for position in range(start + 1, end):
-                row = row_at(words, position, mask, values)
-                peak = _keep_larger(peak, load_lanes(values, row, width))
-            for position in range(start, end):
-                row = row_at(words, position, mask, out)
-                value = load_lanes(values, row, width)
-                store_lanes(out, row, select(peak != -np.inf, value - peak, value))
-            start = end
-
-    return task_kernel(subtract, width)
-
-
-@cache
-def _normalize(width: int, dtype: np.dtype[Any]) -> Kernel:
-    as_stored = dtype.type
-
-    def divide(task: Task, words: Array, mask: int, powers: Array) -> None:
-        start, stop, _ = task
-        while start < stop:
-            end, row = run_end(words, start, stop), row_at(words, start, mask, powers)
-            total = cast_lanes(load_lanes(powers, row, width), np.float64)
-            for position in range(start + 1, end):
-                row = row_at(words, position, mask, powers)
-                total = _add(total, cast_lanes(load_lanes(powers, row, width), np.float64))
-            divisor = cast_lanes(total, as_stored)
-            for position in range(start, end):
-                row = row_at(words, position, mask, powers)
-                power = load_lanes(powers, row, width)
-                store_lanes(powers, row, select(divisor != 0.0, power / divisor, power))
-            start = end
-
-    return task_kernel(divide, width, dtype)
-
-
-@cache
-def _gradient(width: int, dtype: np.dtype[Any]) -> Kernel:
-    as_stored = dtype.type
-
-    @helper
-    def weighted(weights: Array, grad: Array, row: Any) -> Any:
-        return load_lanes(weights, row, width) * load_lanes(grad, row, width)
-
-    def center(
-        task: Task, words: Array, mask: int, weights: Array, grad: Array, out: Array
-    ) -> None:
-        start, stop, _ = task
-        while start < stop:
-            end, row = run_end(words, start, stop), row_at(words, start, mask, weights)
-            row_at(words, start, mask, grad)
-            total = cast_lanes(weighted(weights, grad, row), np.float64)
-            for position in range(start + 1, end):
-                row = row_at(words, position, mask, weights)
-                row_at(words, position, mask, grad)
-                total = _add(total, cast_lanes(weighted(weights, grad, row), np.float64))
-            mean = cast_lanes(total, as_stored)
-            for position in range(start, end):
-                row = row_at(words, position, mask, out)
-                shift = load_lanes(weights, row, width) * mean
-                store_lanes(out, row, weighted(weights, grad, row) - shift)
-            start = end
-
-    return task_kernel(center, width, dtype)
+@visitor
+def _center(run: Run, weights: Array, grad: Array, out: Array) -> None:
+    total: Any = full_lanes(run.tile, np.float64(-0.0))
+    for position in range(run.start, run.end):
+        weighted = read(run, position, weights) * read(run, position, grad)
+        total = _add(total, cast_lanes(weighted, np.float64))
+    mean = cast_lanes(total, out.dtype)
+    for position in range(run.start, run.end):
+        weight = reread(run, position, weights)
+        write(run, position, out, weight * reread(run, position, grad) - weight * mean)

@@ -5,16 +5,20 @@ results have the same bits at any thread count and in any strategy. The exceptio
 arithmetic makes a signalling NaN quiet: settling that would slow a fold by up to a fifth.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from coalesce._common.reductions import Reduction
-from coalesce._kernels.plain import FoldAt
-from coalesce._kernels.runtime.intrinsics import choose, select, select_rarely
+from coalesce._common.reductions import MIN, Reduction
+from coalesce._common.types import Array
+from coalesce._kernels.runtime.intrinsics import branchless_where, where, where_rarely
 from coalesce._kernels.runtime.jit import Kernel, helper
 
 _FLOAT64, _UINT64 = np.dtype(np.float64), np.dtype(np.uint64)
+
+FoldAt = Callable[[Array, Array, Array], object]
+"""Takes totals, indices into them and values, and folds the values in one by one."""
 
 
 class Fold(NamedTuple):
@@ -33,11 +37,12 @@ def _fold(
     combine = helper(operation)
 
     def step(total: Any, value: Any) -> Any:
-        return select_rarely(value != value, value, combine(total, value))
+        return where_rarely(value != value, value, combine(total, value))
 
     def start_or_step(starts: bool, total: Any, value: Any) -> Any:
         # One choice for both, since the next value waits for each.
-        return choose(starts | (nan_wins & (value != value)), value, combine(total, value))
+        replaces = starts | (nan_wins & (value != value))
+        return branchless_where(replaces, value, combine(total, value))
 
     return Fold(helper(step) if nan_wins else combine, helper(start_or_step), plain, divides)
 
@@ -46,8 +51,8 @@ FOLDS = {
     "sum": _fold(lambda total, value: total + value, np.add.at),
     "mean": _fold(lambda total, value: total + value, np.add.at, divides=True),
     "prod": _fold(lambda total, value: total * value, np.multiply.at),
-    "min": _fold(lambda low, value: select(value < low, value, low), np.minimum.at),
-    "max": _fold(lambda high, value: select(value > high, value, high), np.maximum.at),
+    "min": _fold(lambda low, value: where(value < low, value, low), np.minimum.at),
+    "max": _fold(lambda high, value: where(value > high, value, high), np.maximum.at),
     "first": _fold(lambda kept, _value: kept, lambda *_: None, nan_wins=False),
     "last": _fold(lambda _kept, value: value, np.put, nan_wins=False),
 }
@@ -74,3 +79,10 @@ def folds_as_bytes(dtype: np.dtype[Any], reduction: Reduction) -> bool:
 def total_dtype(dtype: np.dtype[Any], reduction: Reduction) -> np.dtype[Any]:
     """Do arithmetic in 64 bits, so that long sums do not stall; unsigned, where it may wrap."""
     return dtype if reduction.picks_a_value else _FLOAT64 if dtype.kind == "f" else _UINT64
+
+
+def identity(reduction: Reduction, dtype: np.dtype[Any]) -> Any:
+    """Return the total of `dtype` that a step turns into the very value that it is given."""
+    if dtype.kind == "f" or not reduction.picks_a_value:
+        return reduction.identity
+    return np.iinfo(dtype).max if reduction is MIN else np.iinfo(dtype).min

@@ -62,34 +62,36 @@ def helper(function: Kernel) -> Kernel:
     return _Deferred(lambda: _compiler().helper(function))
 
 
-def by_number(function: Kernel) -> Kernel:
-    """Adapt `function(task, *arguments)` to `run_tasks`, which gives the number of a task."""
+def named_after(model: Kernel) -> Callable[[Kernel], Kernel]:
+    """Name a wrapper for the cache, which goes by the name and by the files beside the module."""
+
+    def rename(function: Kernel) -> Kernel:
+        function.__module__ = model.__module__
+        function.__qualname__ = f"{model.__module__}.{model.__qualname__}"
+        return function
+
+    return rename
+
+
+def task_kernel(function: Kernel, *variant: object) -> Kernel:
+    """Compile `function(task, *arguments)` for `threads.run_kernel`, which has a table of tasks."""
     perform = helper(function)
 
     @helper
     def perform_row(number: int, tasks: Array, arguments: Any) -> None:
         perform(tasks[number], *arguments)
 
-    return perform_row
-
-
-def task_kernel(function: Kernel, *variant: object) -> Kernel:
-    """Compile `function(task, *arguments)` for `threads.run_kernel`, which has a table of tasks."""
-    perform_row = by_number(function)
-
     # Two arguments stay out of the tuple, which would outgrow `MAX_TUPLE_BYTES`.
+    @named_after(function)
     def perform_all(team: int, tasks: Array, first: Any, second: Any, *rest: Any) -> None:
         run_tasks(team, len(tasks), perform_row, (tasks, (first, second) + rest))  # noqa: RUF005
 
-    # The cache goes by the name, and by the files beside the module.
-    perform_all.__module__ = function.__module__
-    perform_all.__qualname__ = f"{function.__module__}.{function.__qualname__}"
     return kernel(perform_all, *variant)
 
 
 def instruction(name: str) -> Kernel:
-    """Let kernels use one of the instructions of `llvm.py`."""
-    return _Deferred(lambda: _compiler().instruction(name))
+    """Let kernels use one of the instructions of `llvm*.py`."""
+    return _Deferred(lambda: _compiler().INSTRUCTIONS[name])
 
 
 run_tasks = instruction("run_tasks")

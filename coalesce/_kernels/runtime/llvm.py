@@ -6,21 +6,7 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.core import cgutils
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros  # noqa: F401
-from numba.cpython.unsafe.tuple import tuple_setitem  # noqa: F401
 from numba.extending import intrinsic
-
-from coalesce._kernels.runtime.llvm_heads import split_lines  # noqa: F401
-from coalesce._kernels.runtime.llvm_lanes import (  # noqa: F401
-    cast_lanes,
-    load_lanes,
-    select,
-    select_rarely,
-    store_lanes,
-)
-from coalesce._kernels.runtime.llvm_sums import sum_lines  # noqa: F401
-from coalesce._kernels.runtime.llvm_team import run_tasks  # noqa: F401
-from coalesce._kernels.runtime.llvm_text import load_word, white_space_bits  # noqa: F401
 
 _ROWS_AHEAD = 256
 # A copy of a constant size takes a move or two, where calling `memcpy` takes several times as long.
@@ -33,7 +19,8 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, byte: Any)
     return builder.gep(builder.bitcast(data, cgutils.voidptr_t), [byte])
 
 
-def _fetch(builder: Any, address: Any, for_writing: bool) -> None:
+def fetch_line(builder: Any, address: Any, for_writing: bool) -> None:
+    """Emit a prefetch."""
     flag = ir.IntType(32)
     signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
     function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
@@ -43,13 +30,13 @@ def _fetch(builder: Any, address: Any, for_writing: bool) -> None:
 
 def _fetching_a_line(for_writing: bool) -> Any:
     @_instruction
-    def fetch_line(_context: Any, array: Any, byte: Any) -> Any:
+    def fetch(_context: Any, array: Any, byte: Any) -> Any:
         def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-            _fetch(builder, _address(context, builder, array, *args), for_writing)
+            fetch_line(builder, _address(context, builder, array, *args), for_writing)
 
         return numba.void(array, numba.int64), generate
 
-    return fetch_line
+    return fetch
 
 
 def _fetching_a_later_row(for_writing: bool) -> Any:
@@ -63,7 +50,7 @@ def _fetching_a_later_row(for_writing: bool) -> Any:
                 columns.append(builder.sub(builder.extract_value(array.shape, 1), row.type(1)))
             for column in columns:
                 item = cgutils.get_item_pointer(context, builder, matrix, array, [row, column])
-                _fetch(builder, builder.bitcast(item, cgutils.voidptr_t), for_writing)
+                fetch_line(builder, builder.bitcast(item, cgutils.voidptr_t), for_writing)
 
         return numba.void(matrix, numba.int64), generate
 
@@ -81,7 +68,7 @@ write_ahead = _fetching_a_later_row(for_writing=True)
 
 
 @_instruction
-def choose(_context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+def branchless_where(_context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     """Pick one of two values without a branch, which LLVM would otherwise use for floats."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -150,3 +137,64 @@ def assume(_context: Any, _condition: Any) -> Any:
         builder.assume(args[0])
 
     return numba.void(numba.boolean), generate
+
+
+def _counting_zeros(count: Callable[..., Any]) -> Any:
+    @_instruction
+    def count_zeros(_context: Any, integer: Any) -> Any:
+        def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            return count(builder, args[0], cgutils.false_bit)
+
+        return integer(integer), generate
+
+    return count_zeros
+
+
+leading_zeros, trailing_zeros = map(_counting_zeros, (ir.IRBuilder.ctlz, ir.IRBuilder.cttz))
+
+
+@_instruction
+def tuple_setitem(_context: Any, numbers: Any, _index: Any, _number: Any) -> Any:
+    """Return a tuple of `numbers` with one of them replaced."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        copy = cgutils.alloca_once_value(builder, args[0])
+        builder.store(args[2], builder.gep(copy, [args[1].type(0), args[1]], inbounds=True))
+        return builder.load(copy)
+
+    return numbers(numbers, numba.int64, numbers.dtype), generate
+
+
+def _load_bytes(context: Any, builder: Any, text_type: Any, args: Any, size: int) -> Any:
+    """Return `size` bytes from a position on, as a vector. It obeys `NUMBA_BOUNDSCHECK`."""
+    text, position = context.make_array(text_type)(context, builder, args[0]), args[1]
+    if context.enable_boundscheck:
+        for byte in (position, builder.add(position, position.type(size - 1))):
+            cgutils.do_boundscheck(context, builder, byte, text.nitems)
+    vector = ir.VectorType(ir.IntType(8), size)
+    address = builder.bitcast(builder.gep(text.data, [position]), vector.as_pointer())
+    return builder.load(address, align=1)
+
+
+@_instruction
+def load_word(_context: Any, text: Any, _position: Any) -> Any:
+    """Return eight bytes as a uint64, the first one lowest."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.bitcast(_load_bytes(context, builder, text, args, 8), ir.IntType(64))
+
+    return numba.uint64(text, numba.int64), generate
+
+
+@_instruction
+def white_space_bits(_context: Any, text: Any, _position: Any) -> Any:
+    """Return a bit for each of 64 bytes, which is set for a space and for the codes 9 to 13."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        data = _load_bytes(context, builder, text, args, 64)
+        space, tab, five = (data.type([byte] * 64) for byte in (32, 9, 5))
+        is_control = builder.icmp_unsigned("<", builder.sub(data, tab), five)
+        is_white = builder.or_(builder.icmp_unsigned("==", data, space), is_control)
+        return builder.bitcast(is_white, ir.IntType(64))
+
+    return numba.uint64(text, numba.int64), generate

@@ -1,4 +1,4 @@
-"""The instruction by which a kernel shares out tasks itself, with no Python and no GIL."""
+"""The instruction by which a kernel shares out tasks among the threads of torch's team."""
 
 from collections.abc import Callable
 from typing import Any
@@ -79,8 +79,25 @@ def _define_work(context: Any, module: Any, compiled: Any, job: Any) -> tuple[An
     with cgutils.if_unlikely(builder, status.is_error):
         builder.store(status.code, code)
         builder.store(builder.bitcast(status.excinfoptr, _POINTER), details)
+        builder.ret_void()
     builder.branch(take)
 
     builder.position_at_end(done)
     builder.ret_void()
     return work, status
+
+
+@_instruction
+def call_python(_context: Any, _address: Any) -> Any:
+    """Take the GIL, and call the function whose `id` is given. Its exception is passed on."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        python = context.get_python_api(builder)
+        held = python.gil_ensure()
+        result = python.call_function_objargs(builder.inttoptr(args[0], python.pyobj), [])
+        python.decref(result)
+        python.gil_release(held)
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
+            context.call_conv.return_exc(builder)
+
+    return numba.void(numba.int64), generate

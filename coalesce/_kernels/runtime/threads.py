@@ -1,79 +1,41 @@
-"""Shares out work that releases the GIL, among torch's threads or a pool of our own."""
+"""Shares out work that releases the GIL, among torch's threads or else a pool of our own."""
 
 import mmap
 import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, partial
-from queue import SimpleQueue
-from threading import Lock, Thread
+from functools import cache
+from threading import Lock
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from coalesce._common.types import Array
-from coalesce._kernels.runtime import torch_team
+from coalesce._kernels.runtime import cold_start, torch_team
+from coalesce._kernels.runtime.intrinsics import call_python
+from coalesce._kernels.runtime.jit import task_kernel
 from coalesce._kernels.tuning import Tuning
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 Span = tuple[int, int]
 
-# Threads start on demand, so this is only a ceiling.
-_MAX_THREADS = 256
+SLACK = 8
+"""Unused int64 that keep two tasks' counts off one cache line."""
 _HUGE_PAGE = 2 << 20
-
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 
-class _Pool:
-    """Threads that take jobs. With an executor's futures, each pass took 0.1 ms longer."""
+@cache
+def _pool() -> ThreadPoolExecutor:
+    """Threads start on demand. Python waits for them when it ends, as they may be in a library."""
+    return ThreadPoolExecutor(256, thread_name_prefix="coalesce")
 
-    def __init__(self) -> None:
-        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._idle: list[None] = []
-        self._size = 0
-
-    def run(self, job: Callable[[], None], count: int) -> None:
-        """Call `job` on this thread and on up to `count - 1` others, which may come too late."""
-
-        def assist(busy: Lock) -> None:
-            with busy:
-                job()
-
-        helpers = [Lock() for _ in range(count - 1)]
-        for busy in helpers:
-            self._offer(partial(assist, busy))
-        job()
-        for busy in helpers:
-            with busy:
-                pass
-
-    def _offer(self, job: Callable[[], None]) -> None:
-        """Have a thread run `job`, unless none is idle and no other can start."""
-        try:
-            self._idle.pop()
-        except IndexError:
-            if self._size >= _MAX_THREADS:
-                return
-            try:
-                Thread(target=self._serve, name="coalesce", daemon=True).start()
-            except RuntimeError:
-                return
-            self._size += 1
-        self._jobs.put(job)
-
-    def _serve(self) -> None:
-        while True:
-            self._jobs.get()()
-            self._idle.append(None)
-
-
-_pool = cache(_Pool)
 
 if hasattr(os, "register_at_fork"):
     # A forked child inherits the pool but none of its threads.
@@ -130,16 +92,21 @@ def team_task_count(rows: int, tuning: Tuning, row_bytes: int = 0) -> int:
     return max(count, min(worth, rows, thread_count())) if team() else count
 
 
-def spans(rows: int, tuning: Tuning, row_bytes: int = 0) -> list[Span]:
-    """Cut `range(rows)` into even `(start, stop)` tasks."""
-    return even_spans(rows, task_count(rows, tuning, row_bytes))
+def even_tasks(rows: int, count: int) -> Array:
+    """Cut `range(rows)` into tasks, each `(start, stop, its own number)`."""
+    tasks = [(rows * n // count, rows * (n + 1) // count, n) for n in range(count)]
+    return np.array(tasks, np.int64)
 
 
-def even_spans(rows: int, tasks: int) -> list[Span]:
-    """Cut `range(rows)` into `tasks` spans."""
-    if tasks == 1:
-        return [(0, rows)]
-    return [(rows * task // tasks, rows * (task + 1) // tasks) for task in range(tasks)]
+def tasks_for(rows: int, tuning: Tuning, row_bytes: int = 0) -> Array:
+    """Return as many `even_tasks` as pay for a kernel."""
+    return even_tasks(rows, team_task_count(rows, tuning, row_bytes))
+
+
+def spans(rows: int, tuning: Tuning, row_bytes: int = 0) -> list[slice]:
+    """Cut `range(rows)` into as many slices as pay for `run`."""
+    count = task_count(rows, tuning, row_bytes)
+    return [slice(rows * n // count, rows * (n + 1) // count) for n in range(count)]
 
 
 def shrinking_starts(rows: int, tasks: int) -> list[int]:
@@ -150,16 +117,6 @@ def shrinking_starts(rows: int, tasks: int) -> list[int]:
     if tasks > 1:  # The first has twice the average length, and must not outlast all the others.
         tasks = max(tasks, 2 * min(tasks, thread_count()))
     return [rows - rows * left**2 // tasks**2 for left in range(tasks, 0, -1)]
-
-
-def even_tasks(rows: int, tasks: int) -> Array:
-    """Return `even_spans` as `run_kernel` takes them."""
-    return np.array(even_spans(rows, tasks), np.int64)
-
-
-def private_array(size: int, dtype: DTypeLike) -> Array:
-    """Return room for one task's totals, with slack that keeps another's off its cache lines."""
-    return np.empty(size + 64, dtype)
 
 
 def shared_array(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -179,17 +136,36 @@ def run_kernel(kernel: Callable[..., None], tasks: Array, *arguments: object) ->
     if len(tasks) < 2:
         kernel(0, tasks, *arguments)
     elif borrowed := team():
-        torch_team.watch(kernel, borrowed, tasks, *arguments)
+        torch_team.run_with_backoff(kernel, borrowed, tasks, *arguments)
     else:
         run(lambda task: kernel(0, task, *arguments), list(tasks[:, None]))
 
 
+def submit(function: Callable[[], Result]) -> Future[Result]:
+    """Run `function` on the pool; or here, once Python is ending or has no room for a thread."""
+    future: Future[Result] = Future()
+    # A pool that fails to start a thread keeps the job, so two threads may come to run it.
+    claim = Lock()
+
+    def run_once() -> None:
+        if claim.acquire(blocking=False) and future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function())
+            except BaseException as error:
+                future.set_exception(error)
+
+    try:
+        _pool().submit(run_once)
+    except RuntimeError:
+        run_once()
+    return future
+
+
 def run(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-    """Map `function` over `tasks` on the calling thread and others."""
+    """Map a Python function over `tasks`, on the calling thread and others."""
     if len(tasks) < 2 or (count := min(thread_count(), len(tasks))) == 1:
         return list(map(function, tasks))
-    pending = iter(list(enumerate(tasks)))
-    results: dict[int, Result] = {}
+    pending, results = iter(list(enumerate(tasks))), dict[int, Result]()
     errors: list[BaseException] = []
 
     def work() -> None:
@@ -200,14 +176,22 @@ def run(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Resul
             errors.append(error)
             deque(pending, maxlen=0)
 
+    helpers = []
     try:
-        if borrowed := team():
-            torch_team.run(borrowed, work, count)
+        if cold_start.has_ended() and (borrowed := team()):
+            torch_team.run_with_backoff(_call, borrowed, even_tasks(0, count), id(work), None)
         else:
-            _pool().run(work, count)
+            helpers = [submit(work) for _ in range(count - 1)]
+            work()
     finally:
         # After Ctrl-C, the other threads must not go on with all that is left.
         deque(pending, maxlen=0)
+        wait([helper for helper in helpers if not helper.cancel()])
     if errors:
         raise errors[0]
     return [results[number] for number in range(len(tasks))]
+
+
+@task_kernel
+def _call(_task: Array, function: int, _unused: None) -> None:
+    call_python(function)

@@ -6,18 +6,15 @@ After each of torch's operations they spin for milliseconds, on the cores that o
 import ctypes
 import sys
 from collections.abc import Callable
-from ctypes import c_int64, py_object
 from functools import cache
 from threading import get_ident, main_thread
 from time import monotonic, thread_time
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from coalesce._common.forking import MAY_LACK_TEAM, torch_function
 
 Result = TypeVar("Result")
 
-_Callback = ctypes.CFUNCTYPE(None, c_int64, c_int64, py_object)
-_ParallelFor = ctypes.CFUNCTYPE(ctypes.c_int32, c_int64, c_int64, c_int64, _Callback, py_object)
 _MAIN_THREAD = main_thread().ident
 
 # Where other programs want the cores too, each start of the team waits for the scheduler's next
@@ -34,37 +31,14 @@ def address() -> int:
     return _find_parallel_for() if monotonic() >= _rests_until else 0
 
 
-def watch(start: Callable[..., Result], *arguments: object) -> Result:
-    """Call a function that starts the team."""
+def run_with_backoff(start: Callable[..., Result], *arguments: object) -> Result:
+    """Call a kernel that starts the team."""
     global _rests_until
     idle = monotonic() - thread_time()
     result = start(*arguments)
     if (lost := monotonic() - thread_time() - idle) > _MIN_LOST_SECONDS:
         _rests_until = monotonic() + min(lost * _REST_PER_LOST_SECOND, _MAX_REST_SECONDS)
     return result
-
-
-def run(team: int, job: Callable[[], None], count: int) -> None:
-    """Call `job` on this thread and on up to `count - 1` others."""
-    # Ctrl-C can strike before the job's first line, and ctypes would only print it.
-    unraised: list[Any] = []
-    hook = sys.unraisablehook
-    try:
-        sys.unraisablehook = unraised.append
-        watch(_ParallelFor(team), 0, count, 1, _CALLBACK, job)
-    finally:
-        sys.unraisablehook = hook
-    for one in unraised:
-        if one.exc_traceback and one.exc_traceback.tb_frame.f_code is _call.__code__:
-            raise one.exc_value
-        hook(one)
-
-
-def _call(_begin: int, _end: int, job: Callable[[], None]) -> None:
-    job()
-
-
-_CALLBACK = _Callback(_call)
 
 
 @cache

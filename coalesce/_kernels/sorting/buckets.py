@@ -1,19 +1,19 @@
 """Spreads rows over buckets of words, each small enough to work on in cache."""
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from coalesce._common.types import Array
+from coalesce._kernels.runs import Runs
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.threads import Span
+from coalesce._kernels.runtime.threads import SLACK, Span
 from coalesce._kernels.sorting import keys, layouts
 from coalesce._kernels.tuning import Tuning
 
 _ROW_NUMBERS = np.empty(0, np.int32)
-# Unused counts that keep two tasks' counts off one cache line.
-_SLACK = 8
 
 
 class BucketHistogram(NamedTuple):
@@ -27,14 +27,18 @@ class Buckets(NamedTuple):
     """Words in input order within each bucket."""
 
     words: Array
-    offsets: Array  # Where each bucket starts, and then the number of words.
+    offsets: Any  # Where each bucket starts, and the last one ends. `None` if keys are whole.
     spans: list[Span]  # A range of buckets for each task.
     packing: keys.Packing
     is_exact: bool = True  # Whether the words hold every carried value.
 
-    def tasks(self, groups: Array) -> Array:
+    def tasks(self, groups: ArrayLike) -> Array:
         """Return the spans for `run_kernel`, each with the number of its first group."""
-        return np.column_stack([self.spans, groups])
+        return np.column_stack([self.spans, groups]).astype(np.int64, copy=False)
+
+    def tasks_of(self, runs: Runs) -> Array:
+        """Return such tasks once the words are sorted. Whole keys need only spans of words."""
+        return runs.tasks if self.offsets is None else self.tasks(runs.tasks[:, 2])
 
 
 def _bucket_bits(size: int, tuning: Tuning) -> int:
@@ -56,28 +60,24 @@ def key_capacity(size: int, payload_bits: int, tuning: Tuning) -> int:
 
 def measure(coords: Array, tuning: Tuning, guess: Array | None = None) -> BucketHistogram:
     """Find the layout. Counting rows within guessed bounds saves a pass, unless one is outside."""
-    if guess is None or (layout := layouts.layout_for([guess])).bits > keys.MAX_KEY_BITS:
+    if guess is None or (layout := layouts.layout_for(guess)).bits > keys.MAX_KEY_BITS:
         return BucketHistogram(layouts.find_layout(coords, tuning))
     counts, uncounted = _count(coords, layout, tuning)
-    if not uncounted:
+    if not len(uncounted):
         return BucketHistogram(layout, counts)
-    found = threads.run(lambda span: layouts.find_bounds(coords, *span), uncounted)
-    return BucketHistogram(layouts.layout_for([guess, *found]))
+    uncounted[:, 2] = range(len(uncounted))
+    found = layouts.find_bounds(coords, uncounted)
+    return BucketHistogram(layouts.layout_for(np.concatenate([guess, found])))
 
 
-def _count(coords: Array, layout: layouts.Layout, tuning: Tuning) -> tuple[Array, list[Span]]:
-    """Return each task's counts, and the spans left when a row lay outside the layout."""
+def _count(coords: Array, layout: layouts.Layout, tuning: Tuning) -> tuple[Array, Array]:
+    """Return each task's counts, and the tasks that a row outside the layout has cut short."""
     bits = min(layout.bits, _bucket_bits(len(coords), tuning))
-    tasks = _numbered(threads.spans(len(coords), tuning))
-    counts = np.zeros((len(tasks), (1 << bits) + _SLACK), np.int64)
-    packing = (*layout[:2], layout.bits - bits, 0)
+    tasks = threads.even_tasks(len(coords), threads.task_count(len(coords), tuning))
+    counts = np.zeros((len(tasks), (1 << bits) + SLACK), np.int64)
+    packing = layout.lows, layout.widths, layout.bits - bits, 0
     threads.run_kernel(keys.count_buckets, tasks, coords, packing, counts)
-    return counts, [(row, stop) for row, stop, _ in tasks.tolist() if row < stop]
-
-
-def _numbered(spans: list[Span]) -> Array:
-    """Return tasks that each have a row of a table of counts, or of cursors."""
-    return np.array([(*span, number) for number, span in enumerate(spans)])
+    return counts, tasks[tasks[:, 0] < tasks[:, 1]]
 
 
 def partition(
@@ -89,19 +89,20 @@ def partition(
 ) -> Buckets:
     """Bucket keys within `key_capacity`. The payload is `carried`, or else the row's number."""
     size, (layout, counts), words = len(coords), histogram, np.empty(len(coords), np.int64)
-    packing = (*layout[:2], max(layout.bits - _bucket_bits(size, tuning), 0), payload_bits)
+    rest_bits = max(layout.bits - _bucket_bits(size, tuning), 0)
+    packing = layout.lows, layout.widths, rest_bits, payload_bits
     if size <= tuning.max_unbucketed_rows:
-        tasks, cursors = _numbered([(0, size)]), np.zeros((1, 1), np.int64)
+        tasks, cursors = threads.even_tasks(size, 1), np.zeros((1, 1), np.int64)
         threads.run_kernel(keys.fill_buckets, tasks, coords, packing, carried, cursors, words)
-        return Buckets(words, np.array((0, size)), [(0, 1)], packing, _all_fitted(tasks))
+        return Buckets(words, np.array((0, size), np.int64), [(0, 1)], packing, _all_fitted(tasks))
 
     if counts is None:
         counts, uncounted = _count(coords, layout, tuning)
-        if uncounted:
+        if len(uncounted):
             raise RuntimeError("the coordinates changed while they were being merged")
-    cursors, offsets = counts.copy(), np.empty(counts.shape[1] - _SLACK + 1, np.int64)
+    cursors, offsets = counts.copy(), np.empty(counts.shape[1] - SLACK + 1, np.int64)
     keys.turn_into_cursors(cursors, offsets)
-    tasks = _numbered(threads.even_spans(size, len(counts)))
+    tasks = threads.even_tasks(size, len(counts))
     threads.run_kernel(keys.fill_buckets, tasks, coords, packing, carried, cursors, words)
     cuts = offsets.searchsorted(threads.shrinking_starts(size, len(tasks))).tolist()
     spans = list(pairwise(sorted({*cuts, len(offsets) - 1})))

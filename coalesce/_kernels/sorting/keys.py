@@ -11,6 +11,7 @@ import numpy as np
 from numpy import int64, uint64
 
 from coalesce._common.types import Array
+from coalesce._kernels.runs import split_block
 from coalesce._kernels.runtime.intrinsics import (
     BLOCK,
     LINE,
@@ -22,7 +23,6 @@ from coalesce._kernels.runtime.intrinsics import (
 )
 from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, task_kernel
 from coalesce._kernels.runtime.threads import Span
-from coalesce._kernels.words import split_block
 
 MAX_KEY_BITS = 62
 
@@ -87,9 +87,8 @@ def turn_into_cursors(counts: Array, offsets: Array) -> None:
 @helper
 def as_payload(values: Array, row: int) -> tuple[Any, bool]:
     """Return the bits of a value as a float32 or an int32, and whether that holds it."""
-    # Only a float keeps a half, which the compiler settles.
-    value, is_float = values[uint64(row)], values.dtype.type(0.5) == 0.5
-    if is_float:
+    value = values[uint64(row)]
+    if values.dtype.type(0.5) == 0.5:  # True at compile time for a float dtype.
         return int64(np.float32(value).view(np.uint32)), np.float32(value) == value
     return int64(np.uint32(value)), np.int32(value) == value
 
@@ -126,42 +125,26 @@ def fill_buckets(
     task[0] = misfits
 
 
-@kernel
-def unpack_buckets(
-    words: Array, offsets: Array, span: Span, group: int, packing: Packing, out: Array
-) -> None:
-    """Write the distinct rows of a span of sorted buckets to `out`, from row `group` on."""
-    for bucket in range(*span):
-        words_span = offsets[uint64(bucket)], offsets[uint64(bucket + 1)]
-        group = unpack(words, words_span, bucket, group, packing, out)
-
-
 @helper
 def unpack(words: Array, span: Span, bucket: int, group: int, packing: Packing, out: Array) -> int:
-    """Do the same for a span of one bucket's words, and return the next row of `out`."""
-    (start, stop), heads, repeats = span, stack_array(BLOCK), stack_array(BLOCK)
+    """Write the distinct rows of a span of one sorted bucket, from `group` on. Return the next."""
+    (start, stop), lists = span, (stack_array(BLOCK), stack_array(BLOCK), stack_array(BLOCK))
     for block in range(start, stop, BLOCK):
-        count = split_block(words, block, min(block + BLOCK, stop), heads, repeats)
-        ask_for_room(out, group, count)
-        unpack_heads(heads, count, bucket, group, packing, out)
+        count = split_block(words, block, min(block + BLOCK, stop), lists)
+        unpack_heads(lists[0], count, bucket, group, packing, out)
         group += count
     return group
-
-
-@helper
-def ask_for_room(out: Array, group: int, count: int) -> None:
-    """Prefetch as many later rows as are about to be unpacked. Four of two int64 fill a line."""
-    for row in range(group, group + count, 4):
-        write_ahead(out, row)
 
 
 @helper
 def unpack_heads(
     heads: Any, count: int, bucket: int, group: int, packing: Packing, out: Array
 ) -> None:
-    """Write the rows of the heads that `split_block` has listed to `out`, from `group` on."""
+    """Write the rows of the words that `split_block` has listed to `out`, from `group` on."""
     lows, widths, rest_bits, payload_bits = packing
     assume(out.shape[1] == len(lows))
+    for row in range(group, group + count, 4):  # Four rows of two int64 fill a line.
+        write_ahead(out, row)
     for lane in range(count):
         key = (bucket << rest_bits) | ((heads[lane] >> payload_bits) & ((1 << rest_bits) - 1))
         for back in range(len(lows)):

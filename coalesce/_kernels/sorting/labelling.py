@@ -7,10 +7,10 @@ import numpy as np
 from numpy import int64, uint64
 
 from coalesce._common.types import Array, Order
-from coalesce._kernels.labels import Labels, table_spans
+from coalesce._kernels.labels import Labels, table_count
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, assume, prefetch, read_ahead
-from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column
+from coalesce._kernels.runtime.jit import PerColumn, helper, kernel, per_column, task_kernel
 from coalesce._kernels.sorting.sampling import GOLDEN, estimate_distinct
 from coalesce._kernels.sorting.sort import sort_rows
 from coalesce._kernels.tuning import Tuning
@@ -18,35 +18,29 @@ from coalesce._kernels.tuning import Tuning
 _CROWDED = -1
 
 
-def repeats_enough(sample: Array, size: int, most: int, tuning: Tuning) -> bool:
-    """Return whether `size` rows seem to have at most `most` distinct ones, each many times."""
-    most = min(most, size // tuning.min_hashed_repeats)
-    return estimate_distinct(sample, most) <= most
-
-
 def label_rows(
     coords: Array, sample: Array, order: Order, tuning: Tuning
 ) -> tuple[Array, Labels] | None:
     """Return the distinct rows and the labels; `None` if too many are distinct, or collide."""
-    spans = table_spans(len(coords), estimate_distinct(sample, len(coords)), tuning)
-    labels = np.empty(len(coords), np.uint32)
-    found = threads.run(lambda span: _label_span(coords, *span, labels, tuning), spans)
-    if len(tables := [table for table in found if table]) < len(spans):
+    count = table_count(len(coords), estimate_distinct(sample, len(coords)), tuning)
+    tasks, labels = threads.even_tasks(len(coords), count), np.empty(len(coords), np.uint32)
+    found = threads.run(lambda task: _label_span(coords, task, labels, tuning), tasks.tolist())
+    if len(tables := [table for table in found if table]) < count:
         return None
     # Each task has numbered its rows in order of appearance. Sorting gives the final numbers.
     seen, first = map(np.concatenate, zip(*tables, strict=True))
     distinct, runs = sort_rows(seen, tuning, order)
     groups, _, earliest = runs.indices()
-    starts = accumulate((len(seen) for seen, _ in tables), initial=0)
-    tasks, names = list(zip(spans, starts, strict=False)), groups.astype(np.uint32)
-    threads.run(lambda task: _rename(labels[slice(*task[0])], names[task[1] :]), tasks)
+    tasks[:, 2] = [*accumulate((len(seen) for seen, _ in tables[:-1]), initial=0)]
+    threads.run_kernel(_rename, tasks, labels, groups.astype(np.uint32))
     return distinct, Labels(labels, len(distinct), tuning, first[earliest])
 
 
 def _label_span(
-    coords: Array, start: int, stop: int, labels: Array, tuning: Tuning
+    coords: Array, task: list[int], labels: Array, tuning: Tuning
 ) -> tuple[Array, Array] | None:
     """Label rows in order of appearance; return the distinct ones, and where each first is."""
+    start, stop, _ = task
     limit = min(tuning.max_hash_table_rows, (stop - start) // 2)
     columns, patience = per_column([0] * coords.shape[1]), tuning.max_hash_collisions
     seen, first = np.empty((limit, coords.shape[1]), coords.dtype), np.empty(limit, np.int64)
@@ -126,7 +120,8 @@ def _label(
     return stop, found
 
 
-@kernel
-def _rename(labels: Array, names: Array) -> None:
-    for row in range(len(labels)):
-        labels[row] = names[labels[row]]
+@task_kernel
+def _rename(task: Array, labels: Array, names: Array) -> None:
+    own, own_names = labels[task[0] : task[1]], names[task[2] :]
+    for row in range(len(own)):
+        own[row] = own_names[own[row]]

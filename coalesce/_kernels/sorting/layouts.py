@@ -6,17 +6,17 @@ import numpy as np
 from numpy import int64, uint64
 
 from coalesce._common.types import Array
+from coalesce._kernels.runs import HEAD
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.intrinsics import assume, read_ahead, tuple_setitem
+from coalesce._kernels.runtime.intrinsics import BLOCK, assume, read_ahead, tuple_setitem
 from coalesce._kernels.runtime.jit import (
     MAX_UNROLLED_COLUMNS,
     PerColumn,
     helper,
-    kernel,
     per_column,
+    task_kernel,
 )
 from coalesce._kernels.tuning import Tuning
-from coalesce._kernels.words import HEAD
 
 
 class Layout(NamedTuple):
@@ -29,26 +29,24 @@ class Layout(NamedTuple):
 
 def find_layout(coords: Array, tuning: Tuning) -> Layout:
     """Return the narrowest layout that holds every row of non-empty `coords`."""
-    spans = threads.spans(len(coords), tuning)
-    return layout_for(threads.run(lambda span: find_bounds(coords, *span), spans))
+    return layout_for(find_bounds(coords, threads.tasks_for(len(coords), tuning)))
 
 
-def find_bounds(coords: Array, start: int, stop: int) -> Array:
-    """Return each column's minimum and maximum among row 0 and a span, as `(2, D)`."""
-    bounds = np.empty((2, coords.shape[1]), coords.dtype)
+def find_bounds(coords: Array, tasks: Array) -> Array:
+    """Return each column's minimum and maximum among row 0 and each task's, as `(T, 2, D)`."""
+    bounds = np.empty((len(tasks), 2, coords.shape[1]), coords.dtype)
     if coords.shape[1] > MAX_UNROLLED_COLUMNS:
-        _find_wide_bounds(coords, start, stop, bounds)
+        threads.run_kernel(_find_wide_bounds, tasks, coords, bounds)
     else:
-        _find_bounds(coords, start, stop, (0,) * coords.shape[1], bounds)
+        threads.run_kernel(_find_bounds, tasks, coords, (0,) * coords.shape[1], bounds)
     return bounds
 
 
-def layout_for(bounds: list[Array]) -> Layout:
-    """Return the narrowest layout that holds all of these bounds."""
-    if len(bounds) > 1:
-        bounds = [np.stack([np.min(bounds, axis=0)[0], np.max(bounds, axis=0)[1]])]
+def layout_for(bounds: Array) -> Layout:
+    """Return the narrowest layout that holds all of some `(2, D)` bounds."""
     lows, widths = [], []
-    for low, high in bounds[0].T.tolist():
+    for least, most in bounds.T.tolist():
+        low, high = min(least), max(most)
         lows.append(low - (1 << 64) if low >= 1 << 63 else low)
         widths.append((high - low).bit_length())
     return Layout(per_column(lows), per_column(widths), sum(widths))
@@ -57,35 +55,25 @@ def layout_for(bounds: list[Array]) -> Layout:
 def guess_bounds(sample: Array, is_tight: bool = False) -> Array:
     """Widen a `(D, S)` sample's bounds, so that they hold the other rows too.
 
-    A tight guess takes no more bits than the sample. Any other leaves room for tails, since a
-    needless bit costs a sort a hundredth of its time, and a row beyond the guess an eighth.
+    A tight guess takes no more bits than the sample. Any other leaves room for the tails of a bell
+    curve: a needless bit costs a sort a hundredth of its time, and a row beyond the guess a sixth.
     """
     limits = np.iinfo(sample.dtype)
     lows, highs = [], []
-    least, most = sample.min(1).tolist(), sample.max(1).tolist()
-    for column, low, high in zip(sample, least, most, strict=True):
+    for low, high in zip(sample.min(1).tolist(), sample.max(1).tolist(), strict=True):
         start, extent = 0, _whole_bits(high - low)
         # Ids mostly start at 0. Anything else gets the same margin on both sides.
         if low < 0 or high > extent:
-            room = 0 if is_tight else _room_for_tails(column, low, high)
+            room = 0 if is_tight else 2 * (high - low) // 3
             extent = min(_whole_bits(high - low + room), limits.max - limits.min)
             start = (low + high - extent + 1) // 2
         lows.append(min(max(start, limits.min), limits.max - extent))
         highs.append(lows[-1] + extent)
-    return np.array([lows, highs], sample.dtype)
+    return np.array([[lows, highs]], sample.dtype)
 
 
 def _whole_bits(extent: int) -> int:
     return (1 << extent.bit_length()) - 1
-
-
-def _room_for_tails(sample: Array, low: int, high: int) -> int:
-    """Guess how much further all values spread than a sample with these bounds."""
-    eighth = (high - low) // 8
-    ends = np.count_nonzero(sample <= low + eighth), np.count_nonzero(sample >= high - eighth)
-    has_tail = 50 * min(ends) < len(sample)
-    # Enough for a bell curve: thousands of values span 7 deviations, and millions 10 or 11.
-    return 2 * (high - low) // 3 if has_tail else 0
 
 
 @helper
@@ -110,29 +98,27 @@ def flipped_bounds(coords: Array, start: int, stop: int, zeros: Any) -> tuple[An
     return lows, highs
 
 
-@kernel
-def _find_bounds(coords: Array, start: int, stop: int, zeros: Any, bounds: Array) -> None:
-    lows, highs = flipped_bounds(coords, start, stop, zeros)
+@task_kernel
+def _find_bounds(task: Array, coords: Array, zeros: Any, bounds: Array) -> None:
+    lows, highs = flipped_bounds(coords, task[0], task[1], zeros)
     for column in range(len(zeros)):
-        bounds[0, column] = lows[column] ^ sign_flip(coords)
-        bounds[1, column] = highs[column] ^ sign_flip(coords)
+        bounds[task[2], 0, column] = lows[column] ^ sign_flip(coords)
+        bounds[task[2], 1, column] = highs[column] ^ sign_flip(coords)
 
 
-@kernel
-def _find_wide_bounds(coords: Array, start: int, stop: int, bounds: Array) -> None:
-    # A column at a time keeps its bounds in registers; blocks keep the rows in cache meanwhile.
-    block = 64
+@task_kernel
+def _find_wide_bounds(task: Array, coords: Array, bounds: Array) -> None:
+    """A column at a time keeps its bounds in registers. Blocks keep the rows in cache meanwhile."""
+    lows, highs = bounds[task[2], 0], bounds[task[2], 1]
     for column in range(coords.shape[1]):
-        bounds[0, column] = bounds[1, column] = coords[0, column]
-    while start < stop:
-        end = start + block if start + block < stop else stop
+        lows[column] = highs[column] = coords[0, column]
+    for start in range(task[0], task[1], BLOCK):
+        end = min(start + BLOCK, task[1])
         for row in range(start, end, 2):
             read_ahead(coords, row)
         for column in range(coords.shape[1]):
-            low, high = bounds[0, column], bounds[1, column]
+            low, high = lows[column], highs[column]
             for row in range(start, end):
                 value = coords[uint64(row), column]
-                low = value if value < low else low
-                high = value if value > high else high
-            bounds[0, column], bounds[1, column] = low, high
-        start = end
+                low, high = min(low, value), max(high, value)
+            lows[column], highs[column] = low, high

@@ -11,13 +11,12 @@ from coalesce._kernels.sorting import buckets, keys, sampling
 from coalesce._kernels.tuning import Tuning
 
 BITS = 32
-LOW_HALF = 0 if np.little_endian else 1
-"""Which of a word's two halves in memory holds the value."""
 
 
-def carried_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Return the four-byte dtype that values of `dtype` travel as."""
-    return dtype if dtype.itemsize == 4 else np.dtype("f4" if dtype.kind == "f" else "i4")
+def in_words(words: Array, dtype: np.dtype[Any]) -> Array:
+    """Return the values of `dtype` that `words` carry, as an `(N, 1)` view."""
+    carried = dtype if dtype.itemsize == 4 else np.dtype("f4" if dtype.kind == "f" else "i4")
+    return words.view(carried)[int(not np.little_endian) :: 2, None]
 
 
 def can_carry(values: Array, tuning: Tuning) -> bool:

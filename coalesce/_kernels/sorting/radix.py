@@ -6,17 +6,17 @@ import numpy as np
 from numpy import int64, uint64
 
 from coalesce._common.types import Array
+from coalesce._kernels.runs import HEAD, WORD
 from coalesce._kernels.runtime.intrinsics import (
     BLOCK,
+    exclusive_cumsum,
     leading_zeros,
     prefetch_to_write,
-    sum_lines,
     trailing_zeros,
 )
 from coalesce._kernels.runtime.jit import helper, kernel
 from coalesce._kernels.runtime.threads import Span
 from coalesce._kernels.tuning import Tuning
-from coalesce._kernels.words import HEAD, WORD
 
 _Digits = tuple[int, Array]
 """The most bits that a digit may have, and room for its counts."""
@@ -50,15 +50,12 @@ def sort_buckets(
     runs, margin = 0, _WIDE_MARGIN_BITS if span[1] - span[0] >= _MANY_BUCKETS else _MARGIN_BITS
     for bucket in range(*span):
         home = words[offsets[bucket] : offsets[bucket + 1]]
-        common = _common_key_first(home, scratch, low_bit)
-        rest, spare = home[common:], scratch[: len(home) - common]
-        if not _is_sorted(rest, low_bit):
-            digits = max_digit_bits, scratch[len(rest) :].view(np.uint32)
-            passes, margin = _sort(rest, spare, low_bit, bits, digits, margin, bucket + 1 < span[1])
-            for position in range(len(rest) if passes % 2 else 0):
-                rest[position] = spare[position]
-        if common:
-            _put_common_key_back(home, common, scratch, low_bit)
+        if not _is_sorted(home, low_bit):
+            spare = scratch[: len(home)]
+            digits = max_digit_bits, scratch[len(home) :].view(np.uint32)
+            passes, margin = _sort(home, spare, low_bit, bits, digits, margin, bucket + 1 < span[1])
+            for position in range(len(home) if passes % 2 else 0):
+                home[position] = spare[position]
         previous = -1
         for position in range(len(home)):
             word = home[position]
@@ -66,28 +63,6 @@ def sort_buckets(
             home[position] = word | (HEAD if is_head else 0)
             runs += is_head
     return runs
-
-
-@helper
-def _common_key_first(words: Array, spare: Array, low_bit: int) -> int:
-    """If most words seem to have one key, move them to the front in order, and count them.
-
-    In a radix pass, each of them would wait for the one before to advance their cursor.
-    """
-    quarter = len(words) // 4
-    if not quarter:
-        return 0
-    key = words[2 * quarter] >> low_bit
-    if words[quarter] >> low_bit != key or words[3 * quarter] >> low_bit != key:
-        return 0
-    common = others = 0
-    for position in range(len(words)):
-        words[uint64(common)] = spare[uint64(others)] = word = words[position]
-        is_common = word >> low_bit == key
-        common, others = common + is_common, others + (not is_common)
-    for position in range(others):
-        words[uint64(common + position)] = spare[position]
-    return common
 
 
 @helper
@@ -184,7 +159,7 @@ def _sort_by_digits(
         for position in range(size):
             counts[uint64((source[position] >> shift) & mask)] += 1
         # A power of two fills whole lines or none, so this loop takes no counts or all.
-        for digit in range(sum_lines(counts, mask + 1), mask + 1):
+        for digit in range(exclusive_cumsum(counts, mask + 1), mask + 1):
             counts[digit], total = total, total + counts[digit]
         for position in range(size):
             if has_next and not done:
@@ -196,15 +171,3 @@ def _sort_by_digits(
             target[cursor] = word
         source, target = target, source
     return passes
-
-
-@helper
-def _put_common_key_back(words: Array, common: int, spare: Array, low_bit: int) -> None:
-    """Move the first `common` words behind those of the sorted rest that have a lower key."""
-    key, lower = words[0] >> low_bit, 0
-    while common + lower < len(words) and words[uint64(common + lower)] >> low_bit < key:
-        spare[lower], lower = words[uint64(common + lower)], lower + 1
-    for position in range(common - 1, -1, -1):
-        words[uint64(lower + position)] = words[uint64(position)]
-    for position in range(lower):
-        words[position] = spare[position]

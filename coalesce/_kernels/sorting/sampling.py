@@ -19,7 +19,7 @@ GOLDEN = 0x9E3779B97F4A7C15
 """2**64 over the golden ratio: its multiples spread evenly."""
 
 
-def glance(rows: Array) -> list[Any]:
+def probe_rows(rows: Array) -> list[Any]:
     """Return a handful of `rows`, in their order. Mostly they spare taking a sample."""
     step = len(rows) // 16 + 1
     return [*rows[: min(step, 8)].tolist(), *rows[step::step].tolist()]

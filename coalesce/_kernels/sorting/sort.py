@@ -7,13 +7,13 @@ import numpy as np
 
 from coalesce._common.types import Array, Order
 from coalesce._kernels import plain, rows
-from coalesce._kernels.grouping import Grouping, Runs, split_runs
-from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.jit import task_kernel
+from coalesce._kernels.labels import Labels, RowGroups
+from coalesce._kernels.runs import HEAD, IN_PLACE, WORD, Runs, row_bits, split_runs
+from coalesce._kernels.runtime import cold_start, threads
+from coalesce._kernels.runtime.jit import kernel, task_kernel
 from coalesce._kernels.sorting import buckets, keys, layouts, radix, ties
 from coalesce._kernels.sorting.buckets import BucketHistogram, Buckets
 from coalesce._kernels.tuning import Tuning
-from coalesce._kernels.words import HEAD, row_bits
 
 
 def sort_rows(coords: Array, tuning: Tuning, order: Order = "C") -> tuple[Array, Runs]:
@@ -36,45 +36,76 @@ def sort_row_numbers(
     return packed, sort_packed(packed, tuning)
 
 
-def sort_rows_plainly(coords: Array, tuning: Tuning, order: Order = "C") -> tuple[Array, Runs]:
-    """Return what `sort_rows` does, without any kernel."""
-    distinct, words = plain.sort_rows(coords, order)
-    return distinct, Runs(words, ~HEAD, np.array([(0, len(words), 0)]), len(distinct), tuning)
+@cold_start.at_first(plain.group_rows)
+def group_rows(coords: Array, tuning: Tuning, order: Order) -> tuple[Array, RowGroups]:
+    """Return what `sort_rows` does, in either form."""
+    return sort_rows(coords, tuning, order)
 
 
-def as_runs(groups: Grouping) -> Runs:
-    """Return a grouping in sorted form, for work that needs each group's rows together."""
-    return (
-        groups if isinstance(groups, Runs) else sort_rows(groups.labels[:, None], groups.tuning)[1]
-    )
+def as_runs(groups: RowGroups) -> Runs:
+    """Return non-empty groups in sorted form, for work that needs each one's rows together."""
+    if isinstance(groups, Runs):
+        return groups
+    if groups.known_runs is None:
+        groups.known_runs = _sort_labels(groups)
+    return groups.known_runs
+
+
+def _sort_labels(groups: Labels) -> Runs:
+    labels, tuning = groups.labels, groups.tuning
+    offsets, words = np.zeros(groups.size + 1, np.int64), np.empty(len(labels), WORD)
+    groups.counts().cumsum(out=offsets[1:])
+    if groups.ascend:
+        row_mask = IN_PLACE
+    elif len(labels) <= tuning.max_counted_rows:
+        _sort_by_counts(labels, offsets.copy(), words)
+        row_mask = ~HEAD
+    else:
+        bits = row_bits(groups.size)
+        histogram = BucketHistogram(layouts.Layout((0,), (bits,), bits))
+        runs = sort_row_numbers(labels[:, None], histogram, tuning)[1]
+        words, row_mask = runs.words, runs.row_mask
+    tasks = threads.even_tasks(len(labels), 1)
+    return Runs(words, row_mask, tasks, groups.size, tuning, offsets)
+
+
+@kernel
+def _sort_by_counts(labels: Array, cursors: Array, words: Array) -> None:
+    for row in range(len(labels)):
+        position = cursors[labels[row]]
+        cursors[labels[row]], words[np.uint64(position)] = position + 1, row
 
 
 def unpack_rows(packed: Buckets, runs: Runs, out: Array) -> Array:
     """Fill `out` with the distinct rows, from the keys in their sorted buckets, and return it."""
-    tasks = packed.tasks(runs.tasks[:, 2])
+    tasks = packed.tasks_of(runs)
     threads.run_kernel(_unpack, tasks, packed.words, packed.offsets, packed.packing, out)
     return out
 
 
 @task_kernel
-def _unpack(task: Array, words: Array, offsets: Array, packing: keys.Packing, out: Array) -> None:
-    keys.unpack_buckets(words, offsets, (task[0], task[1]), task[2], packing, out)
+def _unpack(task: Array, words: Array, offsets: Any, packing: keys.Packing, out: Array) -> None:
+    start, stop, group = task
+    for bucket in range(1) if offsets is None else range(start, stop):
+        if offsets is not None:
+            start, stop = offsets[bucket], offsets[bucket + 1]
+        group = keys.unpack(words, (start, stop), bucket, group, packing, out)
 
 
 def sort_packed(packed: Buckets, tuning: Tuning) -> Runs:
     """Sort each bucket in place."""
-    words, offsets, spans, packing, _ = packed
+    words, offsets, spans, (*_, rest_bits, payload_bits), _ = packed
     sizes, ends = (offsets[1:] - offsets[:-1]).tolist(), offsets.tolist()
     rooms = [radix.room(max(sizes[first:stop]), tuning) for first, stop in spans]
     parts = pairwise(accumulate(rooms, initial=0))
-    sorts = np.array([(*span, *part, 0) for span, part in zip(spans, parts, strict=True)])
+    sorts = np.array([(*span, *part, 0) for span, part in zip(spans, parts, strict=True)], WORD)
     workspace = radix.workspace(sum(rooms), tuning)
-    threads.run_kernel(_sort_span, sorts, words, offsets, packing[2:], workspace)
+    threads.run_kernel(_sort_span, sorts, words, offsets, (rest_bits, payload_bits), workspace)
     tasks, size = [], 0
     for first, stop, *_, runs in sorts.tolist():
         tasks.append((ends[first], ends[stop], size))
         size += runs
-    return Runs(words, (1 << packing[3]) - 1, np.array(tasks), size, tuning)
+    return Runs(words, (1 << payload_bits) - 1, np.array(tasks, np.int64), size, tuning)
 
 
 @task_kernel

@@ -4,12 +4,12 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
+from coalesce._kernels.runs import HEAD
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import LOOK_AHEAD, prefetch, read_ahead
-from coalesce._kernels.runtime.jit import helper, kernel
+from coalesce._kernels.runtime.jit import helper, kernel, task_kernel
 from coalesce._kernels.sorting.layouts import Layout
 from coalesce._kernels.tuning import Tuning
-from coalesce._kernels.words import HEAD
 
 
 def key_prefixes(coords: Array, layout: Layout, bits: int, tuning: Tuning) -> Array:
@@ -17,14 +17,14 @@ def key_prefixes(coords: Array, layout: Layout, bits: int, tuning: Tuning) -> Ar
     widths = np.array(layout.widths, np.int64)
     kept = np.clip(bits - (np.cumsum(widths) - widths), 0, widths)
     parts = np.stack([np.arange(len(widths)), layout.lows, kept, widths - kept], axis=1)[kept > 0]
-    out, spans = np.empty((len(coords), 1), np.int64), threads.spans(len(coords), tuning)
-    threads.run(lambda span: _pack_prefixes(coords, span, parts.view(np.uint64), out), spans)
+    out, tasks = np.empty((len(coords), 1), np.int64), threads.tasks_for(len(coords), tuning)
+    threads.run_kernel(_pack_prefixes, tasks, coords, parts.view(np.uint64), out)
     return out
 
 
-@kernel
-def _pack_prefixes(coords: Array, span: threads.Span, parts: Array, out: Array) -> None:
-    for row in range(*span):
+@task_kernel
+def _pack_prefixes(task: Array, coords: Array, parts: Array, out: Array) -> None:
+    for row in range(task[0], task[1]):
         read_ahead(coords, row)
         key = uint64(0)
         for part in range(len(parts)):

@@ -6,19 +6,18 @@ from numpy import uint64
 from coalesce._common.types import Array
 from coalesce._kernels import rows
 from coalesce._kernels.folds.steps import FOLDS
-from coalesce._kernels.grouping import Runs, split_runs
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
+from coalesce._kernels.runs import HEAD, IN_PLACE, Runs, split_runs
 from coalesce._kernels.runtime import threads
 from coalesce._kernels.runtime.intrinsics import BLOCK, assume, read_ahead
-from coalesce._kernels.runtime.jit import PerColumn, kernel, per_column
+from coalesce._kernels.runtime.jit import PerColumn, per_column, task_kernel
 from coalesce._kernels.sorting import sampling
-from coalesce._kernels.words import HEAD, IN_PLACE
 
 
 def _applies(problem: Problem) -> bool:
     if problem.size < problem.tuning.min_sampled_rows:
         return False
-    if sorted(glance := sampling.glance(problem.coords)) not in (glance, glance[::-1]):
+    if sorted(probed := sampling.probe_rows(problem.coords)) not in (probed, probed[::-1]):
         return False
     before, after = problem.sample()[0, :-1], problem.sample()[0, 1:]
     return not ((before < after).any() and (before > after).any())
@@ -26,12 +25,12 @@ def _applies(problem: Problem) -> bool:
 
 def _run(problem: Problem, replan: Replan) -> Merged:
     coords, size, tuning = problem.coords, problem.size, problem.tuning
-    columns, spans = per_column([0] * coords.shape[1]), threads.spans(size, tuning)
+    columns, tasks = per_column([0] * coords.shape[1]), threads.tasks_for(size, tuning)
     # A row's flag is negative where it differs from the row before.
     flags = np.empty(size, np.int8)
     flags[0] = -1
-    steps = threads.run(lambda span: _flag_steps(coords, *span, columns, flags), spans)
-    rises, falls = map(sum, zip(*steps, strict=True))
+    threads.run_kernel(_flag_steps, tasks, coords, columns, flags)
+    rises, falls, _ = tasks.sum(axis=0).tolist()
     if rises and falls:
         return replan(problem)
     # A fold leaves a row without repeats as it is.
@@ -41,11 +40,11 @@ def _run(problem: Problem, replan: Replan) -> Merged:
 
     if falls:
         coords, flags = coords[::-1], np.concatenate([flags[:1], flags[:0:-1]])
-    runs = Runs(flags, IN_PLACE, *split_runs(flags, len(spans)), tuning)
+    runs = Runs(flags, IN_PLACE, *split_runs(flags, len(tasks)), tuning)
     distinct = runs.distinct_rows(coords, problem.order)
     if falls:
         runs.words, runs.row_mask = np.empty(size, np.int64), ~HEAD
-        threads.run(lambda task: _number_backwards(flags, *task[:2], runs.words), list(runs.tasks))
+        threads.run_kernel(_number_backwards, runs.tasks, flags, runs.words)
     return problem.solved_by(distinct, runs)
 
 
@@ -61,16 +60,13 @@ def _copy(problem: Problem, step: int) -> Merged:
 STRATEGY = Strategy("ordered", _applies, _run)
 
 
-@kernel
-def _flag_steps(
-    coords: Array, start: int, stop: int, columns: PerColumn, flags: Array
-) -> tuple[int, int]:
-    """Flag rows and count rises and falls, giving up once there are both."""
+@task_kernel
+def _flag_steps(task: Array, coords: Array, columns: PerColumn, flags: Array) -> None:
+    """Flag rows, giving up once they both rise and fall. The task's span becomes those counts."""
     assume(coords.shape[1] == len(columns))
-    rises = falls = 0
-    start += start == 0
+    start, stop, rises, falls = max(task[0], 1), task[1], 0, 0
     while start < stop and not (rises and falls):
-        end = start + BLOCK if start + BLOCK < stop else stop
+        end = min(start + BLOCK, stop)
         for row in range(start, end, 4):
             read_ahead(coords, row)
         for row in range(start, end):
@@ -83,12 +79,13 @@ def _flag_steps(
             rises += is_above
             falls += not (is_above | is_same)
         start = end
-    return rises, falls
+    task[0], task[1] = rises, falls
 
 
-@kernel
-def _number_backwards(flags: Array, start: int, stop: int, words: Array) -> None:
+@task_kernel
+def _number_backwards(task: Array, flags: Array, words: Array) -> None:
     """Give reversed rows their numbers in the input, which ascend within each run."""
+    start, stop, _ = task
     for end in range(start + 1, stop + 1):
         if end == stop or flags[uint64(end)] < 0:
             for position in range(start, end):

@@ -9,10 +9,11 @@ from numpy import uint64
 from coalesce._common.types import Array
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.jit import kernel, per_column
+from coalesce._kernels.runtime.jit import per_column, task_kernel
 from coalesce._kernels.sorting.buckets import BucketHistogram
-from coalesce._kernels.sorting.labelling import label_rows, repeats_enough
+from coalesce._kernels.sorting.labelling import label_rows
 from coalesce._kernels.sorting.layouts import Layout
+from coalesce._kernels.sorting.sampling import estimate_distinct
 
 
 def _sparse_columns(problem: Problem) -> list[int]:
@@ -20,7 +21,8 @@ def _sparse_columns(problem: Problem) -> list[int]:
     tuning, found = problem.tuning, []
     for column, width in enumerate(problem.histogram().layout.widths if problem.is_large else ()):
         most = min(tuning.max_ranked_values, 2 ** max(int(width) - tuning.min_ranked_saving, 0) - 1)
-        if most and repeats_enough(problem.sample()[column, None], problem.size, most, tuning):
+        most = min(most, problem.size // tuning.min_ranked_repeats)
+        if most and estimate_distinct(problem.sample()[column, None], most) <= most:
             found.append(column)
     return found
 
@@ -44,27 +46,24 @@ def _run(problem: Problem, replan: Replan) -> Merged:
     is_halved = coords.itemsize == 8 and all(map(_fits_int32, lows, widths))
     narrowed = np.empty(coords.shape, np.int32 if is_halved else coords.dtype, "F")
 
-    def copy_span(span: threads.Span) -> None:
+    def copy_span(span: slice) -> None:
         for column, source in enumerate(columns):
-            narrowed[slice(*span), column] = source[slice(*span)]
+            narrowed[span, column] = source[span]
 
     threads.run(copy_span, threads.spans(len(coords), tuning))
     columns, found = [], None  # Frees the labels.
     histogram = BucketHistogram(Layout(per_column(lows), per_column(widths), int(sum(widths))))
     merged = replan(problem.with_rows(narrowed, histogram))
-
-    def restore_span(span: threads.Span) -> None:
-        for column, values in ranked.items():
-            _look_up(merged.coords, *span, column, values)
-
-    threads.run(restore_span, threads.spans(len(merged.coords), tuning))
+    tasks = threads.tasks_for(len(merged.coords), tuning)
+    for column, values in ranked.items():
+        threads.run_kernel(_look_up, tasks, merged.coords, column, values)
     return merged
 
 
 STRATEGY = Strategy("ranks", lambda problem: bool(_sparse_columns(problem)), _run)
 
 
-@kernel
-def _look_up(coords: Array, start: int, stop: int, column: int, values: Array) -> None:
-    for row in range(start, stop):
+@task_kernel
+def _look_up(task: Array, coords: Array, column: int, values: Array) -> None:
+    for row in range(task[0], task[1]):
         coords[uint64(row), uint64(column)] = values[uint64(coords[uint64(row), uint64(column)])]

@@ -15,12 +15,19 @@ from coalesce._common.types import Array
 from coalesce._kernels import rows
 from coalesce._kernels.folds.steps import FOLDS, total_dtype
 from coalesce._kernels.problem import Merged, Problem, Replan, Strategy
+from coalesce._kernels.runs import HEAD
 from coalesce._kernels.runtime import threads
-from coalesce._kernels.runtime.intrinsics import STREAM_AHEAD, assume, choose, prefetch, read_ahead
-from coalesce._kernels.runtime.jit import Kernel, helper, kernel
+from coalesce._kernels.runtime.intrinsics import (
+    LINE,
+    STREAM_AHEAD,
+    assume,
+    branchless_where,
+    prefetch,
+    read_ahead,
+)
+from coalesce._kernels.runtime.jit import Kernel, helper, kernel, task_kernel
 from coalesce._kernels.sorting import keys, layouts, payload, sampling
 from coalesce._kernels.sorting.buckets import Buckets
-from coalesce._kernels.words import HEAD
 
 
 def _fits_unsplit(problem: Problem, bits: int) -> bool:
@@ -30,7 +37,7 @@ def _fits_unsplit(problem: Problem, bits: int) -> bool:
     return threads.busy(problem.size, tuning) <= tuning.max_unsplit_table_threads
 
 
-def _suits(problem: Problem, bits: int) -> bool:
+def _has_room(problem: Problem, bits: int) -> bool:
     if _fits_unsplit(problem, bits):
         return True
     is_dense = (
@@ -43,19 +50,18 @@ def _applies(problem: Problem) -> bool:
     if problem.size < problem.tuning.min_sampled_rows or not problem.has_one_column():
         return False
     # Each look at more rows is spared where the keys are too wide already.
-    columns = zip(*sampling.glance(problem.coords), strict=True)
-    if not _suits(problem, sum([(max(one) - min(one)).bit_length() for one in columns])):
+    columns = zip(*sampling.probe_rows(problem.coords), strict=True)
+    if not _has_room(problem, sum([(max(one) - min(one)).bit_length() for one in columns])):
         return False
     guess = layouts.guess_bounds(problem.sample(), is_tight=True)
-    if not _suits(problem, layouts.layout_for([guess]).bits):
+    if not _has_room(problem, layouts.layout_for(guess).bits):
         return False
-    return _suits(problem, problem.histogram(guess).layout.bits)
+    return _has_room(problem, problem.histogram(guess).layout.bits)
 
 
 def _run(problem: Problem, replan: Replan) -> Merged:
     coords, histogram, tuning = problem.coords, problem.histogram(), problem.tuning
     (values, reduction), layout = problem.values[0], histogram.layout
-    add_rows, fold_buckets, empty = _loops(reduction)
     if is_unsplit := _fits_unsplit(problem, layout.bits):
         # `add_rows` will fill the table, so its one bucket is empty. Words are for unpacking.
         words, offsets = np.empty(1 << layout.bits, np.int64), np.zeros(2, np.int64)
@@ -64,34 +70,27 @@ def _run(problem: Problem, replan: Replan) -> Merged:
         packed = payload.partition(coords, histogram, values, tuning)
     if not packed:
         return replan(problem)
-    words, offsets, spans, packing, _ = packed
-    carried, slots = words.view(payload.carried_dtype(values.dtype)), max(1 << packing[2], 8)
+    (words, offsets, spans, packing, _), (*_, slot_bits, _) = packed, packed.packing
 
-    def fold_span(span: threads.Span) -> tuple[Array, Array]:
-        totals = np.full(slots, empty, total_dtype(values.dtype, reduction))
-        counts = np.zeros(slots, np.uint32 if FOLDS[reduction.name].divides else np.uint8)
-        if is_unsplit:
-            add_rows(coords, packing, rows.as_matrix(values, tuning).ravel(), totals, counts)
-        table = (totals, counts, counts.view(np.uint64), np.empty(slots + 1, np.uint32))
-        # Only the part that is written takes up memory.
-        out, ends = (
-            problem.new_column(max(slots, offsets[span[1]] - offsets[span[0]])),
-            offsets.copy(),
-        )
-        return out[: fold_buckets(words, carried, ends, span, table, out.ravel())], ends
+    # Each task has a table. Of `results`, only the part that is written takes up memory.
+    add_rows, fold_buckets, empty = _loops(reduction)
+    shape = len(spans), max(1 << slot_bits, LINE)
+    totals = np.full(shape, empty, total_dtype(values.dtype, reduction))
+    counts = np.zeros(shape, np.uint32 if FOLDS[reduction.name].divides else np.uint8)
+    if is_unsplit:
+        add_rows(coords, packing, rows.as_matrix(values, tuning).ravel(), totals[0], counts[0])
+    tables = totals, counts, np.empty((len(spans), shape[1] + 1), np.uint32)
+    tasks, ends = packed.tasks(np.arange(len(spans))), np.empty_like(offsets)
+    buckets = words, payload.in_words(words, values.dtype), offsets, ends
+    results = problem.new_column(len(words)).ravel()
+    threads.run_kernel(fold_buckets, tasks, buckets, tables, results)
 
-    parts = threads.run(fold_span, spans)
-    *firsts, size = accumulate((len(out) for out, _ in parts), initial=0)
-    distinct = problem.new_rows(size)
-    reduced = problem.new_column(size)
-
-    def write_span(task: int) -> None:
-        (out, ends), first = parts[task], firsts[task]
-        reduced[first : first + len(out)] = out
-        keys.unpack_buckets(words, ends, spans[task], first, packing, distinct)
-
-    threads.run(write_span, range(len(parts)))
-    return Merged(distinct, [reduced])
+    *firsts, size = accumulate(tasks[:, 2].tolist(), initial=0)
+    distinct, out = problem.new_rows(size), problem.new_column(size)
+    threads.run_kernel(
+        _collect, packed.tasks(firsts), buckets, packing, results, distinct, out.ravel()
+    )
+    return Merged(distinct, [out])
 
 
 STRATEGY = Strategy("table", _applies, _run)
@@ -107,7 +106,9 @@ def _loops(reduction: Reduction) -> tuple[Kernel, Kernel, Any]:
     def add(totals: Array, counts: Array, slot: Any, given: Any) -> None:
         """Unless the total will be divided, a count says only whether the slot is in use."""
         value = totals.dtype.type(given)
-        totals[slot] = step(choose(picks and not counts[slot], value, totals[slot]), value)
+        totals[slot] = step(
+            branchless_where(picks and not counts[slot], value, totals[slot]), value
+        )
         counts[slot] = counts[slot] + 1 if divides else 1
 
     def add_rows(coords: Array, packing: Any, values: Array, totals: Array, counts: Array) -> None:
@@ -117,33 +118,44 @@ def _loops(reduction: Reduction) -> tuple[Kernel, Kernel, Any]:
             read_ahead(coords, row)
             add(totals, counts, keys.pack(coords, row, widths) - origin, values[row])
 
-    def fold_buckets(
-        words: Array, carried: Array, offsets: Array, span: threads.Span, table: Any, out: Array
-    ) -> int:
-        """Write the results, leave in each bucket a word for each distinct key, and count those."""
-        totals, counts, packed_counts, used = table
-        lanes, group = 8 // counts.itemsize, 0
-        base = start = offsets[span[0]]
-        for bucket in range(*span):
-            for position in range(start, offsets[bucket + 1]):
+    def fold_buckets(task: Array, buckets: Any, tables: Any, results: Array) -> None:
+        """From the task's first word on, leave a word and a result for each distinct key.
+
+        `ends` says where those of each bucket end. The task's number becomes their count.
+        """
+        (first, stop, number), (words, carried, offsets, ends) = task, buckets
+        totals, counts, used = tables[0][number], tables[1][number], tables[2][number]
+        packed_counts, lanes, end = counts.view(np.uint64), 8 // counts.itemsize, offsets[first]
+        for bucket in range(first, stop):
+            for position in range(offsets[bucket], offsets[bucket + 1]):
                 prefetch(words, 8 * position + STREAM_AHEAD)
                 slot = uint64(words[uint64(position)] >> payload.BITS)
-                add(totals, counts, slot, carried[uint64(2 * position + payload.LOW_HALF)])
+                add(totals, counts, slot, carried[uint64(position), 0])
             found = 0
             for part in range(len(packed_counts)):
                 if packed_counts[part]:
                     for lane in range(lanes):
                         used[uint64(found)] = key = lanes * part + lane
                         found += counts[uint64(key)] != 0
-            for number in range(found):
-                slot = uint64(used[number])
-                if divides:
-                    out[uint64(group)] = totals[slot] / counts[slot]
-                else:
-                    out[uint64(group)] = totals[slot]
-                words[uint64(base + group)] = (np.int64(slot) << payload.BITS) | HEAD
-                totals[slot], counts[slot], group = empty, 0, group + 1
-            start, offsets[bucket + 1] = offsets[bucket + 1], base + group
-        return group
+            for place in range(found):
+                slot = uint64(used[place])
+                results[uint64(end)] = totals[slot] / counts[slot] if divides else totals[slot]
+                words[uint64(end)] = (np.int64(slot) << payload.BITS) | HEAD
+                totals[slot], counts[slot], end = empty, 0, end + 1
+            ends[bucket] = end
+        task[2] = end - offsets[first]
 
-    return kernel(add_rows, reduction.name), kernel(fold_buckets, reduction.name), empty
+    return kernel(add_rows, reduction.name), task_kernel(fold_buckets, reduction.name), empty
+
+
+@task_kernel
+def _collect(
+    task: Array, buckets: Any, packing: keys.Packing, results: Array, distinct: Array, out: Array
+) -> None:
+    (first, stop, group), (words, _, offsets, ends) = task, buckets
+    start = offsets[first]
+    for bucket in range(first, stop):
+        for position in range(start, ends[bucket]):
+            out[uint64(group + position - start)] = results[uint64(position)]
+        group = keys.unpack(words, (start, ends[bucket]), bucket, group, packing, distinct)
+        start = ends[bucket]

@@ -9,7 +9,7 @@ from numpy import uint64
 from coalesce import _kernels
 from coalesce._common.reductions import SUM
 from coalesce._common.types import Array
-from coalesce._kernels.runtime.intrinsics import choose
+from coalesce._kernels.runtime.intrinsics import branchless_where
 from coalesce._kernels.runtime.jit import kernel
 from coalesce.hic._bins import Bins
 from coalesce.hic._records import Pixels
@@ -40,7 +40,7 @@ def _divide_ids(ids: Array, fine: Array, coarse: Array, factor: int, out: Array)
         chrom, left = 0, len(fine) - 1
         while left > 1:
             half = left >> 1
-            chrom += choose(fine[uint64(chrom + half)] <= ids[place], half, 0)
+            chrom += branchless_where(fine[uint64(chrom + half)] <= ids[place], half, 0)
             left -= half
         out[place] = coarse[chrom] + (ids[place] - fine[chrom]) // factor
 

@@ -3,7 +3,7 @@
 from numpy import int64, uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels.runtime.intrinsics import choose, load_word
+from coalesce._kernels.runtime.intrinsics import branchless_where, load_word
 from coalesce._kernels.runtime.jit import helper
 
 NOT_A_NUMBER, REAL, WHOLE, HUGE, EXACT = range(5)
@@ -52,7 +52,7 @@ def read_digits(text: Array, start: int, stop: int) -> int:
     low, is_low_valid = _last_digits(text, stop, min(length, 8))
     high, is_high_valid = _last_digits(text, stop - 8, min(max(length - 8, 0), 8))
     is_valid = is_low_valid & is_high_valid & (uint64(length - 1) < 16)
-    value: int = choose(is_valid, high * 10**8 + low, -1)
+    value: int = branchless_where(is_valid, high * 10**8 + low, -1)
     return value
 
 

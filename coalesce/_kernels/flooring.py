@@ -4,7 +4,7 @@ import numpy as np
 from numpy import uint64
 
 from coalesce._common.types import Array
-from coalesce._kernels.runtime import threads
+from coalesce._kernels.runtime import cold_start, threads
 from coalesce._kernels.runtime.intrinsics import assume
 from coalesce._kernels.runtime.jit import PerColumn, per_column, task_kernel
 from coalesce._kernels.tuning import DEFAULT_TUNING
@@ -12,6 +12,16 @@ from coalesce._kernels.tuning import DEFAULT_TUNING
 INT64_BOUND = 2.0**63
 
 
+def _floor_divide_in_numpy(points: Array, edges: list[float], batch: Array | None) -> Array | None:
+    voxels = np.floor(points / np.array(edges, points.dtype))
+    is_in_range = abs(voxels).max(initial=0) < INT64_BOUND
+    if not (is_in_range and (batch is None or int(batch.max(initial=0)) < INT64_BOUND)):
+        return None
+    columns = [voxels] if batch is None else [batch[:, None], voxels]
+    return np.concatenate(columns, axis=1, dtype=np.int64, casting="unsafe")
+
+
+@cold_start.at_first(_floor_divide_in_numpy)
 def floor_divide(points: Array, edges: list[float], batch: Array | None) -> Array | None:
     """Return `floor(points / edges)` behind a column for `batch`; `None` unless all fit int64.
 
@@ -19,7 +29,7 @@ def floor_divide(points: Array, edges: list[float], batch: Array | None) -> Arra
     """
     (size, axes), has_batch = points.shape, batch is not None
     divisors = np.array(edges if len(edges) == axes else [edges[0]] * axes, points.dtype)
-    tasks = threads.even_tasks(size, threads.team_task_count(size, DEFAULT_TUNING))
+    tasks = threads.tasks_for(size, DEFAULT_TUNING)
     for dtype in (np.int32, np.int64):
         out, misfits = np.empty((size, axes + has_batch), dtype), np.zeros(1, bool)
         given = points, per_column([0] * axes), divisors, batch, out, misfits

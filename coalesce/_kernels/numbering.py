@@ -21,13 +21,12 @@ def write_numbered(matrices: Sequence[Array], out: Array) -> int | None:
     Signed integers may be wider than those of `out`. Return the first matrix that overflows them.
     """
     offsets = list(accumulate(map(len, matrices), initial=0))
-    write = _write_plainly if cold_start.suits(out.size, DEFAULT_TUNING) else _write_by_kernel
     out[offsets[-1] :, 0] = len(matrices)
-    return write(matrices, offsets, out)
+    culprit = _write(matrices, offsets, out)
+    return culprit if culprit < len(matrices) else None
 
 
-@cold_start.working()
-def _write_plainly(matrices: Sequence[Array], offsets: list[int], out: Array) -> int | None:
+def _write_in_numpy(matrices: Sequence[Array], offsets: list[int], out: Array) -> int:
     for number, matrix in enumerate(matrices):
         rows = out[offsets[number] : offsets[number + 1]]
         converted = matrix.astype(out.dtype, copy=False)
@@ -36,15 +35,16 @@ def _write_plainly(matrices: Sequence[Array], offsets: list[int], out: Array) ->
         rows[:, 0] = number
         for column, values in enumerate(converted.T, 1):
             rows[:, column] = values
-    return None
+    return len(matrices)
 
 
-def _write_by_kernel(matrices: Sequence[Array], offsets: list[int], out: Array) -> int | None:
+@cold_start.at_first(_write_in_numpy)
+def _write(matrices: Sequence[Array], offsets: list[int], out: Array) -> int:
     """Pass the inputs by address. With a call for each, threads would queue for the GIL."""
     # These own the memory behind the addresses, so they must outlive the kernel.
     flats: list[Any] = [matrix.ravel() for matrix in matrices]
-    spans = threads.even_spans(offsets[-1], threads.team_task_count(offsets[-1], DEFAULT_TUNING))
-    tasks = np.array([(*span, len(flats)) for span in spans], np.int64)
+    tasks = threads.tasks_for(offsets[-1], DEFAULT_TUNING)
+    tasks[:, 2] = len(flats)
     target = np.array(offsets, np.int64), out.ravel(), per_column([0] * (out.shape[1] - 1))
     # A kernel reads one dtype, which it takes from `like`.
     for dtype, like in {flat.dtype: flat for flat in flats}.items():
@@ -53,8 +53,7 @@ def _write_by_kernel(matrices: Sequence[Array], offsets: list[int], out: Array) 
             for flat in flats
         ]
         threads.run_kernel(_write_rows, tasks, np.array(addresses, np.int64), like, *target)
-    culprit = min(tasks[:, 2].tolist())
-    return culprit if culprit < len(flats) else None
+    return int(min(tasks[:, 2].tolist()))
 
 
 @task_kernel
@@ -65,7 +64,7 @@ def _write_rows(
 
     The task's last entry is the input to stop at. One that overflows becomes that.
     """
-    # Only a float keeps a half, which the compiler settles.
+    # The compiler settles whether the dtype is one of integers.
     width, is_integer = len(columns), target.dtype.type(0.5) == 0
     for number in range(task[2]):
         if not addresses[number]:

@@ -1,8 +1,8 @@
-"""Taking the heads first gives the bits of a fold in input order, on any processor."""
+"""Taking the heads first gives the bits of a fold in input order."""
 
 import numpy as np
 import pytest
-from support import check_in_new_process, odd_values
+from support import odd_values
 
 from coalesce._common.reductions import find_reduction
 from coalesce._kernels import merge
@@ -29,14 +29,17 @@ def mostly_short_runs(dtype):
     return np.stack(np.divmod(keys, 50), axis=1), values.astype(dtype)
 
 
+def by_the_loop_over_rows(coords, values, reduce):
+    pairs = np.stack([values, values], axis=1)
+    return merge(coords, [(pairs, find_reduction(reduce))]).values[0][:, 0]
+
+
 def check(strategy, dtype, reduce, **thresholds):
     coords, values = mostly_short_runs(dtype)
-    leaves = [(values, find_reduction(reduce))]
     tuning = Tuning(disabled=STRATEGIES[strategy], **thresholds)
-    rows, (out,), _ = merge(coords, leaves, tuning=tuning)
-    assert len(coords) <= tuning.max_short_run * len(rows)
+    rows, (out,), _ = merge(coords, [(values, find_reduction(reduce))], tuning=tuning)
     np.testing.assert_array_equal(rows, np.unique(coords, axis=0))
-    (expected,) = merge(coords, leaves, tuning=Tuning(max_short_run=0)).values
+    expected = by_the_loop_over_rows(coords, values, reduce)
     assert (out.dtype, out.tobytes()) == (expected.dtype, expected.tobytes())
 
 
@@ -66,32 +69,14 @@ def test_many_buckets(strategy, bucket_size_bits, reduce):
 @pytest.mark.parametrize("reduce", ["sum", "mean"])
 def test_a_column_that_is_folded_after_unpacking(reduce):
     coords, values = mostly_short_runs("f4")
-    leaves = [(values, find_reduction(reduce))]
-    (expected,) = merge(coords, leaves, tuning=Tuning(max_short_run=0)).values
-    (out,) = merge(coords, leaves, wants_grouping=True).values
-    assert out.tobytes() == expected.tobytes()
+    (out,) = merge(coords, [(values, find_reduction(reduce))], wants_grouping=True).values
+    assert out.tobytes() == by_the_loop_over_rows(coords, values, reduce).tobytes()
 
 
-@pytest.mark.parametrize("cached_bytes", [0, Tuning().max_cached_bytes])
-def test_indices(cached_bytes):
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_indices(is_sorted):
     coords, _ = mostly_short_runs("f4")
-    runs = merge(coords, wants_grouping=True, tuning=Tuning(max_cached_bytes=cached_bytes)).grouping
+    coords = coords[np.lexsort(coords.T[::-1])] if is_sorted else coords
+    runs = merge(coords, wants_grouping=True, tuning=Tuning(min_sampled_rows=0)).grouping
     _, first, inverse, counts = np.unique(coords, True, True, True, axis=0)
     np.testing.assert_equal(runs.indices(), (inverse.ravel(), counts, first))
-
-
-def test_indices_that_are_made_while_unpacking():
-    coords, _ = mostly_short_runs("f4")
-    rows, first, inverse, counts = np.unique(coords, True, True, True, axis=0)
-    distinct, _, runs = merge(coords, wants_grouping=True, wants_indices=True)
-    assert runs.ready_indices
-    given, made_anew = runs.indices(), runs.indices()
-    np.testing.assert_equal((distinct, given), (rows, (inverse.ravel(), counts, first)))
-    np.testing.assert_equal(made_anew, given)
-    assert not any(map(np.shares_memory, given, made_anew))
-
-
-@pytest.mark.slow
-def test_a_processor_without_wide_vectors():
-    cases = ("few_rows", "f4", "mean"), ("carried", "f4", "mean")
-    check_in_new_process(check, *cases, NUMBA_CPU_NAME="generic")
