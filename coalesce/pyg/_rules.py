@@ -1,13 +1,23 @@
-"""What PyG does with each attribute when it batches, and where a `Graph` would differ."""
+"""Asks PyG what it does with each attribute when it batches, for `from_pyg` and for the loader."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from coalesce._common.extras import require
 from coalesce._common.types import Array
+
+StoreKey = str | tuple[str, str, str] | None
+"""A node type, an edge type, or `None` for the attributes of the whole graph."""
+Sources = tuple[StoreKey, ...]
+
+# No other number of a probe is as large, so that an answer shows which count it is.
+_MANY_NODES = 1 << 40
 
 ORIGINS = "_coalesce_origins"
 """Where `to_pyg` records each feature's level and node set, by store and name."""
@@ -47,6 +57,44 @@ def increment_of(data: Any, store: Any, name: str, value: Any) -> Array | None:
     except (RuntimeError, TypeError, ValueError, AttributeError):
         # PyG could not batch this either, as when it cannot count the nodes.
         return None
+
+
+def shifting_counts(model: Any, key: StoreKey, name: str, value: Any) -> Sources | None:
+    """Return whose node counts shift an attribute: none, one, or one for each of its rows.
+
+    `None` says that each graph must be asked. `model` is of one of PyG's own classes.
+    """
+    form = (value.dtype, value.dim()) if isinstance(value, Tensor) else None
+    return _probe(type(model).__inc__, type(model).__name__ == "Data", key, name, form)
+
+
+@cache
+def _probe(
+    rule: Callable[..., Any], is_plain: bool, key: StoreKey, name: str, form: Any
+) -> Sources | None:
+    pyg = require("torch_geometric", "pyg")
+    # A rule that has been patched in may depend on anything.
+    file = getattr(getattr(rule, "__code__", None), "co_filename", "")
+    if not file.startswith(os.path.dirname(pyg.__file__)):
+        return None
+    graph = pyg.data.Data() if is_plain else pyg.data.HeteroData()
+    store = graph.stores[0] if key is None else graph[key]
+    counted: dict[int, StoreKey] = {}
+    for number, one in enumerate(dict.fromkeys(key[::2]) if isinstance(key, tuple) else [key]):
+        (store if one is None else graph[one]).num_nodes = count = _MANY_NODES << number
+        counted[count] = one
+    if is_plain or isinstance(key, tuple):
+        store.edge_index = torch.zeros(2, 3, dtype=torch.int64)
+    value = 1 if form is None else torch.ones([2] * form[1], dtype=form[0])
+    try:
+        step = rule(graph, name, value, store)
+    except (AttributeError, KeyError, TypeError):
+        return None
+    if type(step) is int:
+        return (counted[step],) if step in counted else None if step else ()
+    is_by_row = isinstance(step, Tensor) and step.shape == (2, 1)
+    counts = step[:, 0].tolist() if is_by_row else [0]
+    return tuple(counted[count] for count in counts) if counted.keys() >= set(counts) else None
 
 
 def numbers_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -12,8 +12,8 @@ from torch.utils.data import get_worker_info
 from torch_geometric.data import Batch
 from torch_geometric.data.storage import NodeStorage
 
+from coalesce.pyg._rules import StoreKey
 from collate.pyg._graphs import Counts, Graphs, Joined, NoQuickWayError
-from collate.pyg._rules import StoreKey
 
 
 def assemble(
@@ -79,7 +79,7 @@ def _shifted(graphs: Graphs, key: StoreKey, name: str, joined: Joined) -> tuple[
         return value, torch.from_numpy(steps)
     array = value.numpy()
     if array.dtype.kind not in "iu" or steps.ndim > array.ndim + 1:
-        raise NoQuickWayError
+        raise NoQuickWayError("an attribute to shift does not hold plain integers")
     # In PyG, adding a tensor with dimensions widens the ids, but a worker narrows them again.
     array = array if steps.ndim == 1 or get_worker_info() else array.astype(np.int64, copy=False)
     aligned = steps.reshape(len(steps), *[1] * (array.ndim + 1 - steps.ndim), *steps.shape[1:])

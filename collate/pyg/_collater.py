@@ -1,5 +1,6 @@
 """Chooses the quickest way to a batch: from packed tensors, from a list, or by PyG."""
 
+import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -26,6 +27,8 @@ _FOR_PYG = (
     KeyError,
 )
 _READING_METHODS = ("__getitem__", "get", "indices")
+_WAYS = {PackedGraphs: "packed tensors", ListedGraphs: "a list"}
+_log = logging.getLogger("collate")
 
 
 class Picked(NamedTuple):
@@ -70,16 +73,19 @@ def _beneath_subsets(dataset: Any, indices: Sequence[Any]) -> tuple[Any, Sequenc
 def may_be_packed(dataset: Any) -> bool:
     """Return whether the data set beneath any subsets gives its graphs as it holds them."""
     dataset, _ = _beneath_subsets(dataset, [])
-    return (
-        isinstance(dataset, InMemoryDataset)
-        and dataset.transform is None
-        and not hasattr(type(dataset), "__getitems__")
-        and all(
-            name not in vars(dataset)
-            and getattr(type(dataset), name) is getattr(InMemoryDataset, name)
-            for name in _READING_METHODS
-        )
-    )
+    if not isinstance(dataset, InMemoryDataset):
+        reason = "is not an InMemoryDataset"
+    elif dataset.transform is not None:
+        reason = "has a transform"
+    elif hasattr(type(dataset), "__getitems__") or any(
+        name in vars(dataset) or getattr(type(dataset), name) is not getattr(InMemoryDataset, name)
+        for name in _READING_METHODS
+    ):
+        reason = "reads its graphs in its own way"
+    else:
+        return True
+    _log.debug("not from packed tensors: the data set %s", reason)
+    return False
 
 
 def prepare_for_workers(dataset: Any) -> None:
@@ -95,17 +101,27 @@ class Collater(dataloader.Collater):  # type: ignore[misc]
         """Join a list of items, or the graphs that were `Picked`."""
         if isinstance(batch, Picked):
             dataset, indices = _beneath_subsets(*batch)
-            if may_be_packed(dataset):
-                with suppress(*_FOR_PYG):
-                    return assemble(
-                        PackedGraphs(dataset, indices), self.follow_batch, self.exclude_keys
-                    )
+            if (
+                may_be_packed(dataset)
+                and (joined := self._try(PackedGraphs, dataset, indices)) is not None
+            ):
+                return joined
             batch = [dataset[index] for index in indices]
-        if isinstance(batch[0], (Data, HeteroData)):
-            with suppress(*_FOR_PYG):
-                return assemble(ListedGraphs(batch), self.follow_batch, self.exclude_keys)
+        are_graphs = isinstance(batch[0], (Data, HeteroData))
+        if are_graphs and (joined := self._try(ListedGraphs, batch)) is not None:
+            return joined
+        _log.debug("joining %d of %s by PyG's collater", len(batch), type(batch[0]).__name__)
         _check_nothing_vanishes(batch, self.exclude_keys or ())
         return super().__call__(batch)
+
+    def _try(self, source: type[PackedGraphs | ListedGraphs], *given: Any) -> Any:
+        try:
+            joined = assemble(source(*given), self.follow_batch, self.exclude_keys)
+        except _FOR_PYG as reason:
+            _log.debug("not from %s: %s", _WAYS[source], reason)
+            return None
+        _log.debug("joined %d graphs from %s", len(given[-1]), _WAYS[source])
+        return joined
 
 
 def _check_nothing_vanishes(items: Sequence[Any], excluded: Collection[Any]) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import N_KEYS
 
-from collate.pyg._rules import StoreKey, shifting_counts
+from coalesce.pyg._rules import StoreKey, shifting_counts
 
 Counts = NDArray[np.int64]
 STOCK_CLASSES = (Data, HeteroData)
@@ -59,11 +59,11 @@ class Graphs(ABC):
 
     def ask_node_counts(self, key: StoreKey) -> Counts:
         """Ask each graph for its number of nodes."""
-        raise NoQuickWayError
+        raise NoQuickWayError("the graphs must be asked for their numbers of nodes")
 
     def ask_increments(self, key: StoreKey, name: str) -> Counts:
         """Ask each graph how far it shifts an attribute of the next."""
-        raise NoQuickWayError
+        raise NoQuickWayError(f"the graphs must be asked how they shift {name!r}")
 
     def node_counts(self, key: StoreKey) -> Counts:
         """Return each graph's number of nodes."""
@@ -88,7 +88,7 @@ class Graphs(ABC):
         if sources is None:
             return self.ask_increments(key, name)
         if not self.names.keys() >= set(sources):
-            raise NoQuickWayError
+            raise NoQuickWayError(f"{name!r} points into nodes that the graphs lack")
         counts = [self.node_counts(source) for source in sources]
         return np.stack(counts, axis=1)[..., None] if len(counts) > 1 else next(iter(counts), None)
 
@@ -100,7 +100,7 @@ def as_counts(numbers: list[Any]) -> Counts:
     if kinds == {int}:
         return np.array(numbers, np.int64)
     if counts is None or counts.dtype != np.int64:
-        raise NoQuickWayError
+        raise NoQuickWayError("a count is not a whole number")
     return counts
 
 
@@ -122,4 +122,4 @@ def join_objects(values: list[Any]) -> Joined:
     head = first[0] if isinstance(first, (list, tuple)) and first else ""
     if isinstance(first, _PLAIN) and isinstance(head, (*_PLAIN, int, float)):
         return Joined(values, ones)
-    raise NoQuickWayError
+    raise NoQuickWayError(f"an attribute is of the type {type(first).__name__}")

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 from torch_geometric.data import Batch
 
+from coalesce.pyg._rules import StoreKey
 from collate.pyg._graphs import (
     STOCK_CLASSES,
     Counts,
@@ -19,7 +20,6 @@ from collate.pyg._graphs import (
     is_dense_on_cpu,
     join_objects,
 )
-from collate.pyg._rules import StoreKey
 
 
 class ListedGraphs(Graphs):
@@ -37,7 +37,7 @@ class ListedGraphs(Graphs):
             key, mappings = stores[0]._key, [store._mapping for store in stores]
             is_alike = len({store._key for store in stores}) == len(set(map(tuple, mappings))) == 1
             if not is_alike or isinstance(self.model, Batch):
-                raise NoQuickWayError
+                raise NoQuickWayError("the graphs have different attributes, or are batches")
             self._stores[key], self._mappings[key], self.names[key] = (
                 stores,
                 mappings,
@@ -52,7 +52,7 @@ class ListedGraphs(Graphs):
         first = self._mappings[key][0][name]
         dim: int | None = self.model.__cat_dim__(name, first, self._stores[key][0])
         if not first.dim() and dim not in (None, 0, -1):
-            raise NoQuickWayError
+            raise NoQuickWayError(f"the scalar {name!r} is joined along dim {dim}")
         return dim if first.dim() else None
 
     def join(self, key: StoreKey, name: str) -> Joined:
@@ -61,14 +61,14 @@ class ListedGraphs(Graphs):
         if not is_dense_on_cpu(values[0]):
             return join_objects(values)
         if len(set(map(type, values))) > 1:
-            raise NoQuickWayError
+            raise NoQuickWayError(f"{name!r} differs in type")
         if (dim := self._dim(key, name)) is None:
             joined = Joined(torch.stack(values), np.ones(self.count, np.int64))
         else:
             joined = Joined(torch.cat(values, dim), self._measure(key, name, dim), dim)
         # In a worker, PyG gives all the dtype of the first.
         if get_worker_info() and joined.value.dtype != values[0].dtype:  # type: ignore[union-attr]
-            raise NoQuickWayError
+            raise NoQuickWayError(f"{name!r} differs in dtype")
         return joined
 
     def _measure(self, key: StoreKey, name: str, dim: int) -> Counts:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from coalesce.pyg._rules import StoreKey
 from collate._graphs.features import as_array, ranges
 from collate.pyg._cache import is_unedited
 from collate.pyg._graphs import (
@@ -18,7 +19,6 @@ from collate.pyg._graphs import (
     is_dense_on_cpu,
     join_objects,
 )
-from collate.pyg._rules import StoreKey
 
 
 class PackedGraphs(Graphs):
@@ -43,7 +43,7 @@ class PackedGraphs(Graphs):
             or self._chosen.dtype.kind != "i"
             or self._chosen.min() < 0
         ):
-            raise NoQuickWayError
+            raise NoQuickWayError("the data set or the indices are of an unusual kind")
         self._stores = {store._key: store for store in self.model.stores}
         self._slices = {
             key: dataset.slices if key is None else dataset.slices.get(key, {})
@@ -52,14 +52,14 @@ class PackedGraphs(Graphs):
         self.names = {key: self._names(key) for key in self._stores}
         self._rows: dict[bytes, Counts] = {}
         if not is_unedited(dataset, self._listed):
-            raise NoQuickWayError
+            raise NoQuickWayError("graphs were edited after they were taken out")
 
     def _names(self, key: StoreKey) -> list[str]:
         store = self._stores[key]
         sliced = [name for name in self._slices[key] if name in store._mapping]
         names = [*sliced, "num_nodes"] if "_num_nodes" in vars(store) else sliced
         if "num_nodes" in sliced or store._mapping.keys() != set(names):
-            raise NoQuickWayError
+            raise NoQuickWayError("an attribute is not packed")
         return names
 
     def _span(self, key: StoreKey, name: str) -> tuple[Counts, Counts]:
@@ -75,10 +75,10 @@ class PackedGraphs(Graphs):
             values = [value[number] for number in self._listed]
             # PyG gives such a graph no attribute.
             if any([one is None for one in values]):
-                raise NoQuickWayError
+                raise NoQuickWayError(f"{name!r} is missing from a graph")
             return join_objects(values)
         if not is_dense_on_cpu(value):
-            raise NoQuickWayError
+            raise NoQuickWayError(f"{name!r} is not a dense tensor on the CPU")
         dim, (starts, sizes) = self.model.__cat_dim__(name, value, store), self._span(key, name)
         # Most attributes share their rows with another.
         if (rows := self._rows.get(span := starts.tobytes() + sizes.tobytes())) is None:

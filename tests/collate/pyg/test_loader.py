@@ -1,6 +1,7 @@
 """Our loader beside PyG's, batch for batch."""
 
 import pickle
+import re
 from collections import namedtuple
 from collections.abc import Mapping
 
@@ -378,3 +379,17 @@ def test_int64_where_numpy_prefers_int32(monkeypatch):
         patch.setattr(np, "array", narrow(np.array))
         found = [[*DataLoader(dataset, 4)] for dataset in datasets]
     assert_same(found, [theirs] * 2)
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: Packed(graphs(plain)), "joined 11 graphs from packed tensors"),
+        (lambda: Packed(graphs(plain), double), "has a transform.*from a list"),
+        (lambda: graphs(SLOW["sparse"]), "not from a list: .*Tensor.*by PyG's collater"),
+    ],
+)
+def test_the_way_is_logged_with_its_reason(make, expected, caplog):
+    with caplog.at_level("DEBUG", "collate"):
+        next(iter(DataLoader(make(), 11)))
+    assert re.search(expected, " ".join(caplog.messages))
