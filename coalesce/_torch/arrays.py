@@ -6,12 +6,14 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from coalesce._common.types import Array
 from coalesce._torch.private import (
     is_eager,
     is_forward_mode,
     is_traced,
+    is_wrapped,
     outside_transforms,
     unwrapped,
 )
@@ -89,10 +91,7 @@ def to_numpy(array: Tensor | Array) -> Array:
 def same_kind(result: Tensor | Array, source: Tensor | Array) -> Any:
     """Return `result` as the kind of array that `source` is, undoing `to_numpy`'s widening."""
     if not isinstance(source, Tensor):
-        if not isinstance(result, Tensor):
-            return result
-        with outside_transforms():
-            return unwrapped(result).numpy()
+        return as_host_array(result) if isinstance(result, Tensor) else result
     if not isinstance(result, np.ndarray):
         return result
     tensor = torch.from_numpy(result)
@@ -102,10 +101,16 @@ def same_kind(result: Tensor | Array, source: Tensor | Array) -> Any:
 
 def as_list(integers: Tensor) -> list[int]:
     """Return a vector's numbers. Under `torch.func`, older releases of torch lack `tolist`."""
-    if is_eager() or is_traced():
+    try:
         return integers.tolist()
+    except RuntimeError:
+        return [int(number) for number in integers]
+
+
+def as_host_array(indices: Tensor) -> Array:
+    """Return a view on the CPU, also inside `torch.func.grad`, where `numpy()` refuses."""
     with outside_transforms():
-        return unwrapped(integers).tolist()
+        return unwrapped(indices).cpu().numpy()
 
 
 def as_dtype(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -199,3 +204,12 @@ def needs_derivative(array: object) -> bool:
     if is_eager() and not is_forward_mode():
         return array.requires_grad and torch.is_grad_enabled()
     return is_inexact(array)
+
+
+def is_tracked(tensor: Tensor) -> bool:
+    """Return whether a copy of the bytes alone would lose a derivative, or `vmap`'s batch."""
+    return (
+        tensor.requires_grad
+        or is_wrapped(tensor)
+        or (is_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None)
+    )

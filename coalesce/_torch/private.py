@@ -1,40 +1,69 @@
-"""Every use of torch's private APIs, so that a new release of torch can break only this file."""
+"""Every use of torch's private names. Where one is missing, only what needs it fails."""
 
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import nullcontext, suppress
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
-from torch.fx._pytree import register_pytree_flatten_spec
-from torch.utils import _pytree
+
+
+def _find(name: str, otherwise: Any = None) -> Any:
+    def refuse(*_arguments: Any, **_options: Any) -> Any:
+        raise NotImplementedError(f"this needs torch.{name}, which torch {torch.__version__} lacks")
+
+    try:
+        return resolve_name(f"torch.{name}")
+    except (ImportError, AttributeError):
+        return refuse if otherwise is None else otherwise
+
+
+def _never(*_arguments: Any) -> bool:
+    return False
+
+
+_count_dispatch_modes = _find("_C._len_torch_dispatch_stack", _never)
+_is_transforming = _find("_C._are_functorch_transforms_active", _never)
+_disable_dynamo = _find("_compile._disable_dynamo", lambda function: function)
+_default_collate = _find("utils.data._utils.collate:collate")
+
+is_wrapped: Callable[[Tensor], bool] = _find("_C._functorch.is_functorch_wrapped_tensor", _never)
+"""Whether `torch.func` wraps a tensor. Its `numpy()` may then point at no memory."""
+is_legacy_batched: Callable[[Tensor], bool] = _find("_C._functorch.is_legacy_batchedtensor", _never)
+"""Whether a tensor is in torch's older vmap, as in `jacobian(vectorize=True)`."""
+outside_transforms = _find("_C._DisableFuncTorch", nullcontext)
+"""Keeps `torch.func` from wrapping tensors within a `with` block."""
+tree_leaves: Callable[[Any], list[Any]] = _find("utils._pytree.tree_leaves")
+"""Returns what nested lists, dicts and registered records hold."""
+_tree_map_only = _find("utils._pytree.tree_map_only")
 
 
 def is_traced() -> bool:
     """Return whether a compiler or an exporter is recording, so that data cannot be read."""
-    return (
-        is_compiling()
-        or torch._C._is_tracing()
-        or (torch._C._len_torch_dispatch_stack() > 0 and _is_making_fx())
+    if is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+        return True
+    return bool(_count_dispatch_modes()) and (
+        torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
     )
 
 
-def _is_making_fx() -> bool:
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+def is_watched() -> bool:
+    """Return whether anything may be recording torch's operations, fake tensors too."""
+    return is_traced() or bool(_count_dispatch_modes())
 
 
 def is_eager() -> bool:
     """Return whether tensors are plain memory: not traced, nor wrapped by `torch.func`."""
-    return not (is_traced() or torch._C._are_functorch_transforms_active())
+    return not (is_traced() or _is_transforming())
 
 
 def is_forward_mode() -> bool:
-    """Return whether forward-mode differentiation is under way."""
-    return forward_ad._current_level >= 0
+    """Return whether forward-mode differentiation may be under way."""
+    return getattr(forward_ad, "_current_level", 0) >= 0
 
 
 def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,21 +73,11 @@ def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arguments: (hidden if "torch._dynamo" in sys.modules else function)(*arguments)
 
 
-def is_legacy_batched(tensor: Tensor) -> bool:
-    """Return whether `tensor` is in torch's older vmap, as in `jacobian(vectorize=True)`."""
-    return torch._C._functorch.is_legacy_batchedtensor(tensor)
-
-
 def unwrapped(tensor: Tensor) -> Tensor:
     """Return what lies beneath the wrappers of `torch.func`; under `vmap`, the whole batch."""
-    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+    while is_wrapped(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor
-
-
-def outside_transforms() -> AbstractContextManager[Any]:
-    """Keep `torch.func` from wrapping tensors within a `with` block."""
-    return torch._C._DisableFuncTorch()
 
 
 def edit_counts(tensors: list[Tensor]) -> list[int]:
@@ -104,27 +123,36 @@ def register_record(
     unflatten: Callable[[Iterable[Any], Any], Any],
 ) -> None:
     """Let torch's tools see into a record. `children` names what `flatten` returns first."""
+    key = _find("utils._pytree.GetAttrKey")
 
     def flatten_with_keys(value: Any) -> tuple[list[Any], Any]:
         parts, structure = flatten(value)
-        return list(zip(map(_pytree.GetAttrKey, children), parts, strict=True)), structure
+        return list(zip(map(key, children), parts, strict=True)), structure
 
-    _pytree.register_pytree_node(
-        record,
-        flatten,
-        unflatten,
-        serialized_type_name=f"coalesce.{record.__name__}",
-        flatten_with_keys_fn=flatten_with_keys,
-    )
-    # Exported programs of torch 2.6 look their arguments up in this second registry.
-    register_pytree_flatten_spec(record, lambda value, _spec: flatten(value)[0])
-
-
-def tree_leaves(tree: Any) -> list[Any]:
-    """Return what nested lists, dicts and registered records hold."""
-    return _pytree.tree_leaves(tree)
+    with suppress(NotImplementedError):
+        _find("utils._pytree.register_pytree_node")(
+            record,
+            flatten,
+            unflatten,
+            serialized_type_name=f"coalesce.{record.__name__}",
+            flatten_with_keys_fn=flatten_with_keys,
+        )
+        # Exported programs of torch 2.6 look their arguments up in this second registry.
+        register = _find("fx._pytree.register_pytree_flatten_spec")
+        register(record, lambda value, _spec: flatten(value)[0])
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
     """Return `tree` with `function` applied to each tensor in it."""
-    return _pytree.tree_map_only(Tensor, function, tree)
+    return _tree_map_only(Tensor, function, tree)
+
+
+def register_collation(kind: type, join: Callable[[Any], Any]) -> None:
+    """Have torch's `default_collate` give lists of `kind` to `join`."""
+    joiners = _find("utils.data._utils.collate:default_collate_fn_map", {})
+    joiners[kind] = lambda items, **_: join(items)
+
+
+def is_called_by_default_collate() -> bool:
+    """Return whether the function that asks this was called by torch's `default_collate`."""
+    return sys._getframe(2).f_code is _default_collate.__code__

@@ -12,10 +12,11 @@ from torch import Tensor
 
 from coalesce import EdgeSet, Graph, NodeSet, concat
 from coalesce._common.pickling import public
-from collate._graphs.checks import as_list, have_rows, ids_stay_within, refuse
+from coalesce._torch.arrays import as_list
+from coalesce._torch.private import is_called_by_default_collate, register_collation
+from collate._graphs.checks import have_rows, ids_stay_within, refuse
 from collate._graphs.matching import CONTEXT, check_sets, graphs_to_join, join_feature, join_indices
 from collate._graphs.node_ids import shift_ids
-from collate._torch import is_called_by_default_collate, register_collation
 
 Items = NodeSet | EdgeSet
 _Features = tuple[dict[str, Any], Mapping[str, str]]

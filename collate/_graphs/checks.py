@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from coalesce import EdgeSet, Graph, NodeSet
-from collate._torch import is_wrapped
+from coalesce._torch.arrays import as_list
+from coalesce._torch.private import is_wrapped
 
 
 def check_whole(graph: Graph, name: str = "graph") -> None:
@@ -28,14 +29,6 @@ def refuse(graphs: Sequence[Graph]) -> NoReturn:
     for number, graph in enumerate(graphs):
         check_whole(graph, f"graphs[{number}]")
     raise ValueError("the graphs changed while they were being batched")
-
-
-def as_list(integers: Tensor) -> list[int]:
-    """Return a vector's numbers. Under `torch.func`, older releases of torch lack `tolist`."""
-    try:
-        return integers.tolist()
-    except RuntimeError:
-        return [int(number) for number in integers]
 
 
 def have_rows(features: Sequence[Any], rows: list[int]) -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from coalesce import concat
-from collate._torch import is_tracked
+from coalesce._torch.arrays import is_tracked
 
 
 def is_sparse(feature: Any) -> bool:

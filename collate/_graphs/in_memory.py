@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from coalesce import Graph
+from coalesce._torch.arrays import is_tracked
 from collate._graphs.features import as_bytes, is_sparse, join_tensors
 from collate._graphs.packing import Outline, Place, copy_head, pack
-from collate._torch import is_tracked
 
 
 def pack_in_memory(graphs: Iterable[Graph]) -> tuple[Outline, dict[Place, Any]]:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coalesce import EdgeSet, Graph, NodeSet
+from coalesce._torch.arrays import as_host_array
 from collate._graphs.checks import checked_sizes
-from collate._torch import index_array
 
 NO_COMPONENT = np.iinfo(np.int64).max
 """The smallest component of a graph that has none."""
@@ -69,7 +69,7 @@ class SizeTable(NamedTuple):
         """Measure the graphs that were joined, given how many components each had."""
         sets: list[NodeSet | EdgeSet] = [*joined.nodes.values(), *joined.edges.values()]
         ones, counts = np.ones(joined.num_components, np.int64), np.array(components)
-        sizes = np.stack([ones, *[index_array(items.sizes) for items in sets]], axis=1)
+        sizes = np.stack([ones, *[as_host_array(items.sizes) for items in sets]], axis=1)
         totals = np.zeros((len(counts), sizes.shape[1]), np.int64)
         smallest = np.full((len(counts), len(joined.nodes)), NO_COMPONENT)
         has_any = counts > 0

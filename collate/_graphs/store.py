@@ -14,6 +14,7 @@ from torch.utils.data import Dataset, IterableDataset
 
 from coalesce import EdgeSet, Graph, NodeSet
 from coalesce._common.pickling import Versioned, public
+from coalesce._torch.arrays import as_host_array
 from collate._graphs.batching import Chosen, Items
 from collate._graphs.features import as_array, gather, ranges
 from collate._graphs.in_memory import pack_in_memory
@@ -21,7 +22,6 @@ from collate._graphs.measuring import Schema, SizeTable
 from collate._graphs.node_ids import narrow_ids, shift_ids
 from collate._graphs.on_disk import map_store, write_store
 from collate._graphs.packing import TABLES, Outline, Place, unpack
-from collate._torch import index_array
 
 _Indices = NDArray[np.int64]
 
@@ -175,9 +175,9 @@ class GraphStore(Versioned, Dataset[Graph]):
             2
         """
         chosen = self._checked(indices)
-        packed, lengths = self._packed, index_array(self._totals)[:, chosen]
+        packed, lengths = self._packed, as_host_array(self._totals)[:, chosen]
         new_starts = lengths.cumsum(axis=1) - lengths
-        numbers = ranges(index_array(self._starts)[:, chosen].ravel(), lengths.ravel())
+        numbers = ranges(as_host_array(self._starts)[:, chosen].ravel(), lengths.ravel())
         bounds = accumulate(lengths.sum(axis=1).tolist(), initial=0)
         components, *rows = (numbers[start:stop] for start, stop in pairwise(bounds))
         shifts = dict(zip(packed.nodes, new_starts[1:], strict=False))
@@ -254,6 +254,6 @@ def size_table(graphs: Iterable[Graph], limit: int | None = None) -> SizeTable:
     if isinstance(graphs, GraphStore) and len(graphs):
         shown = graphs._shown[:limit]
         chosen = np.arange(shown.start, shown.stop, shown.step)
-        totals, smallest = index_array(graphs._totals).T, index_array(graphs._smallest)
+        totals, smallest = as_host_array(graphs._totals).T, as_host_array(graphs._smallest)
         return SizeTable(Schema.of(graphs._packed), totals[chosen], smallest[chosen])
     return SizeTable.of(islice(iterate(graphs), limit))

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from coalesce import Graph
 from coalesce._common.pickling import public
+from coalesce._torch.arrays import as_list
 from collate._graphs.batching import Items
-from collate._graphs.checks import as_list, check_whole
+from collate._graphs.checks import check_whole
 from collate._graphs.features import split
 
 

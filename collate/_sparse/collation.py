@@ -10,10 +10,10 @@ from torch import Tensor
 from coalesce import coalesce, concat, group, split_at
 from coalesce._common.pickling import public
 from coalesce._common.reductions import Reduce
+from coalesce._torch.private import is_watched
 from collate._sparse.coordinates import SIGNED, convert
-from collate._sparse.items import as_tensor, check_rows, in_worker, join, keep_freed_memory, stack
+from collate._sparse.items import as_tensor, check_rows, in_worker, join, stack
 from collate._sparse.keys import check_keys
-from collate._torch import is_recorded
 
 
 @public("collate")
@@ -74,7 +74,6 @@ def sparse_collate_fn(
         out[key] = join(parts, f"item {{}}: {key}", **options)
     rows, places = sum([part.shape[0] for part in coords]), None
     if reduce is not None:
-        keep_freed_memory(out["coords"])
         merged, out, places = _merge(out.pop("coords"), out, reduce, inverse)
         rows = len(merged)
         if pad_to is not None or final["shared"]:
@@ -102,7 +101,7 @@ def _join_wide(coords: Sequence[Tensor], **options: Any) -> Tensor:
 
 def _join_narrow(coords: Sequence[Tensor]) -> Tensor:
     """The coordinates of most windows and scenes fit int16, and then a merge stays in cache."""
-    if coords[0].is_cpu and not is_recorded():
+    if coords[0].is_cpu and not is_watched():
         with suppress(ValueError):
             return concat(coords, numbered=True, dtype=torch.int16)
     return _join_wide(coords)

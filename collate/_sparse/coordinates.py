@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from coalesce._common.pickling import public
+from coalesce._torch.private import is_watched
 from collate._sparse.items import as_tensor, in_worker, join
-from collate._torch import is_recorded
 
 SIGNED = (torch.int64, torch.int32, torch.int16, torch.int8)
 _DTYPES = (torch.int32, torch.int64, torch.float32, torch.float64)
@@ -67,7 +67,7 @@ def _concat_can_convert(
     parts: list[Tensor], dtype: torch.dtype, device: torch.device | str | None
 ) -> bool:
     """On the CPU it checks signed integers as it writes them, which is several times quicker."""
-    if dtype.is_floating_point or is_recorded() or (device is not None and str(device) != "cpu"):
+    if dtype.is_floating_point or is_watched() or (device is not None and str(device) != "cpu"):
         return False
     return all(part.is_cpu and part.dtype in SIGNED for part in parts)
 

@@ -9,24 +9,12 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 import coalesce
-from collate._torch import is_recorded
-
-# Just below the largest block that glibc learns from.
-_MAX_KEPT_BYTES = 30 << 20
+from coalesce._torch.arrays import to_tensor
 
 
 def in_worker() -> bool:
     """Return whether this is a DataLoader worker, whose batches travel in shared memory."""
     return get_worker_info() is not None
-
-
-def keep_freed_memory(coords: Tensor) -> None:
-    """Allocate and free one large block, after which glibc keeps twice that much for reuse.
-
-    The temporaries of merging `coords` might otherwise be mapped anew for every batch.
-    """
-    if coords.is_cpu and not is_recorded():
-        np.empty(min(32 * coords.numel(), _MAX_KEPT_BYTES), np.uint8)
 
 
 def as_tensor(array: Any, name: str) -> Tensor:
@@ -36,12 +24,7 @@ def as_tensor(array: Any, name: str) -> Tensor:
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "biufc":
         found = f"dtype {array.dtype}" if isinstance(array, np.ndarray) else type(array).__name__
         raise TypeError(f"{name} must be a tensor or a NumPy array of numbers; got {found}")
-    usable = np.require(array, array.dtype.newbyteorder("="), ("C", "A", "W"))
-    try:
-        return torch.from_numpy(usable)
-    except (ValueError, TypeError):
-        # Unlike NumPy, torch minds the stride of an axis of length 1, and a second name of uint64.
-        return torch.from_numpy(usable.astype(usable.dtype.name))
+    return to_tensor(array)
 
 
 def check_rows(tensor: Tensor, rows: int, name: str) -> Tensor:
