@@ -102,11 +102,16 @@ def test_docstring_examples_run(module, name, value, here):
     assert (failed, attempted > 0) == (0, True)
 
 
+@pytest.mark.parametrize(("module", "name", "value"), CALLABLES)
+def test_the_source_can_be_inspected(module, name, value):
+    assert re.search(rf"(class|def) {value.__name__}\b", inspect.getsource(value))
+
+
 def test_the_version_is_that_of_the_package():
     assert coalesce.__version__ == version("torch-coalesce")
 
 
-def test_private_torch_apis_are_used_in_one_file_of_each_package():
+def test_private_torch_apis_are_used_in_one_file():
     private = re.compile(
         r"\b(?<!coalesce\.)(torch|forward_ad)[\w.]*\._[a-zA-Z]|from torch[\w.]* import .*\b_\w"
         r"|\._(version|is_view|nnz|new_shared)\b|(?<!self)\._(indices|values)\("
@@ -115,7 +120,7 @@ def test_private_torch_apis_are_used_in_one_file_of_each_package():
         path for package in ("coalesce", "collate") for path in (ROOT / package).rglob("*.py")
     ]
     users = [path for path in sources if private.search(path.read_text())]
-    assert users == [ROOT / "coalesce" / "_torch" / "private.py", ROOT / "collate" / "_torch.py"]
+    assert users == [ROOT / "coalesce" / "_torch" / "private.py"]
 
 
 def test_file_jobs_never_import_torch(simulated):

@@ -1,5 +1,6 @@
 """Keeps pickles independent of where the source files lie."""
 
+import linecache
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -39,7 +40,10 @@ def public(module: str) -> Callable[[Public], Public]:
     """Mark a class or function as exported by `module`, which is then what pickles name."""
 
     def mark(definition: Public) -> Public:
-        definition.__module__ = module
+        if isinstance(definition, type):
+            _move_with_source(definition, module)
+        else:
+            definition.__module__ = module
         if MAY_LACK_TEAM and isfunction(definition):
             return cast(Public, avoiding_the_team(definition))
         for name, method in getmembers_static(definition, isfunction) if MAY_LACK_TEAM else ():
@@ -48,6 +52,18 @@ def public(module: str) -> Callable[[Public], Public]:
         return definition
 
     return mark
+
+
+def _move_with_source(public_class: type, module: str) -> None:
+    """`inspect` looks for a class in the file of its `__module__`, so its lines are added there."""
+    home, exporter = (
+        sys.modules[name].__file__ or "" for name in (public_class.__module__, module)
+    )
+    before, first = linecache.getlines(exporter), vars(public_class).get("__firstlineno__")
+    linecache.cache[exporter] = 0, None, before + linecache.getlines(home), exporter
+    public_class.__module__ = module
+    if first:  # From Python 3.13 on, which forgets it when the module changes.
+        public_class.__firstlineno__ = len(before) + first  # type: ignore[attr-defined]
 
 
 class Versioned:
