@@ -9,7 +9,7 @@ PEERS := .venv-peers
 TESTING := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=
 PYTEST := pytest --quiet --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test test-slow test-oldest lint docs bench scatter peers check-install
+.PHONY: demo test test-slow test-generic test-oldest lint docs bench scatter peers check-install
 
 demo: .venv/demo
 	mkdir -p demo
@@ -26,6 +26,9 @@ test: .venv/dev
 
 test-slow: .venv/dev
 	$(TESTING) $(BIN)/$(PYTEST) -m slow $(ARGS)
+
+test-generic: .venv/dev
+	$(TESTING) NUMBA_CPU_NAME=generic $(BIN)/$(PYTEST) -m "not slow" tests/kernels tests/hic/test_parser.py
 
 test-oldest: $(OLDEST)/ready
 	$(TESTING) CONDA_PREFIX=$(abspath $(OLDEST)) $(OLDEST)/bin/$(PYTEST) $(ARGS)
