@@ -9,7 +9,7 @@ import coalesce
 project, release = "torch-coalesce", coalesce.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "README"
-include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/**"]
+include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/**", "benchmarks/*.md"]
 default_role = "literal"
 myst_heading_anchors = 3
 autodoc_typehints = "none"
