@@ -4,7 +4,7 @@ import pytest
 from support import run_script
 
 WITHOUT = """
-import pkgutil, sys, numba, numpy as np, torch
+import pkgutil, sys, numba.core.ccallback, numpy as np, torch
 for name in sys.argv[1:]:
     owner, _, attribute = name.rpartition(".")
     delattr(pkgutil.resolve_name(owner), attribute)
