@@ -14,7 +14,7 @@ from coalesce import EdgeSet, Graph, NodeSet, concat
 from coalesce._common.pickling import public
 from coalesce._torch.arrays import as_list
 from coalesce._torch.private import is_called_by_default_collate, register_collation
-from collate._graphs.checks import have_rows, ids_stay_within, refuse
+from collate._graphs.checks import have_rows, ids_stay_within, refuse, repeated
 from collate._graphs.matching import CONTEXT, check_sets, graphs_to_join, join_feature, join_indices
 from collate._graphs.node_ids import shift_ids
 
@@ -136,14 +136,15 @@ class _Joiner:
         if columns != totals or not self._starts.keys() >= set(ends):
             refuse(self.graphs)
         index, lengths = join_indices(sets, where), np.array(totals, np.int64)
+        nodes = [self._nodes[end] for end in ends]
+        rows = zip(index, nodes, strict=True) if index.is_cpu else [(index, np.stack(nodes))]
         if len(index) != len(ends) or not all(
-            ids_stay_within(ids, lengths, self._nodes[end], sentinels=False)
-            for ids, end in zip(index, ends, strict=True)
+            ids_stay_within(ids, lengths, counts, sentinels=False) for ids, counts in rows
         ):
             refuse(self.graphs)
         steps = np.stack([self._starts[end] for end in ends])
         if index.dtype == torch.int64:
-            index += torch.from_numpy(steps.repeat(lengths, axis=1)).to(index.device)
+            index += repeated(steps, lengths, index.device)
         else:
             index = _shifted_if_they_fit(index.split(totals, 1), steps, where)
         return EdgeSet(sizes, index, ends, *self._features_of(sets, totals, where))
@@ -180,7 +181,7 @@ class _Joiner:
                 ids, np.array(rows), self._nodes[target][present], sentinels=True
             ):
                 refuse(self.graphs)
-            steps = torch.from_numpy(self._starts[target][present].repeat(rows)).to(ids.device)
+            steps = repeated(self._starts[target][present], np.array(rows, np.int64), ids.device)
             joined[name] = shift_ids(ids, steps, name)
         return joined, declared
 

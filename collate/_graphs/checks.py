@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from coalesce import EdgeSet, Graph, NodeSet
-from coalesce._torch.arrays import as_list
+from coalesce._torch.arrays import as_list, per_row
 from coalesce._torch.private import is_wrapped
 
 
@@ -59,14 +59,31 @@ def checked_sizes(graph: Graph, name: str) -> list[list[int]]:
     return found
 
 
+def repeated(
+    numbers: NDArray[np.int64], lengths: NDArray[np.int64], device: torch.device
+) -> Tensor:
+    """Repeat along the last axis. An accelerator is sent only a number for each graph."""
+    if device.type == "cpu":
+        return torch.from_numpy(numbers.repeat(lengths, axis=-1))
+    few, times = (torch.from_numpy(one).to(device) for one in (numbers, lengths))
+    return few.repeat_interleave(times, dim=-1, output_size=int(lengths.sum()))
+
+
 def ids_stay_within(
     ids: Tensor, lengths: NDArray[np.int64], counts: NDArray[np.int64], *, sentinels: bool
 ) -> bool:
-    """Return whether each graph's `lengths` rows of `ids` are below its count of nodes."""
+    """Return whether each graph's `lengths` rows of `ids` are below its count of nodes.
+
+    On an accelerator, `counts` may have a row for each row of an edge index.
+    """
     if not ids.numel() or torch.compiler.is_compiling() or is_wrapped(ids):
         return True
+    if not ids.is_cpu:
+        bounds = repeated(counts, lengths, ids.device)
+        fits = ids < (bounds if counts.ndim > 1 else per_row(bounds, ids))
+        return bool((fits if sentinels else fits & (ids >= 0)).all())
     try:
-        array = ids.cpu().numpy()
+        array = ids.numpy()
     except RuntimeError:
         # Under `torch.func`, the numbers cannot be read.
         return True
