@@ -28,6 +28,10 @@ class Grouping(Protocol):
     first: Tensor
 
     @property
+    def size(self) -> int:
+        """The number of groups."""
+
+    @property
     def may_have_empty(self) -> bool:
         """Whether a group may have no rows."""
 
@@ -46,6 +50,9 @@ class Backend(Protocol):
 
     def group_ids(self, ids: Tensor, size: int) -> Grouping | None:
         """Make a group of every id below `size`; `None` if one of the int64 `ids` is no such id."""
+
+    def group_offsets(self, offsets: Tensor, length: int) -> Grouping | None:
+        """Group the rows between int64 offsets from 0 to `length`; `None` if they descend."""
 
     def finder(self, distinct: Tensor) -> Finder | None:
         """Prepare to search non-empty int64 rows; `None` unless they ascend without repeats."""

@@ -15,7 +15,7 @@ from coalesce._common.values import Leaf
 from coalesce._kernels import flooring, rows
 from coalesce._kernels.folds import gradients, softmax
 from coalesce._kernels.folds.reduce import expand_runs, reduce_groups
-from coalesce._kernels.labels import Labels, RowGroups, label_ids
+from coalesce._kernels.labels import Labels, RowGroups, label_ids, label_offsets
 from coalesce._kernels.numbering import write_numbered as write_numbered
 from coalesce._kernels.runs import Runs
 from coalesce._kernels.runtime import cold_start, threads
@@ -23,7 +23,7 @@ from coalesce._kernels.search import RowTable
 from coalesce._kernels.sorting.sort import as_runs
 from coalesce._kernels.tuning import DEFAULT_TUNING
 from coalesce._torch.arrays import in_native_dtype, same_kind, to_numpy
-from coalesce._torch.private import is_eager, is_forward_mode, is_legacy_batched
+from coalesce._torch.private import is_reverse_at_most
 
 _FLOORED_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 
@@ -53,7 +53,7 @@ class KernelGrouping:
     first: Any = _LazyIndex("first")
 
     def __init__(self, found: RowGroups) -> None:
-        self._found = found
+        self._found, self.size = found, found.size
 
     @property
     def may_have_empty(self) -> bool:
@@ -76,6 +76,8 @@ class KernelGrouping:
         """Return `values[inverse]`."""
         array, found = to_numpy(values), self._found
         if isinstance(found, Labels):
+            if found.are_only_runs and self._runs().words.size and _is_worth_kernels(array.size):
+                return same_kind(expand_runs(self._runs(), array), values)
             return same_kind(rows.take(array, found.labels, found.tuning), values)
         # For a little work, making `inverse` would take longer than it saves.
         if (
@@ -125,14 +127,13 @@ def can_fuse(grouping: Grouping, values: Tensor) -> TypeGuard[KernelGrouping]:
     """Return whether kernels should read `values`: only reverse mode follows them, and it pays."""
     return (
         isinstance(grouping, KernelGrouping)
-        and is_eager()
-        and not (is_forward_mode() or is_legacy_batched(values))
-        and _is_worth_kernels(values)
+        and is_reverse_at_most(values)
+        and _is_worth_kernels(values.numel())
     )
 
 
-def _is_worth_kernels(tensor: Tensor) -> bool:
-    return (size := tensor.numel()) > 0 and not cold_start.should_use_numpy(size)
+def _is_worth_kernels(elements: int) -> bool:
+    return elements > 0 and not cold_start.should_use_numpy(elements)
 
 
 def _as_matrix(tensor: Tensor) -> Array:
@@ -141,6 +142,13 @@ def _as_matrix(tensor: Tensor) -> Array:
 
 def _shaped_like(matrix: Array, model: Tensor) -> Tensor:
     return torch.from_numpy(matrix.reshape(len(matrix), *model.shape[1:]))
+
+
+def spread_to_rows(grad: Tensor, rows: Tensor, length: int) -> Tensor:
+    """Put each value in the row that `rows` names for it, of `length`, or nowhere if beyond."""
+    # NumPy gets large zeros from the system, in huge pages, and torch would write each one.
+    zeros = np.zeros((length + 1, *grad.shape[1:]), f"f{grad.element_size()}")
+    return torch.from_numpy(zeros).scatter_(0, rows, grad)[:-1]
 
 
 def group(coords: Tensor) -> tuple[Tensor, KernelGrouping]:
@@ -174,10 +182,16 @@ def group_ids(ids: Tensor, size: int) -> KernelGrouping | None:
     return KernelGrouping(labels) if labels else None
 
 
+def group_offsets(offsets: Tensor, length: int) -> KernelGrouping | None:
+    """Group the rows between int64 offsets from 0 to `length`; `None` if they descend."""
+    labels = label_offsets(to_numpy(offsets), length, DEFAULT_TUNING)
+    return KernelGrouping(labels) if labels else None
+
+
 def finder(distinct: Tensor) -> Finder | None:
     """Prepare to search non-empty int64 rows; `None` unless they ascend without repeats."""
     table = cache(lambda: RowTable(to_numpy(distinct), DEFAULT_TUNING))
-    by_torch = None if _is_worth_kernels(distinct) else torch_backend.finder(distinct)
+    by_torch = None if _is_worth_kernels(distinct.numel()) else torch_backend.finder(distinct)
 
     @cold_start.at_first(lambda queries: by_torch and by_torch(torch.from_numpy(queries)))
     def find(queries: Array) -> Tensor:

@@ -5,7 +5,7 @@ from numpy import uint64
 
 from coalesce._common.types import Array
 from coalesce._kernels import rows
-from coalesce._kernels.runs import Indices, Runs
+from coalesce._kernels.runs import IN_PLACE, WORD, Indices, Runs
 from coalesce._kernels.runtime import cold_start, threads
 from coalesce._kernels.runtime.jit import kernel, task_kernel
 from coalesce._kernels.tuning import Tuning
@@ -15,13 +15,25 @@ class Labels:
     """Each row's group among `size`. Given each group's `first` row, no group is empty."""
 
     def __init__(
-        self, labels: Array, size: int, tuning: Tuning, first: Array | None = None
+        self, labels: Array | None, size: int, tuning: Tuning, first: Array | None = None
     ) -> None:
-        self.labels, self.size, self.tuning, self.first = labels, size, tuning, first
+        self._labels, self.size, self.tuning, self.first = labels, size, tuning, first
         self.ascend = False
         # Not `cached_property`, whose lock a fork could copy while another thread holds it.
         self.known_counts: Array | None = None
         self.known_runs: Runs | None = None
+
+    @property
+    def labels(self) -> Array:
+        """As uint32. Groups that came as offsets seldom need them."""
+        if self._labels is None:
+            self._labels = np.arange(self.size, dtype=np.uint32).repeat(self.counts())
+        return self._labels
+
+    @property
+    def are_only_runs(self) -> bool:
+        """Whether `known_runs` is the form at hand."""
+        return self._labels is None
 
     def counts(self) -> Array:
         """Return the number of rows in each group."""
@@ -46,6 +58,18 @@ def label_ids(ids: Array, size: int, tuning: Tuning) -> Labels | None:
     found = Labels(np.empty(len(ids), np.uint32), size, tuning)
     highest, found.ascend = _copy_ids(ids, found.labels)
     return None if len(ids) and highest >= size else found
+
+
+def label_offsets(offsets: Array, length: int, tuning: Tuning) -> Labels | None:
+    """Group the rows between int64 offsets from 0 to `length`; `None` if they are not that."""
+    offsets, found = offsets.copy(), Labels(None, len(offsets) - 1, tuning)
+    found.known_counts = counts = offsets[1:] - offsets[:-1]
+    # As unsigned numbers, negative ones are huge. Counts within bounds cannot have wrapped.
+    if offsets[0] or offsets[-1] != length or counts.view(np.uint64).max(initial=0) > length:
+        return None
+    words, tasks = np.empty(length, WORD), threads.even_tasks(length, 1)
+    found.known_runs = Runs(words, IN_PLACE, tasks, found.size, tuning, offsets)
+    return found
 
 
 def table_count(rows: int, distinct: int, tuning: Tuning) -> int:

@@ -8,16 +8,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coalesce._backends import INDICES, Grouping, torch_backend
+from coalesce._backends import INDICES, Grouping
+from coalesce._backends.torch_folds import TorchGrouping
 from coalesce._common.reductions import SUM, Reduction
+from coalesce._merging import compiled
 from coalesce._torch.arrays import (
     as_dtype,
     in_32_bits_or_more,
     per_row,
     take_rows,
-    widest_float,
 )
-from coalesce._torch.private import is_eager, is_forward_mode, is_legacy_batched, is_traced, is_view
+from coalesce._torch.private import (
+    is_eager,
+    is_forward_mode,
+    is_legacy_batched,
+    is_plainly_compiled,
+    is_traced,
+    is_view,
+)
 
 LINEAR = {"sum": False, "mean": True}
 """The reductions that are differentiated here, and whether each divides by the count."""
@@ -50,15 +58,21 @@ def _run(values: Tensor, grouping: Grouping, reduction: Reduction | None) -> Ten
 
 
 def _run_natively(values: Tensor, grouping: Grouping, reduction: Reduction | None) -> Tensor:
+    is_linear = values.is_floating_point() and (reduction is None or reduction.name in LINEAR)
+    if is_linear and is_plainly_compiled() and (values.is_cpu or not grouping.may_have_empty):
+        return compiled.run("expand" if reduction is None else reduction.name, values, grouping)[0]
+    # On the CPU, long sums must not stall in any mode.
+    wide = values.double() if is_linear and values.is_cpu else values
     if reduction is not None:
-        indices = grouping.inverse, grouping.counts, grouping.first
-        native = torch_backend.TorchGrouping(*indices, may_have_empty=grouping.may_have_empty)
-        return native.reduce(values, reduction)
-    if not values.is_floating_point():
+        ids, may_have_empty = grouping.inverse, grouping.may_have_empty
+        native = TorchGrouping(grouping.size, may_have_empty=may_have_empty, inverse=ids)
+        out = native.reduce(wide, reduction)
+        return out.to(values.dtype) if is_linear else out
+    if not is_linear:
         return take_rows(values, grouping.inverse)
-    # The gradient of `gather` is a repeatable sum, and in 64 bits it does not stall.
+    # The gradient of `gather` is a repeatable sum.
     index = per_row(grouping.inverse, values).expand(-1, *values.shape[1:])
-    return values.to(widest_float(values)).gather(0, index).to(values.dtype)
+    return in_32_bits_or_more(wide).gather(0, index).to(values.dtype)
 
 
 def save_with_indices(ctx: Any, grouping: Grouping, *tensors: Tensor) -> None:

@@ -3,7 +3,7 @@
 Each non-linear reduction is computed on detached values, then combined with a term that leaves
 its value alone and carries the derivative. Those terms use only sums and torch's own operations,
 so forward mode, double backward and compilation need no formulas of their own. Plain reverse mode
-on the CPU takes the quicker forms of `fused.py`.
+takes the quicker forms of `fused.py`.
 """
 
 from collections.abc import Callable
@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 
 from coalesce._backends import Grouping
-from coalesce._backends.numba_backend import can_fuse
 from coalesce._common.reductions import PROD, SUM, Reduction
-from coalesce._merging import fused
-from coalesce._merging.autograd import LINEAR, expand, reduce
+from coalesce._merging import compiled, fused
+from coalesce._merging.autograd import LINEAR, reduce
 from coalesce._torch.arrays import (
     fill_rows,
     in_32_bits_or_more,
@@ -23,6 +22,7 @@ from coalesce._torch.arrays import (
     take_rows_or_any,
     widest_float,
 )
+from coalesce._torch.private import is_reverse_at_most
 
 
 def reduce_differentiably(values: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
@@ -44,14 +44,15 @@ def _selection(values: Tensor, grouping: Grouping, reduction: Reduction) -> Tens
 def _extreme(given: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
     """The extreme, less the mean distance of its ties from it."""
     values = in_32_bits_or_more(given)
-    # The form below gives the same bits, and needs no kernel of its own.
-    if can_fuse(grouping, values):
+    if is_reverse_at_most(values):
         out: Tensor = fused.Extreme.apply(values, grouping, reduction)
         return out.to(given.dtype)
+    if compiled.can_run(values):
+        return compiled.run(reduction.name, values, grouping)[0].to(given.dtype)
     # Torch 2.6 traces `nan_to_num` with wrong strides, unless they are contiguous.
     fixed = values.detach().contiguous()
     extreme = reduce(fixed, grouping, reduction)
-    is_tie = (fixed == expand(extreme, grouping)) | fixed.isnan()
+    is_tie = fused.find_ties(fixed, extreme, grouping)
     # An infinite or NaN extreme comes through the distance, as `inf - inf` would spoil it.
     finite = fixed.nan_to_num(0, 0, 0)
     distance = finite - torch.where(is_tie, values, finite)
@@ -60,7 +61,7 @@ def _extreme(given: Tensor, grouping: Grouping, reduction: Reduction) -> Tensor:
 
 
 def _product(given: Tensor, grouping: Grouping, _reduction: Reduction) -> Tensor:
-    if not can_fuse(grouping, given):
+    if not is_reverse_at_most(given):
         return _composed_product(given, grouping)
     out: Tensor = fused.Product.apply(
         in_32_bits_or_more(given).clone(), grouping, _composed_product

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from coalesce._backends import Grouping, load_backend, numba_backend, torch_backend
+from coalesce._backends.torch_folds import TorchGrouping
 from coalesce._common.values import Leaf
 from coalesce._merging import autograd
 from coalesce._merging.derivatives import reduce_differentiably
@@ -43,18 +44,24 @@ def group_rows(coords: Tensor, backend: str) -> tuple[Tensor, Grouping]:
     if is_eager():
         return load_backend(backend).group(coords)
     distinct, *indices = torch.ops.coalesce.group(coords, backend)
-    return distinct, torch_backend.TorchGrouping(*indices) if is_traced() else regroup(
-        indices, backend
-    )
+    return distinct, traced_grouping(indices) if is_traced() else regroup(indices, backend)
+
+
+def traced_grouping(indices: list[Tensor], may_have_empty: bool = False) -> Grouping:
+    """Take `inverse`, `counts` and `first` on trust."""
+    known = {"inverse": indices[0], "counts": indices[1], "first": indices[2]}
+    return TorchGrouping(indices[1].shape[0], may_have_empty=may_have_empty, **known)
 
 
 def regroup(indices: list[Tensor], backend: str) -> Grouping:
     """Make a grouping from `inverse`, `counts` and `first`, which must agree with each other."""
     if is_traced():
-        return torch_backend.TorchGrouping(indices[0], indices[1], indices[2], may_have_empty=True)
+        return traced_grouping(indices, may_have_empty=True)
     plain = [unbatched(index) for index in indices]
     with outside_transforms():
         found = group_ids(plain[0], len(plain[1]), backend, "Groups.inverse")
+        if isinstance(found, TorchGrouping):
+            found = torch_backend.in_order(found)  # They may be a merge's, which is repeatable.
         for ours, given, rule in zip((found.counts, found.first), plain[1:], _RULES, strict=True):
             if not torch.equal(ours, given):
                 raise ValueError(f"Groups.{rule}")

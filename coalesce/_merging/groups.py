@@ -17,7 +17,6 @@ from coalesce._backends import (
     choose_backend,
     load_backend,
     numba_backend,
-    torch_backend,
 )
 from coalesce._common import checks
 from coalesce._common.pickling import Versioned, public
@@ -32,7 +31,13 @@ from coalesce._merging.checks import (
     checked_rows,
 )
 from coalesce._merging.finding import make_finder
-from coalesce._merging.grouping import expand_leaf, fill_empty, reduce_leaf, regroup
+from coalesce._merging.grouping import (
+    expand_leaf,
+    fill_empty,
+    reduce_leaf,
+    regroup,
+    traced_grouping,
+)
 from coalesce._merging.ids import check_size, group_ids
 from coalesce._merging.locating import locate
 from coalesce._merging.softmax import softmax
@@ -350,7 +355,10 @@ class Groups(Versioned, Generic[ArrayT]):
 
 def _rows_of_extremes(reduction: Reduction, leaf: Leaf, grouping: Grouping) -> Any:
     check_kind(leaf, "biuf", f"arg{reduction.name} needs real numbers")
-    return same_kind(locate(to_tensor(leaf.array).detach(), grouping, reduction, -1)[1], leaf.array)
+    values = to_tensor(leaf.array).detach()
+    rows = locate(values, grouping, reduction)[1]
+    found = rows.masked_fill(rows == values.shape[0], -1) if grouping.may_have_empty else rows
+    return same_kind(found, leaf.array)
 
 
 torch.serialization.add_safe_globals([Groups])
@@ -393,7 +401,8 @@ def group(
         return group_checked(coords, backend, coords)
     ids = to_tensor(checked_rows(coords, 1, "with size=")).squeeze(1)
     size, chosen = check_size(size, "size"), choose_backend(backend, ids.device)
-    grouping = group_ids(ids, size, chosen, "coords")
+    # The torch back end keeps the ids that it is given.
+    grouping = group_ids(ids if chosen == "numba" else ids.clone(), size, chosen, "coords")
     distinct = torch.arange(size, device=ids.device).unsqueeze(1)
     return publish(distinct, grouping, chosen, coords)
 
@@ -403,7 +412,7 @@ def group_checked(coords: Tensor | Array, backend: str, model: ArrayT) -> Groups
     chosen = choose_backend(backend, device_of(coords))
     if not is_eager():
         distinct, inverse, counts, first = torch.ops.coalesce.group(to_tensor(coords), chosen)
-        return publish(distinct, torch_backend.TorchGrouping(inverse, counts, first), chosen, model)
+        return publish(distinct, traced_grouping([inverse, counts, first]), chosen, model)
     if chosen == "numba":
         array = coords.numpy() if isinstance(coords, Tensor) else in_native_dtype(coords)
         return publish(*numba_backend.group_array(array), chosen, model)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from coalesce._backends import Grouping, load_backend, torch_backend
+from coalesce._backends.torch_folds import TorchGrouping
 from coalesce._common.checks import MAX_ROWS
 from coalesce._torch.arrays import as_dtype
 from coalesce._torch.operators import define_operator
@@ -37,7 +38,7 @@ def check_size(size: Any, name: str) -> int:
     return int(size)
 
 
-def _out_of_range(ids: Tensor, size: int, name: str) -> ValueError:
+def out_of_range(ids: Tensor, size: int, name: str) -> ValueError:
     position = ((ids.long() < 0) | (ids.long() >= size)).nonzero()[0].tolist()
     return ValueError(
         f"{name}{position} is {ids[tuple(position)].item()}; "
@@ -47,9 +48,8 @@ def _out_of_range(ids: Tensor, size: int, name: str) -> ValueError:
 
 def _run_checked_ids(ids: Tensor, size: int, name: str) -> Tensor:
     copy = ids.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
-    low, high = torch.stack(copy.aminmax()).tolist() if copy.numel() else (0, -1)
-    if low < 0 or high >= size:
-        raise _out_of_range(ids, size, name)
+    if not torch_backend.are_below(copy, size):
+        raise out_of_range(ids, size, name)
     return copy
 
 
@@ -63,6 +63,8 @@ define_operator(
 
 def checked_ids(ids: Tensor, size: int, name: str) -> Tensor:
     """Return a contiguous int64 copy of `ids`, which must lie in `[0, size)`."""
+    if is_eager():
+        return _run_checked_ids(ids, size, name)
     copy: Tensor = torch.ops.coalesce.checked_ids(ids, size, name)
     return copy
 
@@ -72,7 +74,7 @@ def group_ids(ids: Tensor, size: int, backend: str, name: str) -> Grouping:
     if is_eager():
         return _group_plain_ids(ids, size, backend, name)
     if is_traced():
-        return _group_traced_ids(checked_ids(ids, size, name), size)
+        return TorchGrouping(size, inverse=checked_ids(ids, size, name))
     with outside_transforms():
         return _group_plain_ids(unbatched(ids), size, backend, name)
 
@@ -87,12 +89,5 @@ def unbatched(index: Tensor) -> Tensor:
 
 def _group_plain_ids(ids: Tensor, size: int, backend: str, name: str) -> Grouping:
     if (grouping := load_backend(backend).group_ids(as_dtype(ids, torch.int64), size)) is None:
-        raise _out_of_range(ids, size, name)
+        raise out_of_range(ids, size, name)
     return grouping
-
-
-def _group_traced_ids(ids: Tensor, size: int) -> Grouping:
-    counts = ids.new_zeros(size).scatter_add(0, ids, torch.ones_like(ids))
-    rows = torch.arange(ids.shape[0], device=ids.device)
-    first = ids.new_full((size,), -1).scatter_reduce(0, ids, rows, "amin", include_self=False)
-    return torch_backend.TorchGrouping(ids, counts, first, may_have_empty=True)

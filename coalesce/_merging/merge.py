@@ -4,6 +4,7 @@ from typing import Any, overload
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from coalesce._backends import BackendName, choose_backend, numba_backend
 from coalesce._common.pickling import public
@@ -175,10 +176,7 @@ def to_undirected(
         folded, size, values, "first" if reduce is None else reduce, backend, edges=True
     )
 
-    numbers = torch.arange(pairs.shape[1], device=pairs.device)
-    mirrored = torch.cat([pairs, pairs.flip(0)], dim=1)
-    twice = torch.cat([numbers, numbers])
-    both, pair = _merge(mirrored, twice.shape[0], twice, "first", backend, edges=True)
+    both, pair = _in_both_directions(pairs, backend)
     arrays = [leaf.array for leaf in flatten(values)]
     spread = [
         array[same_kind(pair, array)] if isinstance(array, np.ndarray) else take_rows(array, pair)
@@ -186,3 +184,16 @@ def to_undirected(
     ]
     merged = same_kind(from_ordered(both, index.dtype), edge_index)
     return merged, rebuild(values, iter(spread))
+
+
+def _in_both_directions(pairs: Tensor, backend: str) -> tuple[Tensor, Tensor]:
+    """Return ascending pairs and their reverses, ascending, and the number of each one's pair."""
+    numbers = torch.arange(pairs.shape[1], device=pairs.device)
+    if pairs.is_cpu or not is_eager():
+        mirrored, twice = torch.cat([pairs, pairs.flip(0)], dim=1), torch.cat([numbers, numbers])
+        return _merge(mirrored, twice.shape[0], twice, "first", backend, edges=True)
+    # With the reverses in front, a stable sort by source is all that it takes.
+    (proper,) = (pairs[0] != pairs[1]).nonzero(as_tuple=True)
+    mirrored = torch.cat([pairs.flip(0).index_select(1, proper), pairs], dim=1)
+    order = mirrored[0].argsort(stable=True)
+    return mirrored.index_select(1, order), torch.cat([proper, numbers]).index_select(0, order)

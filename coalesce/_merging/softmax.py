@@ -11,6 +11,7 @@ from torch import Tensor
 from coalesce._backends import Grouping
 from coalesce._backends.numba_backend import KernelGrouping, can_fuse
 from coalesce._common.reductions import MAX, SUM
+from coalesce._merging import compiled
 from coalesce._merging.autograd import expand, reduce, save_with_indices
 from coalesce._torch.arrays import in_32_bits_or_more, needs_derivative
 
@@ -18,6 +19,8 @@ from coalesce._torch.arrays import in_32_bits_or_more, needs_derivative
 def softmax(given: Tensor, grouping: Grouping) -> Tensor:
     """Return each float's share of its group. A group of only `-inf` gives zeros."""
     values = in_32_bits_or_more(given)
+    if compiled.can_run(values):
+        return compiled.run("softmax", values, grouping)[0].to(given.dtype)
     if not can_fuse(grouping, values):
         return _compose(values, grouping).to(given.dtype)
     if not needs_derivative(values):
@@ -75,4 +78,4 @@ def _shifted(given: Tensor, grouping: Grouping) -> tuple[Tensor, Tensor]:
 
 def _at_least_one(totals: Tensor) -> Tensor:
     """A maximum's own power is 1, so only a group with nothing above `-inf` falls short."""
-    return totals + (totals == 0)
+    return totals.clamp(min=1)

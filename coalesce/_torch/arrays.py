@@ -158,6 +158,13 @@ def widest_float(tensor: Tensor) -> torch.dtype:
         return torch.float32
 
 
+def scatters_in_int32(tensor: Tensor) -> bool:
+    """Return whether the device may narrow integers to scatter them, as MPS did before 2.13."""
+    if tensor.device.type == "mps":
+        return bool(torch.__version__ < "2.13")
+    return widest_float(tensor) == torch.float32
+
+
 def move_beside(tensor: Tensor, other: Tensor) -> Tensor:
     """Return `tensor` on the device of `other`, in single precision if that has no double."""
     if tensor.dtype in _SINGLE_PRECISION and widest_float(other) == torch.float32:

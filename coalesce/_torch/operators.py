@@ -11,8 +11,20 @@ from coalesce._torch.private import uncompiled
 _LIBRARY = torch.library.Library("coalesce", "DEF")
 
 
-def define_operator(schema: str, run: Callable[..., Any], shapes: Callable[..., Any]) -> None:
-    """Add an operator to `torch.ops.coalesce`. `shapes` returns empty results, for tracing."""
+def define_operator(
+    schema: str,
+    run: Callable[..., Any],
+    shapes: Callable[..., Any],
+    derivative: tuple[Callable[..., None], Callable[..., Any]] | None = None,
+) -> None:
+    """Add an operator to `torch.ops.coalesce`. `shapes` returns empty results, for tracing.
+
+    A `derivative` is a Function's `setup_context` and `backward`. It serves reverse mode alone.
+    """
     name = _LIBRARY.define(schema)
     _LIBRARY.impl(name, uncompiled(run), "CompositeExplicitAutograd")
     torch.library.register_fake(f"coalesce::{name}", shapes, lib=_LIBRARY)
+    if derivative:
+        torch.library.register_autograd(
+            f"coalesce::{name}", derivative[1], setup_context=derivative[0], lib=_LIBRARY
+        )

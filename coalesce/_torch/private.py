@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 
 def _find(name: str, otherwise: Any = None) -> Any:
@@ -28,6 +28,7 @@ def _never(*_arguments: Any) -> bool:
 
 _count_dispatch_modes = _find("_C._len_torch_dispatch_stack", _never)
 _is_transforming = _find("_C._are_functorch_transforms_active", _never)
+_is_exporting = _find("compiler.is_exporting", _never)
 _disable_dynamo = _find("_compile._disable_dynamo", lambda function: function)
 _default_collate = _find("utils.data._utils.collate:collate")
 
@@ -64,6 +65,18 @@ def is_eager() -> bool:
 def is_forward_mode() -> bool:
     """Return whether forward-mode differentiation may be under way."""
     return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def is_reverse_at_most(tensor: Tensor) -> bool:
+    """Return whether `tensor` is plain memory, which only reverse mode may differentiate."""
+    return is_eager() and not (is_forward_mode() or is_legacy_batched(tensor))
+
+
+def is_plainly_compiled() -> bool:
+    """Return whether `torch.compile` is tracing, for reverse mode at most, and not to export."""
+    return is_dynamo_compiling() and not (
+        _is_exporting() or _is_transforming() or is_forward_mode()
+    )
 
 
 def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,15 +1,17 @@
 """Reductions by an index along its own last axis, and their inverse. It need not be sorted."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from torch import Tensor
 
-from coalesce._common.reductions import MAX, MIN
+from coalesce._common.reductions import MAX, MIN, Reduction
 from coalesce._merging.autograd import expand
 from coalesce.torch_scatter._checks import check_reduce
 from coalesce.torch_scatter._docstrings import GATHERED, LOCATED, REDUCED, documented
 from coalesce.torch_scatter._index import by_last_dim, for_gathering
-from coalesce.torch_scatter._reducing import add, average, extreme, overwrite
+from coalesce.torch_scatter._reducing import add, average, extreme, extreme_alone, overwrite
 
 
 @documented(REDUCED)
@@ -77,12 +79,16 @@ def segment_max_coo(
     return extreme(src, by_last_dim(src, index, out, dim_size), out, MAX)
 
 
+def _extreme(reduction: Reduction, src: Tensor, index: Tensor, out: Any, dim_size: Any) -> Tensor:
+    return extreme_alone(src, by_last_dim(src, index, out, dim_size), out, reduction)
+
+
 _BY_NAME: dict[str, Callable[..., Tensor]] = {
     "sum": segment_sum_coo,
     "add": segment_add_coo,
     "mean": segment_mean_coo,
-    "min": lambda *arguments: segment_min_coo(*arguments)[0],
-    "max": lambda *arguments: segment_max_coo(*arguments)[0],
+    "min": partial(_extreme, MIN),
+    "max": partial(_extreme, MAX),
 }
 
 

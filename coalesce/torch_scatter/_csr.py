@@ -1,16 +1,17 @@
 """Reductions between offsets, and their inverse. What lies outside the offsets is left out."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from coalesce._common.reductions import MAX, MIN
+from coalesce._common.reductions import MAX, MIN, Reduction
 from coalesce._merging.autograd import expand
 from coalesce.torch_scatter._checks import check_reduce
 from coalesce.torch_scatter._docstrings import GATHERED, LOCATED, REDUCED, documented
 from coalesce.torch_scatter._index import by_offsets
-from coalesce.torch_scatter._reducing import add, average, extreme, overwrite
+from coalesce.torch_scatter._reducing import add, average, extreme, extreme_alone, overwrite
 
 
 @documented(REDUCED)
@@ -74,12 +75,16 @@ def segment_max_csr(
     return overwrite(out, extremes), positions
 
 
+def _extreme(reduction: Reduction, src: Tensor, indptr: Tensor, out: Tensor | None) -> Tensor:
+    return overwrite(out, extreme_alone(src, by_offsets(src, indptr, out), None, reduction))
+
+
 _BY_NAME: dict[str, Callable[..., Tensor]] = {
     "sum": segment_sum_csr,
     "add": segment_add_csr,
     "mean": segment_mean_csr,
-    "min": lambda *arguments: segment_min_csr(*arguments)[0],
-    "max": lambda *arguments: segment_max_csr(*arguments)[0],
+    "min": partial(_extreme, MIN),
+    "max": partial(_extreme, MAX),
 }
 
 

@@ -10,32 +10,66 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coalesce._backends import choose_backend
+from coalesce._backends import Grouping, choose_backend, load_backend
+from coalesce._backends.torch_backend import are_below
 from coalesce._common.checks import check_row_count
 from coalesce._merging.ids import check_size, checked_ids, group_ids
+from coalesce._torch.arrays import as_dtype, in_32_bits_or_more, is_inexact
 from coalesce._torch.operators import define_operator
-from coalesce._torch.private import is_traced
+from coalesce._torch.private import is_eager, is_traced
 from coalesce.torch_scatter._checks import check_dim, check_tensors, last_dim, length_of_out
 
 
 class GroupedIndex:
-    """A grouping, and how tensors that are indexed along `dim` become its rows or groups."""
+    """An index from `_aligned`, and how tensors along `dim` become its rows or groups."""
 
-    def __init__(self, ids: Tensor, dim: int, size: int, margin: int = 0) -> None:
-        """Take `ids` from `_aligned`. `margin` more groups at each end get rows that none wants."""
-        self.length, self.size, self._margin = ids.shape[dim], size, margin
+    margin = 0
+    """So many more groups at each end get the rows that none wants."""
+
+    def __init__(self, ids: Tensor, dim: int, size: int) -> None:
+        self.ids, self.dim, self.length, self.size = ids, dim, ids.shape[dim], size
         batch = _batch_axes(ids, dim)
         self._axes, self._batch_shape = [*batch, dim], [ids.shape[axis] for axis in batch]
         self._is_plain = not batch and dim == 0
-        total = size + 2 * margin
-        if batch:
-            starts = torch.arange(prod(self._batch_shape), device=ids.device)[:, None] * total
-            ids = self._rows_first(ids).reshape(starts.shape[0], self.length) + starts
-            total = check_size(starts.shape[0] * total, "the number of groups in all")
+        self._grouping: Grouping | None = None
+
+    @property
+    def grouping(self) -> Grouping:
+        """The grouping of the rows, which torch's own scatter does without."""
+        if self._grouping is None:
+            self._grouping = self._group(choose_backend("auto", self.ids.device))
+        return self._grouping
+
+    def _group(self, backend: str) -> Grouping:
+        ids, total = self.ids, self.size + 2 * self.margin
         if not is_traced():
             check_row_count(ids.numel(), "index")
-        backend = choose_backend("auto", ids.device)
-        self.grouping = group_ids(ids if ids.dim() == 1 else ids.flatten(), total, backend, "index")
+        if self._batch_shape:
+            # An id out of range would become one of the next index's ids.
+            ids, count = checked_ids(ids, total, "index"), prod(self._batch_shape)
+            starts = torch.arange(count, device=ids.device)[:, None]
+            ids = self._rows_first(ids).reshape(count, self.length).add(starts, alpha=total)
+            total = check_size(count * total, "the number of groups in all")
+        return group_ids(ids if ids.dim() == 1 else ids.flatten(), total, backend, "index")
+
+    def scatter_add(self, src: Tensor) -> Tensor | None:
+        """Return each group's sum by torch's own operation, unless our kernels should add."""
+        if src.is_cpu or not is_inexact(src) or not self.size:
+            return None
+        values, shape = in_32_bits_or_more(src), _resized(src, self.dim, self.size)
+        return values.new_zeros(shape).scatter_add_(
+            self.dim, self._ids_like(src).expand_as(src), values
+        )
+
+    def scatter_counts(self, src: Tensor) -> Tensor:
+        """Return what `counts` does, by torch's own operation."""
+        ids = self._ids_like(src)
+        ones = ids.new_ones(1).expand(ids.shape)
+        return ids.new_zeros(_resized(ids, self.dim, self.size)).scatter_add_(self.dim, ids, ones)
+
+    def _ids_like(self, src: Tensor) -> Tensor:
+        ids, lacking = as_dtype(self.ids, torch.int64), src.dim() - self.ids.dim()
+        return ids[(..., *[None] * lacking)] if lacking else ids
 
     def _rows_first(self, tensor: Tensor) -> Tensor:
         return tensor.movedim(self._axes, list(range(len(self._axes))))
@@ -49,8 +83,8 @@ class GroupedIndex:
     def to_groups(self, tensor: Tensor) -> Tensor:
         """Return a tensor with a row for each group, and zeros for the margins."""
         later_axes = tensor.dim() - 1 - self._axes[-1]
-        padding = (0, 0) * later_axes + (self._margin, self._margin)
-        return self.to_rows(torch.nn.functional.pad(tensor, padding) if self._margin else tensor)
+        padding = (0, 0) * later_axes + (self.margin, self.margin)
+        return self.to_rows(torch.nn.functional.pad(tensor, padding) if self.margin else tensor)
 
     def from_rows(self, rows: Tensor) -> Tensor:
         """Undo `to_rows`."""
@@ -58,7 +92,7 @@ class GroupedIndex:
 
     def from_groups(self, rows: Tensor) -> Tensor:
         """Undo `to_groups`."""
-        return self._restore(rows, self.size, self._margin)
+        return self._restore(rows, self.size, self.margin)
 
     def _restore(self, rows: Tensor, length: int, margin: int) -> Tensor:
         if self._is_plain and not margin:
@@ -76,8 +110,33 @@ class GroupedIndex:
         """Turn the numbers of rows into positions along `dim`, and one past the last likewise."""
         if not self._batch_shape:
             return rows
-        is_missing = rows == self.grouping.inverse.shape[0]
+        is_missing = rows == prod(self._batch_shape) * self.length
         return (rows % max(self.length, 1)).masked_fill(is_missing, self.length)
+
+
+class GroupedOffsets(GroupedIndex):
+    """Offsets from `_aligned`, for `length` positions along `dim`."""
+
+    def __init__(self, offsets: Tensor, dim: int, length: int) -> None:
+        super().__init__(offsets, dim, max(offsets.shape[dim] - 1, 0))
+        self.length, self.margin = length, 1
+        if not (is_eager() and offsets.shape[dim]):
+            self.ids = torch.ops.coalesce.ids_from_offsets(offsets, length)
+            self._grouping = super()._group(choose_backend("auto", offsets.device))
+            return
+        check_row_count(prod(self._batch_shape) * length, "src")
+        bounds = as_dtype(offsets, torch.int64)
+        if bounds.is_cpu and bounds.dim() == 1 and bounds.numpy()[[0, -1]].tolist() == [0, length]:
+            self.margin = 0
+        else:
+            bounds = _joined(_with_margins(bounds, length), length)
+        backend = load_backend(choose_backend("auto", offsets.device))
+        self._grouping = backend.group_offsets(bounds, prod(self._batch_shape) * length)
+        if self._grouping is None:
+            raise _bad_offset(offsets, length)
+
+    def scatter_add(self, src: Tensor) -> None:
+        """Offsets are runs already, which need no scatter."""
 
 
 def by_index(src: Tensor, index: Tensor, dim: int, out: Any, dim_size: Any) -> GroupedIndex:
@@ -91,7 +150,7 @@ def by_index(src: Tensor, index: Tensor, dim: int, out: Any, dim_size: Any) -> G
         size = check_size(dim_size, "dim_size")
     else:
         size = _size_from(ids, 1, "the largest index + 1")
-    return _grouped(ids, dim, size)
+    return GroupedIndex(ids, dim, size)
 
 
 def by_last_dim(src: Tensor, index: Tensor, out: Any, dim_size: Any) -> GroupedIndex:
@@ -105,7 +164,8 @@ def for_gathering(src: Tensor, index: Tensor, out: Any) -> GroupedIndex:
     check_tensors(src, index, "index", out)
     dim = last_dim(index, "index")
     length = index.shape[dim] if out is None else length_of_out(out, src, dim)
-    return _grouped(_aligned(index, _resized(src, dim, length), dim, "index"), dim, src.shape[dim])
+    ids = _aligned(index, _resized(src, dim, length), dim, "index")
+    return GroupedIndex(ids, dim, src.shape[dim])
 
 
 def by_offsets(src: Tensor, indptr: Tensor, out: Any, *, gathers: bool = False) -> GroupedIndex:
@@ -124,19 +184,16 @@ def by_offsets(src: Tensor, indptr: Tensor, out: Any, *, gathers: bool = False) 
     length = out_length if gathers else src.shape[dim]
     if length is None:
         length = _size_from(indptr, 0, "the last of indptr")
-    ids = torch.ops.coalesce.ids_from_offsets(offsets, length)
-    return GroupedIndex(ids, dim, size, margin=1)
+    return GroupedOffsets(offsets, dim, length)
 
 
 def _size_from(integers: Tensor, extra: int, name: str) -> int:
     """Return the largest number plus `extra`. Negative ones are left for their own error."""
-    return check_size((integers.long().max() + extra).clamp(min=0), name) if integers.numel() else 0
-
-
-def _grouped(ids: Tensor, dim: int, size: int) -> GroupedIndex:
-    # In a batch, an id out of range would become one of the next index's ids.
-    checked = checked_ids(ids, size, "index") if _batch_axes(ids, dim) else ids
-    return GroupedIndex(checked, dim, size)
+    if not integers.numel():
+        return 0
+    largest = as_dtype(integers, torch.int64).max()
+    size = (largest + extra).clamp(min=0) if is_traced() else max(int(largest) + extra, 0)
+    return check_size(size, name)
 
 
 def _batch_axes(ids: Tensor, dim: int) -> list[int]:
@@ -173,20 +230,38 @@ def _without_repeats(index: Tensor, dim: int) -> Tensor:
     return index
 
 
-def _ids_from_offsets(indptr: Tensor, length: int) -> Tensor:
-    """Count the offsets at or before each of `length` positions."""
+def _with_margins(offsets: Tensor, length: int) -> Tensor:
+    padded = torch.nn.functional.pad(offsets, (1, 1))
+    padded[..., -1].fill_(length)
+    return padded
+
+
+def _joined(padded: Tensor, length: int) -> Tensor:
+    """Return the offsets of a batch as one vector, for the rows of all."""
+    if (count := padded.numel() // padded.shape[-1]) == 1:
+        return padded.flatten()
+    starts = torch.arange(count, device=padded.device)[:, None]
+    stops = padded.reshape(count, padded.shape[-1])[:, 1:].add(starts, alpha=length)
+    return torch.nn.functional.pad(stops.flatten(), (1, 0))
+
+
+def _bad_offset(indptr: Tensor, length: int) -> ValueError:
     offsets = indptr.long()
     is_outside = (offsets < 0) | (offsets > length)
     descends = offsets < offsets.roll(1, -1)
     descends[..., :1] = False
-    if (is_wrong := is_outside | descends).any():
-        position = is_wrong.nonzero()[0].tolist()
-        rule = f"lie in [0, {length}]" if is_outside[tuple(position)] else "not descend"
-        raise ValueError(
-            f"indptr{position} is {indptr[tuple(position)].item()}; offsets must {rule}"
-        )
-    steps = offsets.new_zeros(*offsets.shape[:-1], length + 1)
-    return steps.scatter_add_(-1, offsets, torch.ones_like(offsets))[..., :length].cumsum(-1)
+    position = (is_outside | descends).nonzero()[0].tolist()
+    rule = f"lie in [0, {length}]" if is_outside[tuple(position)] else "not descend"
+    return ValueError(f"indptr{position} is {indptr[tuple(position)].item()}; offsets must {rule}")
+
+
+def _ids_from_offsets(indptr: Tensor, length: int) -> Tensor:
+    """Count the offsets at or before each of `length` positions."""
+    offsets = indptr.long().contiguous()
+    if not are_below(_with_margins(offsets, length).diff(), length + 1):
+        raise _bad_offset(indptr, length)
+    positions = torch.arange(length, device=offsets.device).repeat(*offsets.shape[:-1], 1)
+    return torch.searchsorted(offsets, positions, right=True)
 
 
 define_operator(

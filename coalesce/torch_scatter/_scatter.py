@@ -1,14 +1,16 @@
 """Reductions by an index along any axis."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from torch import Tensor
 
-from coalesce._common.reductions import MAX, MIN
+from coalesce._common.reductions import MAX, MIN, Reduction
 from coalesce.torch_scatter._checks import check_reduce
 from coalesce.torch_scatter._docstrings import LOCATED, REDUCED, documented
 from coalesce.torch_scatter._index import by_index
-from coalesce.torch_scatter._reducing import add, average, extreme, multiply
+from coalesce.torch_scatter._reducing import add, average, extreme, extreme_alone, multiply
 
 
 @documented(REDUCED)
@@ -113,13 +115,19 @@ def scatter_max(
     return extreme(src, by_index(src, index, dim, out, dim_size), out, MAX)
 
 
+def _extreme(
+    reduction: Reduction, src: Tensor, index: Tensor, dim: int, out: Any, dim_size: Any
+) -> Tensor:
+    return extreme_alone(src, by_index(src, index, dim, out, dim_size), out, reduction)
+
+
 _BY_NAME: dict[str, Callable[..., Tensor]] = {
     "sum": scatter_sum,
     "add": scatter_add,
     "mul": scatter_mul,
     "mean": scatter_mean,
-    "min": lambda *arguments: scatter_min(*arguments)[0],
-    "max": lambda *arguments: scatter_max(*arguments)[0],
+    "min": partial(_extreme, MIN),
+    "max": partial(_extreme, MAX),
 }
 
 

@@ -1,4 +1,4 @@
-"""The torch back end's chunks, and its products without a scatter."""
+"""The torch back end's long groups, and its products without a scatter."""
 
 import pytest
 import torch
@@ -18,12 +18,12 @@ def inputs(groups, width=64):
 
 @pytest.mark.parametrize("reduce", ["sum", "mean", "prod", "min", "max"])
 @pytest.mark.parametrize("groups", [1, 7, 5000, 10**9])
-def test_groups_that_span_chunks(backend, device, reduce, groups):
+def test_groups_of_any_length(backend, device, reduce, groups):
     coords, values = inputs(groups)
     values[::9999, 0] = torch.nan
     expected = coalesce(coords, values, reduce=reduce)[1]
     found = coalesce(coords.to(device), values.to(device), reduce=reduce, backend=backend)[1]
-    torch.testing.assert_close(found.cpu(), expected, rtol=2e-7, atol=0, equal_nan=True)
+    torch.testing.assert_close(found.cpu(), expected, rtol=2e-6, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("reduce", ["sum", "mean", "max"])

@@ -5,7 +5,7 @@ from typing import get_args
 import pytest
 from support import DIFFERENTIABLE, REFERENCE, takes
 
-from coalesce._backends.torch_backend import REDUCERS
+from coalesce._backends.torch_folds import REDUCERS
 from coalesce._common.reductions import REDUCTIONS, ReductionName
 from coalesce._kernels.folds.reduce import COMPOSED
 from coalesce._kernels.folds.steps import FOLDS

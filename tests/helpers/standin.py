@@ -1,9 +1,10 @@
 """A device that computes on the CPU but keeps an accelerator's rules.
 
-Setting it up changes torch for good, so only `cases.py` imports this, in a process of its own.
+Setting it up changes torch for good, so it is imported only in processes of their own.
 """
 
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import torch
@@ -13,13 +14,15 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 _setup_privateuseone_for_python_backend("standin")
 DEVICE = torch.device("standin", 0)
-STATE = SimpleNamespace(waits=0, has_float64=True)
+STATE = SimpleNamespace(is_like_mps=False, counts=[])
+"""Like MPS before torch 2.13, it can do without float64, and scatter integers in int32."""
 
 _COPIES = ("_to_copy", "copy_")
 # These take their indices from the CPU too.
 _INDEXING = ("index", "index_put_", "index_put", "_index_put_impl_")
 # The host must see the data to know the result, or its shape.
 _WAITING = ("_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "_unique2")
+_SCANS = ("cummax", "cummin", "cumsum", "cumprod")
 
 
 class OnDevice(torch.Tensor):
@@ -27,7 +30,7 @@ class OnDevice(torch.Tensor):
 
     @staticmethod
     def __new__(cls, inner):
-        if inner.dtype in (torch.float64, torch.complex128) and not STATE.has_float64:
+        if inner.dtype in (torch.float64, torch.complex128) and STATE.is_like_mps:
             raise TypeError("this device has no float64")
         wrapper = torch.Tensor._make_wrapper_subclass(
             cls,
@@ -63,12 +66,11 @@ def _run(operator, args, kwargs):
         strays = [one for one in strays if not any(one is index for index in args[1])]
     if is_here and strays and name not in _COPIES:
         raise RuntimeError(f"{operator} was given tensors on two devices")
-    if name.startswith("scatter_reduce") and args[4] == "prod":
-        raise RuntimeError("scatter_reduce has no deterministic product")
+    _keep_the_rules(name, args)
     leaves = is_here and (
         (name == "copy_" and not isinstance(args[0], OnDevice)) or (target and target.type == "cpu")
     )
-    STATE.waits += bool(
+    waits = bool(
         (leaves and name in _COPIES)
         or name in _WAITING
         or (name == "repeat_interleave" and kwargs.get("output_size") is None)
@@ -77,10 +79,24 @@ def _run(operator, args, kwargs):
 
     plain, options = tree_map_only(OnDevice, lambda one: one.inner, (args, kwargs))
     result = operator(*plain, **{**options, **({"device": torch.device("cpu")} if target else {})})
+    if STATE.is_like_mps and name.startswith("scatter_add") and result.dtype == torch.int64:
+        result.copy_(result.int())
+    for count in STATE.counts:
+        count.add(operator, result, waits)
     if leaves:
         return result
     wrapped = tree_map_only(torch.Tensor, OnDevice, result)
     return return_and_correct_aliasing(operator, args, kwargs, wrapped) if is_here else wrapped
+
+
+def _keep_the_rules(name, args):
+    how = args[4] if name.startswith("scatter_reduce") else None
+    if how == "prod" and torch.are_deterministic_algorithms_enabled():
+        raise RuntimeError("scatter_reduce has no deterministic product")
+    if how and STATE.is_like_mps and args[0].dtype == torch.int64:
+        raise RuntimeError(f"this device cannot scatter int64 by {how}")
+    if name in _SCANS and args[0].dim() > 1 and args[1] % args[0].dim() < args[0].dim() - 1:
+        raise RuntimeError(f"CUDA would run {name} with one thread for each column")
 
 
 class Factories(TorchDispatchMode):
@@ -99,9 +115,28 @@ _library.impl(
 _library.impl("_copy_from", lambda source, target, *_: (target.inner.copy_(source), target)[1])
 
 
+@dataclass
+class Count:
+    """An operation reaches the dispatcher, and is neither a view nor an `empty`."""
+
+    operations: list[str] = field(default_factory=list)
+    waits: int = 0
+    made: list[tuple[torch.dtype, int]] = field(default_factory=list)
+    """The dtype and size of each new tensor."""
+
+    def add(self, operator, result, waits):
+        name = operator.overloadpacket.__name__
+        if not (operator.is_view or "empty" in name or name == "_unsafe_view"):
+            self.operations.append(name)
+            self.waits += waits
+            results = [one for one in tree_leaves(result) if isinstance(one, torch.Tensor)]
+            self.made += [(one.dtype, one.numel()) for one in results if not name.endswith("_")]
+
+
 @contextmanager
-def counting_waits():
-    """Give a list that holds the number of waits for the host once the block has ended."""
-    before, count = STATE.waits, []
-    yield count
-    count.append(STATE.waits - before)
+def counting():
+    STATE.counts.append(count := Count())
+    try:
+        yield count
+    finally:
+        STATE.counts.pop()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import assert_equal, needs_team, reference
 
 from coalesce import coalesce, coalesce_edges, group
-from coalesce._backends.torch_backend import MAX_SEGMENT_ROWS
+from coalesce._backends.torch_folds import MAX_SEGMENT_ROWS
 from coalesce._common.reductions import REDUCTIONS, find_reduction
 from coalesce._kernels import merge
 from coalesce._kernels.folds import loops

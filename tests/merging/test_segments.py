@@ -275,3 +275,20 @@ def test_an_id_out_of_range_is_named(backend, device, bad, rows):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("rows", [0, 40])
+def test_compiled_code_gives_the_bits_of_eager_code(use, rows):
+    ids = torch.arange(rows) * 7 % (SIZE - 1)
+    values = sample("cpu", SIZE if use == "expand" else rows, 5, dtype=torch.float32)
+
+    def run(given):
+        return USES[use](group(ids, size=SIZE), given)
+
+    def with_gradient(function):
+        out = function(values.requires_grad_())
+        return out, torch.autograd.grad(out, values, out.detach().cos())
+
+    exactly = {} if use == "prod" else {"rtol": 0, "atol": 0}
+    torch.testing.assert_close(with_gradient(compile_fresh(run)), with_gradient(run), **exactly)

@@ -139,7 +139,7 @@ def _rows_loop(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
 def is_quicker_unsorted(groups: Labels, matrix: Array) -> bool:
     """Return whether one thread can fold `matrix` sooner than all could sort and fold it."""
     tuning, (size, width) = groups.tuning, matrix.shape
-    if groups.size * width > tuning.max_unsorted_totals:
+    if groups.are_only_runs or groups.size * width > tuning.max_unsorted_totals:
         return False
     if width > tuning.max_unsorted_width and matrix.size > tuning.max_unsorted_values:
         return False
