@@ -81,3 +81,25 @@ def main(device):
     _race_find("random edges", *torch.randint(2000, (2, 2_000_000, 2), device=device))
     contacts = torch.from_numpy(workloads.contacts(4_000_000, 300_000)).to(device)
     _race_find("Hi-C contacts", *contacts.chunk(2))
+
+
+def _race_compiled(name, rows, device):
+    size = rows // ROWS_PER_GROUP
+    src = torch.stack([torch.randperm(rows, device=device) for _ in range(64)], 1) / rows + 1
+    index, upstream = torch.randint(size, (rows,), device=device), torch.rand(size, 64).to(device)
+
+    def step(function):
+        run = torch.compile(lambda x: function(name, x, index, size), fullgraph=True, dynamic=False)
+        return lambda: torch.autograd.grad(run(src.requires_grad_()), src, upstream)
+
+    torch.compiler.reset()
+    peers = {"compiled PyG": step(_by_pyg)}
+    best = race(step(_by_module(ours)), peers, close, {"groups": step(_by_groups)})
+    versus(f"`{name}`, {rows:,} x 64", best, peers, times(best["compiled PyG"] / best["groups"]))
+
+
+def compiled(device):
+    versus_table("Compiled, forward and backward", "With `Groups`")
+    for rows in (5_000, 200_000):
+        for name in ("sum", "mean", "max"):
+            _race_compiled(name, rows, device)
