@@ -43,3 +43,15 @@ def test_gradients(step, is_sorted):
     assert_equal(
         forward_and_backward(values), tuple(torch.cat(both, 1) for both in zip(*parts, strict=True))
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("width", [1, 5, 32])
+def test_every_half_is_read_as_it_is(dtype, width):
+    values = torch.arange(1 << 16).short().view(dtype)[:, None].repeat(1, width)
+    ids = torch.arange(1 << 16).flip(0) // 2
+    for groups in (group(ids[:, None]), group(ids, size=len(ids))):
+        for reduce in ("sum", "mean"):
+            assert_equal(
+                groups.reduce(values, reduce), groups.reduce(values.float(), reduce).to(dtype)
+            )

@@ -13,7 +13,7 @@ from numpy import int64, uint64
 from coalesce._common.reductions import Reduction
 from coalesce._common.types import Array
 from coalesce._kernels.folds import tiles
-from coalesce._kernels.folds.steps import FOLDS, identity, total_dtype
+from coalesce._kernels.folds.steps import FOLDS, identity, result_dtype, total_dtype
 from coalesce._kernels.folds.tiles import Run, read, write_group
 from coalesce._kernels.labels import Labels
 from coalesce._kernels.runs import MAX_CACHED_ROWS, Runs, Task, split_block
@@ -41,8 +41,8 @@ from coalesce._kernels.sorting.buckets import Buckets
 def fold_sorted(runs: Runs, matrix: Array, reduction: Reduction) -> Array:
     """Fold a contiguous matrix."""
     dtype, width = total_dtype(matrix.dtype, reduction), matrix.shape[1]
-    out = runs.new_results(width, reduction.result_dtype(matrix.dtype))
-    if width > 1 or runs.offsets is not None or _may_be_even(runs):
+    out = runs.new_results(width, result_dtype(matrix.dtype, reduction))
+    if width > 1 or runs.offsets is not None or matrix.dtype.names or _may_be_even(runs):
         _rows_loop(reduction.name, dtype)(runs, matrix, out)
     else:
         given = runs.words, runs.row_mask, matrix, out
@@ -156,7 +156,7 @@ def fold_unsorted(groups: Labels, matrix: Array, reduction: Reduction) -> Array:
     room.fill(identity(reduction, dtype))
     divides = FOLDS[reduction.name].divides
     counts = np.zeros(groups.size, np.int64 if divides else np.uint8)
-    out = np.empty((groups.size, matrix.shape[1]), reduction.result_dtype(matrix.dtype))
+    out = np.empty((groups.size, matrix.shape[1]), result_dtype(matrix.dtype, reduction))
     _unsorted_loop(reduction.name, lanes, is_whole)(groups.labels, matrix, room, counts, out)
     if divides:
         groups.known_counts = counts  # The gradient of a mean will ask for them.

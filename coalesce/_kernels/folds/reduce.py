@@ -10,7 +10,7 @@ from coalesce._common.reductions import FIRST, MAX, MIN, SUM, Reduction
 from coalesce._common.types import Array
 from coalesce._kernels import rows
 from coalesce._kernels.folds import loops, tiles
-from coalesce._kernels.folds.steps import FOLDS, can_fold, folds_as_bytes, total_dtype
+from coalesce._kernels.folds.steps import FOLDS, HALVES, can_fold, folds_as_bytes, total_dtype
 from coalesce._kernels.labels import Labels, RowGroups
 from coalesce._kernels.runs import IN_PLACE, Runs
 from coalesce._kernels.runtime import cold_start
@@ -35,6 +35,12 @@ def reduce_groups(groups: RowGroups, values: Array, reduction: Reduction) -> Arr
         parts = reduce_groups(groups, matrix.view(matrix.real.dtype), reduction)
         return parts.view(dtype).reshape(shape)
     return rows.cast(COMPOSED[reduction.name](groups, matrix), dtype).reshape(shape)
+
+
+def add_halves(groups: RowGroups, bits: Array, name: str, reduction: Reduction) -> Array:
+    """Return the `sum` or `mean` of one of the `HALVES`, given as non-empty int16, in float32."""
+    matrix = rows.as_matrix(bits, groups.tuning).view(HALVES[name])
+    return _fold(groups, matrix, reduction).reshape(-1, *bits.shape[1:])
 
 
 def _fold_in_numpy(groups: Labels, matrix: Array, reduction: Reduction) -> Array | None:

@@ -15,6 +15,9 @@ from coalesce._common.types import Array
 from coalesce._kernels.runtime.intrinsics import branchless_where, where, where_rarely
 from coalesce._kernels.runtime.jit import Kernel, helper
 
+HALVES = {name: np.dtype([(name, np.uint16)]) for name in ("float16", "bfloat16")}
+"""Numba has no half precision. The loops over rows add up such records, and give float32."""
+_FLOAT32 = np.dtype(np.float32)
 _FLOAT64, _UINT64 = np.dtype(np.float64), np.dtype(np.uint64)
 
 FoldAt = Callable[[Array, Array, Array], object]
@@ -78,7 +81,12 @@ def folds_as_bytes(dtype: np.dtype[Any], reduction: Reduction) -> bool:
 
 def total_dtype(dtype: np.dtype[Any], reduction: Reduction) -> np.dtype[Any]:
     """Do arithmetic in 64 bits, so that long sums do not stall; unsigned, where it may wrap."""
-    return dtype if reduction.picks_a_value else _FLOAT64 if dtype.kind == "f" else _UINT64
+    return dtype if reduction.picks_a_value else _FLOAT64 if dtype.kind in "fV" else _UINT64
+
+
+def result_dtype(dtype: np.dtype[Any], reduction: Reduction) -> np.dtype[Any]:
+    """Return what the loops write."""
+    return _FLOAT32 if dtype.names else reduction.result_dtype(dtype)
 
 
 def identity(reduction: Reduction, dtype: np.dtype[Any]) -> Any:

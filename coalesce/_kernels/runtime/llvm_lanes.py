@@ -63,7 +63,8 @@ def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = builder.gep(array.data, [builder.mul(row, row.type(tile.count))])
     else:
         first = cgutils.get_item_pointer(context, builder, matrix, array, [row, column])
-    return builder.bitcast(first, ir.VectorType(array.data.type.pointee, tile.count).as_pointer())
+    item = ir.IntType(16) if isinstance(matrix.dtype, types.Record) else array.data.type.pointee
+    return builder.bitcast(first, ir.VectorType(item, tile.count).as_pointer())
 
 
 def _cast(context: Any, builder: Any, value: Any, given: Any, wanted: Any) -> Any:
@@ -79,6 +80,28 @@ def _cast(context: Any, builder: Any, value: Any, given: Any, wanted: Any) -> An
     return (builder.sext if getattr(given, "signed", False) else builder.zext)(value, target)
 
 
+def _widened(builder: Any, halves: Any, name: str) -> Any:
+    """By their bits, since not every processor can convert them."""
+    integers, floats = (
+        ir.VectorType(one, halves.type.count) for one in (cgutils.int32_t, ir.FloatType())
+    )
+
+    def all_of(number: int) -> Any:
+        return integers([number] * integers.count)
+
+    bits = builder.shl(builder.zext(halves, integers), all_of(16))
+    if name == "float16":
+        # The exponent has three bits fewer. Multiplying by 2**112 makes up for its bias.
+        size = builder.lshr(builder.and_(bits, all_of(0x7FFF0000)), all_of(3))
+        finite = builder.fmul(*(builder.bitcast(one, floats) for one in (size, all_of(239 << 23))))
+        is_finite = builder.icmp_unsigned("<", size, all_of(31 << 23))
+        size = builder.select(
+            is_finite, builder.bitcast(finite, integers), builder.or_(size, all_of(255 << 23))
+        )
+        bits = builder.or_(size, builder.and_(bits, all_of(-(1 << 31))))
+    return builder.bitcast(bits, floats)
+
+
 def _spread(builder: Any, number: Any, count: int) -> Any:
     first = builder.insert_element(
         ir.VectorType(number.type, count)(None), number, cgutils.int32_t(0)
@@ -88,14 +111,18 @@ def _spread(builder: Any, number: Any, count: int) -> Any:
 
 @_instruction
 def load_lanes(_context: Any, matrix: Any, _row: Any, tile: Tile) -> Any:
-    """Read a tile of a row."""
+    """Read a tile of a row. Half precision, which comes as records, becomes float32."""
+    is_half = isinstance(matrix.dtype, types.Record)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         lanes = builder.load(_pointer(context, builder, signature, args), align=1)
+        if is_half:
+            return _widened(builder, lanes, *matrix.dtype.fields)
         is_bool = matrix.dtype == types.boolean
         return builder.icmp_unsigned("!=", lanes, lanes.type(None)) if is_bool else lanes
 
-    return Lanes(matrix.dtype, tile.count)(matrix, numba.int64, tile), generate
+    scalar = types.float32 if is_half else matrix.dtype
+    return Lanes(scalar, tile.count)(matrix, numba.int64, tile), generate
 
 
 @_instruction
@@ -115,9 +142,9 @@ def prefetch_lanes(_context: Any, matrix: Any, _row: Any, tile: Tile, for_writin
     """Ask for the cache lines of a tile of a row. Harmless out of bounds."""
     if not isinstance(for_writing, types.BooleanLiteral):
         return None
-    size = tile.count * getattr(matrix.dtype, "bitwidth", 8) // 8
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        size = tile.count * context.get_abi_sizeof(context.get_data_type(matrix.dtype))
         start = builder.bitcast(_pointer(context, builder, signature, args), cgutils.voidptr_t)
         for byte in {*range(0, size, _CACHE_LINE), size - size // tile.count}:
             fetch_line(builder, builder.gep(start, [args[1].type(byte)]), for_writing.literal_value)
