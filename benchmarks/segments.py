@@ -1,9 +1,11 @@
 """Reductions into a fixed number of groups, and lookups. Our times include making the groups."""
 
 import dataclasses
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 
+import numpy as np
 import torch
 import workloads
 from harness import close, race, times, versus, versus_table
@@ -11,6 +13,7 @@ from torch_geometric import utils
 
 import coalesce
 from coalesce import torch_scatter as ours
+from collate.minkowski import sparse_quantize
 
 ROWS_PER_GROUP = 10
 # What is computed, and on how many columns.
@@ -103,3 +106,31 @@ def compiled(device):
     for rows in (5_000, 200_000):
         for name in ("sum", "mean", "max"):
             _race_compiled(name, rows, device)
+
+
+def _quantized_by_numpy(points, features):
+    """The bounds are found, and the rows packed into a key, as `np.unique` is slow on rows."""
+    voxels = np.floor(points / 0.05).astype(np.int32)
+    key = (voxels - voxels.min()).astype(np.int64) @ (1 << 42, 1 << 21, 1)
+    index = np.sort(np.unique(key, return_index=True)[1])
+    return voxels[index], features[index]
+
+
+def small_calls(_device):
+    versus_table("Quantizing, and sparse tensors")
+    for rows in (300, 20_000):
+        given = np.random.default_rng(0).normal(size=(2, rows, 3)).astype(np.float32)
+        peers = {"`np.unique`": partial(_quantized_by_numpy, *given)}
+        call = partial(sparse_quantize, *given, quantization_size=0.05)
+        best = race(
+            call,
+            peers,
+            lambda ours, theirs: np.testing.assert_equal([*map(np.asarray, ours)], [*theirs]),
+        )
+        versus(f"`sparse_quantize`, {rows:,} points", best, peers)
+    for rows in (300, 20_000):
+        indices = torch.randint(rows // 10, (2, rows))
+        tensor = torch.sparse_coo_tensor(indices, torch.rand(rows), check_invariants=True)
+        peers = {"torch": tensor.coalesce}
+        best = race(partial(coalesce.coalesce_sparse, tensor), peers, close)
+        versus(f"`coalesce_sparse`, {rows:,} entries", best, peers)

@@ -13,6 +13,9 @@ from torch import Tensor
 
 import coalesce
 from coalesce._common.pickling import Versioned
+from coalesce._merging.voxelize import first_points
+from coalesce._torch.arrays import take_rows
+from coalesce._torch.private import is_eager
 from collate._sparse.coordinates import batched_coordinates, convert
 from collate._sparse.items import as_tensor, check_rows, in_worker, join
 
@@ -194,16 +197,35 @@ def sparse_quantize(
     if return_inverse and not (return_index or return_maps_only):
         raise ValueError("return_inverse=True needs return_index=True")
     points = as_tensor(coordinates, "coordinates").to(device)
-    groups = coalesce.voxelize(*_in_precision_of_division(points, coordinates, quantization_size))
-    index, order = groups.first.sort()
-    maps = [index] if return_index or return_maps_only else []
-    if return_inverse:
-        ranks = torch.empty_like(order).scatter_(
-            0, order, torch.arange(len(order), device=order.device)
-        )
-        maps.append(ranks[groups.inverse])
+    points, size = _in_precision_of_division(points, coordinates, quantization_size)
+    # Without the inverse, a merge does the work in half the time of a grouping.
+    if labels is None and not return_inverse and (found := first_points(points, size)):
+        results, maps = [torch.from_numpy(found[0])], [torch.from_numpy(found[1])]
+    else:
+        results, maps = _quantize(points, size, labels, ignore_label, return_inverse)
 
-    results = [convert(groups.coords[order], torch.int32, "the voxel grid")]
+    out: list[Any] = maps if return_maps_only else results + maps if return_index else results
+    if labels is not None and isinstance(coordinates, np.ndarray):
+        out = [tensor.cpu().numpy() for tensor in out]
+    if features is not None and not return_maps_only:
+        rows, index = (
+            check_rows(as_tensor(features, "features"), points.shape[0], "features"),
+            maps[0],
+        )
+        if isinstance(features, np.ndarray):
+            out.insert(1, rows.numpy().take(index.cpu().numpy(), axis=0))
+        else:
+            out.insert(1, take_rows(rows, index.to(rows.device)))
+    return out[0] if len(out) == 1 else tuple(out)
+
+
+def _quantize(
+    points: Tensor, size: Any, labels: Any, ignore_label: int, wants_inverse: bool
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Return the voxels and any labels, and then the index and any inverse."""
+    groups = coalesce.voxelize(points, size)
+    index, order = _by_appearance(groups.first, groups.inverse)
+    results = [convert(groups.coords.index_select(0, order), torch.int32, "the voxel grid")]
     if labels is not None:
         given = check_rows(as_tensor(labels, "labels"), len(points), "labels")
         if given.is_floating_point() and (given % 1).any():
@@ -211,14 +233,21 @@ def sparse_quantize(
         given = convert(given, torch.int32, "labels").to(points.device)
         lowest, highest = groups.reduce(given, "min"), groups.reduce(given, "max")
         results.append(torch.where(lowest == highest, lowest, ignore_label)[order])
-    out: list[Any] = maps if return_maps_only else results + maps
-    if labels is not None and isinstance(coordinates, np.ndarray):
-        out = [tensor.cpu().numpy() for tensor in out]
-    if features is not None and not return_maps_only:
-        rows = check_rows(as_tensor(features, "features"), len(points), "features")
-        rows = rows[index.to(rows.device)]
-        out.insert(1, rows.numpy() if isinstance(features, np.ndarray) else rows)
-    return out[0] if len(out) == 1 else tuple(out)
+    if not wants_inverse:
+        return results, [index]
+    numbers = torch.arange(len(order), device=order.device)
+    ranks = torch.empty_like(order).scatter_(0, order, numbers)
+    return results, [index, ranks.index_select(0, groups.inverse)]
+
+
+def _by_appearance(first: Tensor, inverse: Tensor) -> tuple[Tensor, Tensor]:
+    """Return `first.sort()`. On the CPU, marking the points is many times as quick."""
+    if not (first.is_cpu and is_eager()):
+        return first.sort()
+    is_first = np.zeros(inverse.shape[0], bool)
+    is_first[first.numpy()] = True
+    index = is_first.nonzero()[0]
+    return torch.from_numpy(index), torch.from_numpy(inverse.numpy().take(index))
 
 
 def _in_precision_of_division(points: Tensor, given: Any, size: Any) -> tuple[Tensor, Any]:
@@ -228,6 +257,8 @@ def _in_precision_of_division(points: Tensor, given: Any, size: Any) -> tuple[Te
     if not isinstance(given, np.ndarray):
         is_listed = isinstance(size, (list, tuple)) or getattr(size, "ndim", 0) > 0
         return points, torch.as_tensor(size).float() if is_listed else size
+    if type(size) in (float, int):  # Python's numbers leave an array's precision as it is.
+        return points, size
     divisor = size.cpu().numpy() if isinstance(size, Tensor) else size
     quotient = given[:0] / divisor if np.size(divisor) in (1, *given.shape[1:]) else given
     return points.double() if quotient.dtype == np.float64 else points, size

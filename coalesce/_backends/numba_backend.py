@@ -9,12 +9,12 @@ from torch import Tensor
 
 from coalesce import _kernels
 from coalesce._backends import Finder, Grouping, torch_backend
-from coalesce._common.reductions import Reduction
+from coalesce._common.reductions import FIRST, Reduction
 from coalesce._common.types import Array, Order
 from coalesce._common.values import Leaf
 from coalesce._kernels import flooring, rows
 from coalesce._kernels.folds import gradients, softmax
-from coalesce._kernels.folds.reduce import expand_runs, reduce_groups
+from coalesce._kernels.folds.reduce import add_halves, expand_runs, reduce_groups
 from coalesce._kernels.labels import Labels, RowGroups, label_ids, label_offsets
 from coalesce._kernels.numbering import write_numbered as write_numbered
 from coalesce._kernels.runs import Runs
@@ -25,6 +25,7 @@ from coalesce._kernels.tuning import DEFAULT_TUNING
 from coalesce._torch.arrays import in_native_dtype, same_kind, to_numpy
 from coalesce._torch.private import is_reverse_at_most
 
+_HALVES, _SUMS = {torch.float16: "float16", torch.bfloat16: "bfloat16"}, ("sum", "mean")
 _FLOORED_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 
 
@@ -70,10 +71,17 @@ class KernelGrouping:
 
     def reduce(self, values: Tensor | Array, reduction: Reduction) -> Any:
         """Return one row per group, with zeros for an empty one."""
+        if _is_half(values) and reduction.name in _SUMS and _is_worth_kernels(values.numel()):
+            totals = add_halves(
+                self._found, _bits(values).numpy(), _HALVES[values.dtype], reduction
+            )
+            return torch.from_numpy(totals).to(values.dtype)
         return same_kind(reduce_groups(self._found, to_numpy(values), reduction), values)
 
     def expand(self, values: Tensor | Array) -> Any:
         """Return `values[inverse]`."""
+        if _is_half(values):
+            return self.expand(_bits(values)).view(values.dtype)
         array, found = to_numpy(values), self._found
         if isinstance(found, Labels):
             if found.are_only_runs and self._runs().words.size and _is_worth_kernels(array.size):
@@ -136,6 +144,14 @@ def _is_worth_kernels(elements: int) -> bool:
     return elements > 0 and not cold_start.should_use_numpy(elements)
 
 
+def _is_half(values: Tensor | Array) -> TypeGuard[Tensor]:
+    return values.dtype in _HALVES
+
+
+def _bits(halves: Tensor) -> Tensor:
+    return halves.detach().resolve_neg().view(torch.int16)
+
+
 def _as_matrix(tensor: Tensor) -> Array:
     return rows.as_matrix(to_numpy(tensor), DEFAULT_TUNING)
 
@@ -174,6 +190,16 @@ def group_voxels(
         return None
     voxels = flooring.floor_divide(points, edges, batch)
     return None if voxels is None else group_array(voxels, "C", np.dtype(np.int64))
+
+
+def first_points(points: Array, edges: list[float]) -> tuple[Array, Array] | None:
+    """Return the voxels as they first appear, and where; `None` unless floats give int32."""
+    voxels = flooring.floor_divide(points, edges, None) if points.dtype in _FLOORED_DTYPES else None
+    if voxels is None or voxels.itemsize != 4:
+        return None
+    (first,) = _kernels.merge(voxels, [(np.arange(len(voxels), dtype=np.int64), FIRST)]).values
+    first.sort()
+    return voxels.take(first, axis=0), first
 
 
 def group_ids(ids: Tensor, size: int) -> KernelGrouping | None:

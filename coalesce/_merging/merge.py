@@ -59,7 +59,7 @@ def coalesce(
         (tensor([[0, 2],
                 [1, 0]]), tensor([2., 5.]))
     """
-    return _merge(coords, check_coords(coords, "coords"), values, reduce, backend)
+    return merge_checked(coords, check_coords(coords, "coords"), values, reduce, backend)
 
 
 @overload
@@ -95,12 +95,13 @@ def coalesce_edges(
                 [2, 0]]), {'w': tensor([2, 5])})
     """
     size = check_coords(edge_index, "edge_index", transposed=True)
-    return _merge(edge_index, size, values, reduce, backend, edges=True)
+    return merge_checked(edge_index, size, values, reduce, backend, edges=True)
 
 
-def _merge(
+def merge_checked(
     index: Any, size: int, values: Any, reduce: Reduce, backend: str, edges: bool = False
 ) -> tuple[Any, Any]:
+    """Merge `size` checked rows, or with `edges`, columns."""
     device, per = device_of(index), "edge" if edges else "row of coords"
     backend = choose_backend(backend, device)
     leaves = checked_leaves(values, reduce, size, device, per)
@@ -172,7 +173,7 @@ def to_undirected(
     index = to_tensor(edge_index)
     one, other = to_ordered(index)
     folded = torch.stack([torch.minimum(one, other), torch.maximum(one, other)])
-    pairs, values = _merge(
+    pairs, values = merge_checked(
         folded, size, values, "first" if reduce is None else reduce, backend, edges=True
     )
 
@@ -191,7 +192,7 @@ def _in_both_directions(pairs: Tensor, backend: str) -> tuple[Tensor, Tensor]:
     numbers = torch.arange(pairs.shape[1], device=pairs.device)
     if pairs.is_cpu or not is_eager():
         mirrored, twice = torch.cat([pairs, pairs.flip(0)], dim=1), torch.cat([numbers, numbers])
-        return _merge(mirrored, twice.shape[0], twice, "first", backend, edges=True)
+        return merge_checked(mirrored, twice.shape[0], twice, "first", backend, edges=True)
     # With the reverses in front, a stable sort by source is all that it takes.
     (proper,) = (pairs[0] != pairs[1]).nonzero(as_tuple=True)
     mirrored = torch.cat([pairs.flip(0).index_select(1, proper), pairs], dim=1)

@@ -7,11 +7,12 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from coalesce._backends import BackendName
+from coalesce._common.checks import check_row_count
 from coalesce._common.pickling import public
 from coalesce._common.reductions import ReductionName, find_reduction
 from coalesce._merging.autograd import LINEAR, shared_evenly
-from coalesce._merging.merge import coalesce_edges
-from coalesce._torch.private import is_eager, sparse_entries
+from coalesce._merging.merge import merge_checked
+from coalesce._torch.private import is_eager, is_forward_mode, sparse_entries
 
 
 @public("coalesce")
@@ -44,18 +45,34 @@ def coalesce_sparse(
         found = tensor.layout if isinstance(tensor, Tensor) else type(tensor).__name__
         raise TypeError(f"tensor must have the layout torch.sparse_coo; got {found}")
     name = find_reduction(reduce).name
-    if not is_eager() or forward_ad.unpack_dual(tensor).tangent is not None:
+    is_dual = is_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None
+    if not is_eager() or is_dual:
         raise ValueError(
             "coalesce_sparse works only in eager code and reverse mode; "
             "pass the indices and values to coalesce_edges instead"
         )
-    if tensor.requires_grad and torch.is_grad_enabled() and name not in LINEAR:
+    if not (tensor.requires_grad and torch.is_grad_enabled()):
+        return _merged(tensor, reduce, backend)
+    if name not in LINEAR:
         raise ValueError(
             f"reduce={reduce!r} has no gradient on a sparse tensor, only 'sum' and 'mean' do; "
             "pass the indices and values to coalesce_edges instead"
         )
     result: Tensor = _CoalesceSparse.apply(tensor, name, backend)
     return result
+
+
+def _merged(tensor: Tensor, reduce: ReductionName, backend: BackendName) -> Tensor:
+    indices, entries = sparse_entries(tensor)
+    if not indices.shape[0]:  # With no sparse dimension, all entries are repeats of one.
+        merged, values = merge_checked(
+            indices.new_zeros(1, len(entries)), len(entries), entries, reduce, backend, edges=True
+        )
+        return _coalesced(merged[:0], values, tensor.shape)
+    check_row_count(size := indices.shape[1], "tensor")
+    return _coalesced(
+        *merge_checked(indices, size, entries, reduce, backend, edges=True), tensor.shape
+    )
 
 
 def _coalesced(indices: Tensor, values: Tensor, shape: torch.Size) -> Tensor:
@@ -67,15 +84,12 @@ def _coalesced(indices: Tensor, values: Tensor, shape: torch.Size) -> Tensor:
 class _CoalesceSparse(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: Tensor, reduce: ReductionName, backend: BackendName) -> Tensor:
-        indices, entries = sparse_entries(tensor)
-        # With no sparse dimension, all entries are repeats of one.
-        keys = indices if len(indices) else indices.new_zeros(1, len(entries))
-        values, reduces = {"values": entries}, {"values": reduce}
-        if ctx.needs_input_grad[0] and LINEAR.get(reduce):
-            values["counts"], reduces["counts"] = indices.new_ones(len(entries)), "sum"
-        merged, reduced = coalesce_edges(keys, values, reduce=reduces, backend=backend)
-        out = _coalesced(merged[: len(indices)], reduced["values"], tensor.shape)
-        ctx.save_for_backward(out, reduced.get("counts"))
+        out, counts = _merged(tensor.detach(), reduce, backend), None
+        if LINEAR[reduce]:
+            indices, shape = sparse_entries(tensor)[0], tensor.shape[: tensor.sparse_dim()]
+            ones = _coalesced(indices, indices.new_ones(indices.shape[1]), shape)
+            counts = sparse_entries(_merged(ones, "sum", backend))[1]
+        ctx.save_for_backward(out, counts)
         return out
 
     @staticmethod

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from coalesce._backends import BackendName, numba_backend
-from coalesce._common.checks import check_row_count, kind_of
+from coalesce._common.checks import MAX_ROWS, check_row_count, kind_of
 from coalesce._common.pickling import public
 from coalesce._common.types import Array
 from coalesce._merging.groups import Groups, group_checked, publish
@@ -89,6 +89,15 @@ def voxelize(
         _require_int64(numbers := to_tensor(batch), "batch")
         voxels = torch.cat([numbers.long()[:, None], voxels], dim=1)
     return group_checked(voxels, backend, points)
+
+
+def first_points(points: Tensor, size: Any) -> tuple[Array, Array] | None:
+    """Return the int32 voxels as they first appear, and where. `None` leaves it to `voxelize`."""
+    if not (points.is_cpu and is_eager() and len(shape := points.shape) == 2):
+        return None
+    if not (0 < shape[0] <= MAX_ROWS and shape[1] and points.layout == torch.strided):
+        return None
+    return numba_backend.first_points(to_numpy(points), cast(list[float], _edges(size, shape[1])))
 
 
 def _edges(size: object, axes: int) -> list[float] | Tensor:

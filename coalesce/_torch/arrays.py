@@ -66,10 +66,12 @@ def to_tensor(array: Tensor | Array) -> Tensor:
     """Return `array` as a tensor, sharing memory where torch can."""
     if isinstance(array, Tensor):
         return array
-    usable = np.require(in_native_dtype(array), requirements=("C", "A", "W"))
-    # NumPy ignores the stride of an axis of length 1 or of an empty array, and torch does not.
-    is_odd = any([stride < 0 or stride % usable.itemsize for stride in usable.strides])
-    return torch.from_numpy(usable.copy() if is_odd else usable)
+    usable = in_native_dtype(array)
+    try:
+        return torch.from_numpy(usable if usable.flags.carray else usable.copy())
+    except ValueError:
+        # NumPy ignores the stride of an axis of length 1 or of an empty array, and torch does not.
+        return torch.from_numpy(usable.copy())
 
 
 def to_numpy(array: Tensor | Array) -> Array:
