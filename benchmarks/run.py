@@ -15,12 +15,16 @@ ANY_DEVICE = {
     "awkward": "merging.awkward",
     "reuse": "merging.reuse",
     "segments": "segments.main",
+    "compiled": "segments.compiled",
     "sizes": "training_steps.forward",
     "calls": "training_steps.other_calls",
     "backward": "training_steps.backward",
 }
 CPU_ONLY = {
     "first": "first_calls.main",
+    "counts": "device_counts.main",
+    "functions": "scatter_functions.main",
+    "small": "segments.small_calls",
     "costs": "merging.costs",
     "thresholds": "thresholds.main",
     "released": "released.main",

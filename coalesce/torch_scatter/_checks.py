@@ -43,6 +43,8 @@ def check_dim(dim: int, src: Tensor) -> int:
 
 def last_dim(index: Tensor, name: str) -> int:
     """Return the axis that the segment and gather functions work along."""
+    if not isinstance(index, Tensor):
+        raise TypeError(f"{name} must be a tensor; got {type(index).__name__}")
     if not index.dim():
         raise ValueError(f"{name} must have at least one dimension")
     return index.dim() - 1

@@ -8,10 +8,12 @@ from torch import Tensor
 
 from coalesce._common.reductions import MAX, MIN, Reduction
 from coalesce._merging.autograd import expand
-from coalesce.torch_scatter._checks import check_reduce
+from coalesce.torch_scatter._checks import check_reduce, last_dim
 from coalesce.torch_scatter._docstrings import GATHERED, LOCATED, REDUCED, documented
 from coalesce.torch_scatter._index import by_last_dim, for_gathering
-from coalesce.torch_scatter._reducing import add, average, extreme, extreme_alone, overwrite
+from coalesce.torch_scatter._native import add_natively
+from coalesce.torch_scatter._reducing import average, extreme, extreme_alone, overwrite
+from coalesce.torch_scatter._scatter import scatter_sum
 
 
 @documented(REDUCED)
@@ -24,7 +26,7 @@ def segment_sum_coo(
         >>> segment_sum_coo(torch.tensor([1, 2, 4]), torch.tensor([0, 2, 2]))
         tensor([1, 0, 6])
     """
-    return add(src, by_last_dim(src, index, out, dim_size), out)
+    return scatter_sum(src, index, last_dim(index, "index"), out, dim_size)
 
 
 @documented(REDUCED)
@@ -50,6 +52,9 @@ def segment_mean_coo(
         >>> segment_mean_coo(torch.tensor([1, 2, 4]), torch.tensor([0, 2, 2]))
         tensor([1, 0, 3])
     """
+    dim = last_dim(index, "index")
+    if out is None and (means := add_natively(src, index, dim, dim_size, True)) is not None:
+        return means
     return average(src, by_last_dim(src, index, out, dim_size), out, "trunc")
 
 

@@ -14,34 +14,28 @@ from coalesce._backends import Grouping, choose_backend, load_backend
 from coalesce._backends.torch_backend import are_below
 from coalesce._common.checks import check_row_count
 from coalesce._merging.ids import check_size, checked_ids, group_ids
-from coalesce._torch.arrays import as_dtype, in_32_bits_or_more, is_inexact
+from coalesce._torch.arrays import as_dtype
 from coalesce._torch.operators import define_operator
 from coalesce._torch.private import is_eager, is_traced
 from coalesce.torch_scatter._checks import check_dim, check_tensors, last_dim, length_of_out
 
 
 class GroupedIndex:
-    """An index from `_aligned`, and how tensors along `dim` become its rows or groups."""
+    """A grouping, and how tensors that are indexed along `dim` become its rows or groups."""
 
+    grouping: Grouping
     margin = 0
     """So many more groups at each end get the rows that none wants."""
 
-    def __init__(self, ids: Tensor, dim: int, size: int) -> None:
-        self.ids, self.dim, self.length, self.size = ids, dim, ids.shape[dim], size
-        batch = _batch_axes(ids, dim)
-        self._axes, self._batch_shape = [*batch, dim], [ids.shape[axis] for axis in batch]
+    def __init__(self, index: Tensor, dim: int, length: int, size: int) -> None:
+        """Take ids or offsets from `aligned`."""
+        self.length, self.size, batch = length, size, _batch_axes(index, dim)
+        self._axes, self._batch_shape = [*batch, dim], [index.shape[axis] for axis in batch]
         self._is_plain = not batch and dim == 0
-        self._grouping: Grouping | None = None
 
-    @property
-    def grouping(self) -> Grouping:
-        """The grouping of the rows, which torch's own scatter does without."""
-        if self._grouping is None:
-            self._grouping = self._group(choose_backend("auto", self.ids.device))
-        return self._grouping
-
-    def _group(self, backend: str) -> Grouping:
-        ids, total = self.ids, self.size + 2 * self.margin
+    def of_ids(self, ids: Tensor) -> "GroupedIndex":
+        """Group the positions by their ids."""
+        total = self.size + 2 * self.margin
         if not is_traced():
             check_row_count(ids.numel(), "index")
         if self._batch_shape:
@@ -50,26 +44,27 @@ class GroupedIndex:
             starts = torch.arange(count, device=ids.device)[:, None]
             ids = self._rows_first(ids).reshape(count, self.length).add(starts, alpha=total)
             total = check_size(count * total, "the number of groups in all")
-        return group_ids(ids if ids.dim() == 1 else ids.flatten(), total, backend, "index")
+        backend = choose_backend("auto", ids.device)
+        self.grouping = group_ids(ids if ids.dim() == 1 else ids.flatten(), total, backend, "index")
+        return self
 
-    def scatter_add(self, src: Tensor) -> Tensor | None:
-        """Return each group's sum by torch's own operation, unless our kernels should add."""
-        if src.is_cpu or not is_inexact(src) or not self.size:
-            return None
-        values, shape = in_32_bits_or_more(src), _resized(src, self.dim, self.size)
-        return values.new_zeros(shape).scatter_add_(
-            self.dim, self._ids_like(src).expand_as(src), values
-        )
-
-    def scatter_counts(self, src: Tensor) -> Tensor:
-        """Return what `counts` does, by torch's own operation."""
-        ids = self._ids_like(src)
-        ones = ids.new_ones(1).expand(ids.shape)
-        return ids.new_zeros(_resized(ids, self.dim, self.size)).scatter_add_(self.dim, ids, ones)
-
-    def _ids_like(self, src: Tensor) -> Tensor:
-        ids, lacking = as_dtype(self.ids, torch.int64), src.dim() - self.ids.dim()
-        return ids[(..., *[None] * lacking)] if lacking else ids
+    def of_offsets(self, offsets: Tensor) -> "GroupedIndex":
+        """Group the positions between each offset and the next, as the runs that they are."""
+        length, rows, self.margin = self.length, prod(self._batch_shape) * self.length, 1
+        if not (is_eager() and offsets.shape[-1]):
+            return self.of_ids(torch.ops.coalesce.ids_from_offsets(offsets, length))
+        check_row_count(rows, "src")
+        bounds = as_dtype(offsets, torch.int64)
+        vector = bounds.numpy() if bounds.is_cpu and bounds.dim() == 1 else None
+        if vector is not None and vector[0] == 0 and vector[-1] == length:
+            self.margin = 0
+        else:
+            bounds = _joined(_with_margins(bounds, length), length)
+        grouping = load_backend(choose_backend("auto", bounds.device)).group_offsets(bounds, rows)
+        if grouping is None:
+            raise _bad_offset(offsets, length)
+        self.grouping = grouping
+        return self
 
     def _rows_first(self, tensor: Tensor) -> Tensor:
         return tensor.movedim(self._axes, list(range(len(self._axes))))
@@ -114,43 +109,18 @@ class GroupedIndex:
         return (rows % max(self.length, 1)).masked_fill(is_missing, self.length)
 
 
-class GroupedOffsets(GroupedIndex):
-    """Offsets from `_aligned`, for `length` positions along `dim`."""
-
-    def __init__(self, offsets: Tensor, dim: int, length: int) -> None:
-        super().__init__(offsets, dim, max(offsets.shape[dim] - 1, 0))
-        self.length, self.margin = length, 1
-        if not (is_eager() and offsets.shape[dim]):
-            self.ids = torch.ops.coalesce.ids_from_offsets(offsets, length)
-            self._grouping = super()._group(choose_backend("auto", offsets.device))
-            return
-        check_row_count(prod(self._batch_shape) * length, "src")
-        bounds = as_dtype(offsets, torch.int64)
-        if bounds.is_cpu and bounds.dim() == 1 and bounds.numpy()[[0, -1]].tolist() == [0, length]:
-            self.margin = 0
-        else:
-            bounds = _joined(_with_margins(bounds, length), length)
-        backend = load_backend(choose_backend("auto", offsets.device))
-        self._grouping = backend.group_offsets(bounds, prod(self._batch_shape) * length)
-        if self._grouping is None:
-            raise _bad_offset(offsets, length)
-
-    def scatter_add(self, src: Tensor) -> None:
-        """Offsets are runs already, which need no scatter."""
-
-
 def by_index(src: Tensor, index: Tensor, dim: int, out: Any, dim_size: Any) -> GroupedIndex:
     """Check the arguments of a scatter, and group `src` by `index`."""
     check_tensors(src, index, "index", out)
     dim = check_dim(dim, src)
-    ids = _aligned(index, src.shape, dim, "index")
+    ids = aligned(index, src.shape, dim, "index")
     if out is not None:
         size = length_of_out(out, src, dim)
     elif dim_size is not None:
         size = check_size(dim_size, "dim_size")
     else:
-        size = _size_from(ids, 1, "the largest index + 1")
-    return GroupedIndex(ids, dim, size)
+        size = size_from(ids, 1, "the largest index + 1")
+    return GroupedIndex(ids, dim, ids.shape[dim], size).of_ids(ids)
 
 
 def by_last_dim(src: Tensor, index: Tensor, out: Any, dim_size: Any) -> GroupedIndex:
@@ -164,8 +134,8 @@ def for_gathering(src: Tensor, index: Tensor, out: Any) -> GroupedIndex:
     check_tensors(src, index, "index", out)
     dim = last_dim(index, "index")
     length = index.shape[dim] if out is None else length_of_out(out, src, dim)
-    ids = _aligned(index, _resized(src, dim, length), dim, "index")
-    return GroupedIndex(ids, dim, src.shape[dim])
+    ids = aligned(index, _resized(src, dim, length), dim, "index")
+    return GroupedIndex(ids, dim, length, src.shape[dim]).of_ids(ids)
 
 
 def by_offsets(src: Tensor, indptr: Tensor, out: Any, *, gathers: bool = False) -> GroupedIndex:
@@ -173,7 +143,7 @@ def by_offsets(src: Tensor, indptr: Tensor, out: Any, *, gathers: bool = False) 
     check_tensors(src, indptr, "indptr", out)
     dim = last_dim(indptr, "indptr")
     size = max(indptr.shape[dim] - 1, 0)
-    offsets = _aligned(indptr, _resized(src, dim, indptr.shape[dim]), dim, "indptr")
+    offsets = aligned(indptr, _resized(src, dim, indptr.shape[dim]), dim, "indptr")
     out_length = None if out is None else length_of_out(out, src, dim)
     name, groups = ("src", src.shape[dim]) if gathers else ("out", out_length)
     if groups is not None and groups != size:
@@ -183,11 +153,11 @@ def by_offsets(src: Tensor, indptr: Tensor, out: Any, *, gathers: bool = False) 
         )
     length = out_length if gathers else src.shape[dim]
     if length is None:
-        length = _size_from(indptr, 0, "the last of indptr")
-    return GroupedOffsets(offsets, dim, length)
+        length = size_from(indptr, 0, "the last of indptr")
+    return GroupedIndex(offsets, dim, length, size).of_offsets(offsets)
 
 
-def _size_from(integers: Tensor, extra: int, name: str) -> int:
+def size_from(integers: Tensor, extra: int, name: str) -> int:
     """Return the largest number plus `extra`. Negative ones are left for their own error."""
     if not integers.numel():
         return 0
@@ -206,7 +176,7 @@ def _resized(src: Tensor, dim: int, length: int) -> tuple[int, ...]:
     return (*src.shape[:dim], length, *src.shape[dim + 1 :])
 
 
-def _aligned(index: Tensor, shape: tuple[int, ...], dim: int, name: str) -> Tensor:
+def aligned(index: Tensor, shape: tuple[int, ...], dim: int, name: str) -> Tensor:
     """Line the axes of `index` up with `shape`, as torch_scatter does, and fill out `dim`."""
     if index.dim() == 1 and dim == 0 and index.shape[0] == shape[0]:
         return index

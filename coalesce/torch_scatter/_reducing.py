@@ -20,8 +20,7 @@ def _reduce(src: Tensor, index: GroupedIndex, reduction: Reduction) -> Tensor:
 
 def add(src: Tensor, index: GroupedIndex, out: Tensor | None) -> Tensor:
     """Return each group's sum."""
-    totals = index.scatter_add(src)
-    totals = as_dtype(_reduce(src, index, SUM) if totals is None else totals, src.dtype)
+    totals = as_dtype(_reduce(src, index, SUM), src.dtype)
     return totals if out is None else out.add_(totals)
 
 
@@ -34,10 +33,7 @@ def multiply(src: Tensor, index: GroupedIndex, out: Tensor | None) -> Tensor:
 def average(src: Tensor, index: GroupedIndex, out: Tensor | None, rounding: str) -> Tensor:
     """Return each group's mean. `out` adds to the sum, and not to the count."""
     if is_inexact(src):
-        if (sums := index.scatter_add(src)) is None:
-            means = _reduce(src, index, MEAN)
-        else:
-            means = as_dtype(sums / index.scatter_counts(src).clamp_(min=1), src.dtype)
+        means = _reduce(src, index, MEAN)
         if out is None:
             return means
         return out.copy_(in_32_bits_or_more(out) / index.counts(out).clamp(min=1) + means)

@@ -10,6 +10,7 @@ from coalesce._common.reductions import MAX, MIN, Reduction
 from coalesce.torch_scatter._checks import check_reduce
 from coalesce.torch_scatter._docstrings import LOCATED, REDUCED, documented
 from coalesce.torch_scatter._index import by_index
+from coalesce.torch_scatter._native import add_natively
 from coalesce.torch_scatter._reducing import add, average, extreme, extreme_alone, multiply
 
 
@@ -27,6 +28,8 @@ def scatter_sum(
         >>> scatter_sum(torch.tensor([1, 2, 4]), torch.tensor([2, 0, 2]))
         tensor([2, 0, 5])
     """
+    if out is None and (sums := add_natively(src, index, dim, dim_size, False)) is not None:
+        return sums
     return add(src, by_index(src, index, dim, out, dim_size), out)
 
 
@@ -78,6 +81,8 @@ def scatter_mean(
         >>> scatter_mean(torch.tensor([1, 2, 4]), torch.tensor([2, 0, 2]))
         tensor([2, 0, 2])
     """
+    if out is None and (means := add_natively(src, index, dim, dim_size, True)) is not None:
+        return means
     return average(src, by_index(src, index, dim, out, dim_size), out, "floor")
 
 

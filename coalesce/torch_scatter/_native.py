@@ -1,0 +1,75 @@
+"""Hands a sum or a mean to torch's own scatter where that is quickest, as it is on a GPU.
+
+Such calls take microseconds, so torch does the checking. Where it objects, `None` is returned, and
+the caller's own checks name the fault.
+"""
+
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from coalesce._common.checks import MAX_ROWS, kind_of
+from coalesce._torch.arrays import as_dtype
+from coalesce.torch_scatter._index import aligned, size_from
+
+_HALVES = (torch.float16, torch.bfloat16)
+_FLOATS = (torch.float32, torch.float64, *_HALVES)
+# On the CPU, the kernels win from this many rows on, and from this many single values.
+_MAX_ROWS, _MAX_VECTOR = 1 << 13, 1 << 18
+# They also add up in float64, which keeps longer sums than these from drifting.
+_MAX_LENGTH, _MAX_ROWS_PER_GROUP = 1 << 22, 1 << 10
+
+
+def add_natively(src: Tensor, index: Tensor, dim: int, size: Any, divides: bool) -> Tensor | None:
+    """Return each group's sum, or if it `divides`, the mean."""
+    try:
+        shape, dtype = [*src.shape], src.dtype
+        if dtype not in _FLOATS or (src.is_cpu and not _is_quicker(src, index, shape, dim)):
+            return None
+        size = size_from(index, 1, "the largest index + 1") if size is None else size
+        length, shape[dim] = shape[dim], size
+        if src.is_cpu and not (length <= _MAX_ROWS_PER_GROUP * size and size <= MAX_ROWS):
+            return None
+        values = src.float() if dtype in _HALVES else src
+
+        # Along the last of several axes, and on other devices, `scatter_add_` is the quicker.
+        axis = dim % len(shape)
+        if src.is_cpu and index.dim() == 1 and (not axis or axis + 1 < len(shape)):
+            totals = values.new_zeros(shape).index_add_(axis, index, values)
+        else:
+            ids = _ids_like(values, index, axis).expand_as(values)
+            totals = values.new_zeros(shape).scatter_add_(axis, ids, values)
+        if divides:
+            totals = totals / _counts(values, _ids_like(values, index, axis), axis, size)
+        return totals.to(dtype) if dtype in _HALVES else totals
+    except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
+        return None
+
+
+def _is_quicker(src: Tensor, index: Tensor, shape: list[int], dim: int) -> bool:
+    if is_compiling():
+        return False
+    length, axis = shape[dim], dim % len(shape)
+    if len(shape) == 1 or (length <= _MAX_ROWS and src.dtype not in _HALVES):
+        return length <= _MAX_VECTOR
+    # The kernels would first have to copy such values into rows.
+    later = range(axis + 1, index.dim())
+    varies_later = any([index.shape[one] > 1 and index.stride(one) for one in later])
+    return length <= _MAX_LENGTH and (varies_later or prod(shape[axis:]) == length < prod(shape))
+
+
+def _ids_like(values: Tensor, index: Tensor, axis: int) -> Tensor:
+    """Return int64 ids with as many axes as `values`."""
+    if index.dtype != torch.int64 and kind_of(index) not in "iu":
+        raise TypeError
+    ids = aligned(as_dtype(index, torch.int64), values.shape, axis, "index")
+    lacking = values.dim() - ids.dim()
+    return ids.view(*ids.shape, *[1] * lacking) if lacking else ids
+
+
+def _counts(values: Tensor, ids: Tensor, axis: int, size: int) -> Tensor:
+    counts = values.new_zeros(*ids.shape[:axis], size, *ids.shape[axis + 1 :])
+    return counts.scatter_add_(axis, ids, values.new_ones(ids.shape)).clamp_(min=1)
