@@ -34,7 +34,7 @@ def _docstrings(reference):
     text = ""
     for module in modules:
         text += f"\n## {module.__name__}\n\n```{{eval-rst}}\n.. module:: {module.__name__}\n"
-        for name in module.__all__:
+        for name in [*{"install"} & vars(module).keys(), *module.__all__]:
             value = getattr(module, name)
             if isclass(value) and value.__module__ == module.__name__:
                 options = "   :members:\n   :inherited-members: Dataset, DataLoader, Sampler\n"

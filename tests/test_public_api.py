@@ -49,7 +49,8 @@ def is_ours(definition):
 def definitions():
     """Yield the module, full name and value of each public name, and of its methods."""
     for module in map(import_module, MODULES):
-        for name in sorted(module.__all__):
+        # `install` is left out of `__all__`, which is that of torch_scatter.
+        for name in sorted({*module.__all__, *{"install"} & vars(module).keys()}):
             value, full = getattr(module, name), f"{module.__name__}.{name}"
             yield module, full, value
             bases = [one for one in getattr(value, "__mro__", ()) if is_ours(one)]

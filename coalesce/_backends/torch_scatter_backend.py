@@ -47,16 +47,27 @@ class SegmentGrouping(ScatterGrouping, SortedGrouping):
 
 def group(coords: Tensor) -> tuple[Tensor, TorchGrouping]:
     """Return the distinct rows, ascending, and their grouping."""
+    _real_package()
     return torch_backend.group(coords, SegmentGrouping)
 
 
 def group_ids(ids: Tensor, size: int) -> TorchGrouping | None:
     """Make a group of every id below `size`. The kernels check none, so that is done first."""
+    _real_package()
     return ScatterGrouping(size, inverse=ids) if torch_backend.are_below(ids, size) else None
 
 
 finder, group_offsets = torch_backend.finder, torch_backend.group_offsets
 
 
+def _real_package() -> Any:
+    if getattr(package := require("torch_scatter", "scatter"), "is_coalesce", False):
+        raise ValueError(
+            "backend='torch_scatter' needs the real package, which "
+            "coalesce.torch_scatter.install() has replaced; use backend='auto'"
+        )
+    return package
+
+
 def _kernel(name: str) -> Any:
-    return getattr(require("torch_scatter", "scatter"), name)
+    return getattr(_real_package(), name)

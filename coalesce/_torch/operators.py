@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from coalesce._torch.private import uncompiled
+from coalesce._torch.private import script_as_operator, uncompiled
 
 # Not `torch.library.custom_op`, whose first call spends seconds importing the compiler.
 _LIBRARY = torch.library.Library("coalesce", "DEF")
@@ -28,3 +28,12 @@ def define_operator(
         torch.library.register_autograd(
             f"coalesce::{name}", derivative[1], setup_context=derivative[0], lib=_LIBRARY
         )
+
+
+def make_scriptable(function: Callable[..., Any]) -> None:
+    """Let TorchScript call an annotated function as an operator, through which autograd looks."""
+    schema = torch.library.infer_schema(function, mutates_args=(), op_name=function.__name__)
+    # It may write to an argument, so no call may be moved or left out.
+    name = _LIBRARY.define(schema.replace("SymInt", "int"), alias_analysis="CONSERVATIVE")
+    _LIBRARY.impl(name, function, "CompositeImplicitAutograd")
+    script_as_operator(function, f"coalesce::{name}")

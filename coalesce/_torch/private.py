@@ -26,6 +26,7 @@ def _never(*_arguments: Any) -> bool:
     return False
 
 
+_is_tracing = _find("_C._is_tracing", _find("jit.is_tracing"))
 _count_dispatch_modes = _find("_C._len_torch_dispatch_stack", _never)
 _is_transforming = _find("_C._are_functorch_transforms_active", _never)
 _is_exporting = _find("compiler.is_exporting", _never)
@@ -38,6 +39,8 @@ is_legacy_batched: Callable[[Tensor], bool] = _find("_C._functorch.is_legacy_bat
 """Whether a tensor is in torch's older vmap, as in `jacobian(vectorize=True)`."""
 outside_transforms = _find("_C._DisableFuncTorch", nullcontext)
 """Keeps `torch.func` from wrapping tensors within a `with` block."""
+script_as_operator = _find("jit._builtins._register_builtin", _never)
+"""Has TorchScript call an operator wherever it meets a function."""
 tree_leaves: Callable[[Any], list[Any]] = _find("utils._pytree.tree_leaves")
 """Returns what nested lists, dicts and registered records hold."""
 _tree_map_only = _find("utils._pytree.tree_map_only")
@@ -45,7 +48,7 @@ _tree_map_only = _find("utils._pytree.tree_map_only")
 
 def is_traced() -> bool:
     """Return whether a compiler or an exporter is recording, so that data cannot be read."""
-    if is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+    if is_compiling() or _is_tracing():
         return True
     return bool(_count_dispatch_modes()) and (
         torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None

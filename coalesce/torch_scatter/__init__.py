@@ -24,6 +24,7 @@ from coalesce.torch_scatter._csr import (
     segment_min_csr,
     segment_sum_csr,
 )
+from coalesce.torch_scatter._installing import install as install
 from coalesce.torch_scatter._scatter import (
     scatter,
     scatter_add,
