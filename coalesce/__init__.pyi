@@ -14,6 +14,8 @@ from ._merging.groups import group as group
 from ._merging.merge import coalesce as coalesce
 from ._merging.merge import coalesce_edges as coalesce_edges
 from ._merging.merge import to_undirected as to_undirected
+from ._merging.messages import edge_dot as edge_dot
+from ._merging.messages import propagate as propagate
 from ._merging.sparse import coalesce_sparse as coalesce_sparse
 from ._merging.voxelize import voxelize as voxelize
 from .graph import EdgeSet as EdgeSet

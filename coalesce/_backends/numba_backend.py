@@ -2,6 +2,7 @@
 
 from functools import cache
 from typing import Any, TypeGuard
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from coalesce._common.reductions import FIRST, Reduction
 from coalesce._common.types import Array, Order
 from coalesce._common.values import Leaf
 from coalesce._kernels import flooring, rows
-from coalesce._kernels.folds import gradients, softmax
+from coalesce._kernels.folds import gradients, messages, softmax
 from coalesce._kernels.folds.reduce import add_halves, expand_runs, reduce_groups
 from coalesce._kernels.labels import Labels, RowGroups, label_ids, label_offsets
 from coalesce._kernels.numbering import write_numbered as write_numbered
@@ -55,6 +56,7 @@ class KernelGrouping:
 
     def __init__(self, found: RowGroups) -> None:
         self._found, self.size = found, found.size
+        self._edges: WeakKeyDictionary[KernelGrouping, messages.Edges] | None = None
 
     @property
     def may_have_empty(self) -> bool:
@@ -127,6 +129,18 @@ class KernelGrouping:
         out = softmax.gradient(self._runs(), _as_matrix(weights), _as_matrix(grad))
         return _shaped_like(out, grad)
 
+    def edges_from(self, sources: "KernelGrouping") -> messages.Edges:
+        """Return the edges that lead to these groups. They are sorted once for each pair."""
+        self._edges = edges = WeakKeyDictionary() if self._edges is None else self._edges
+        if (found := edges.get(sources)) is None:
+            found = edges[sources] = messages.Edges(sources._labels(), self._labels())
+        return found
+
+    def _labels(self) -> Labels:
+        if isinstance(found := self._found, Labels):
+            return found
+        return Labels(found.indices()[0].astype(np.uint32), found.size, found.tuning)
+
     def _runs(self) -> Runs:
         return as_runs(self._found)
 
@@ -158,6 +172,17 @@ def _as_matrix(tensor: Tensor) -> Array:
 
 def _shaped_like(matrix: Array, model: Tensor) -> Tensor:
     return torch.from_numpy(matrix.reshape(len(matrix), *model.shape[1:]))
+
+
+def pass_messages(
+    name: str, sources: KernelGrouping, targets: KernelGrouping, is_back: bool, *given: Any
+) -> Tensor:
+    """Run `dot`, or the `sum`, `min` or `max` of `messages.propagate`, on two tensors and ties."""
+    one, other, *ties = [x if x is None else np.ascontiguousarray(to_numpy(x)) for x in given]
+    edges, tied = targets.edges_from(sources), None if ties[0] is None else (*ties,)
+    if name == "dot":
+        return torch.from_numpy(messages.dot(edges, one, other, tied))  # type: ignore[arg-type]
+    return torch.from_numpy(messages.propagate(edges, name, one, other, tied, is_back))  # type: ignore[arg-type]
 
 
 def spread_to_rows(grad: Tensor, rows: Tensor, length: int) -> Tensor:

@@ -13,7 +13,6 @@ from coalesce._backends.torch_folds import (
     MAX_SEGMENT_ROWS,
     SortedGrouping,
     TorchGrouping,
-    narrowed,
 )
 from coalesce._torch.arrays import take_rows, to_ordered
 
@@ -128,4 +127,10 @@ def _pack(columns: Tensor) -> list[Tensor]:
         else:
             keys.append(column - low if extent < 1 << _KEY_BITS else column)
             extents.append(extent)
-    return [narrowed(key, extent) for key, extent in zip(keys, extents, strict=True)]
+    return [_narrowed(key, extent) for key, extent in zip(keys, extents, strict=True)]
+
+
+def _narrowed(key: Tensor, extent: int) -> Tensor:
+    """Return keys below `extent` in the narrowest dtype: a radix sort's time goes with that."""
+    narrow = (torch.uint8, torch.int16, torch.int32)
+    return key.to(next((d for d in narrow if extent - 1 <= torch.iinfo(d).max), torch.int64))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from math import isqrt, prod
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -67,7 +67,7 @@ class TorchGrouping:
         return self.fold(_numbers_from(1, self.inverse), MIN).long() - 1
 
     def _make_order(self) -> Tensor:
-        return narrowed(self.inverse, self.size).argsort(stable=True)
+        return self.inverse.argsort(stable=True)
 
     def _make_offsets(self) -> Tensor:
         return torch.nn.functional.pad(self.counts.cumsum(0), (1, 0))
@@ -82,6 +82,20 @@ class TorchGrouping:
     def expand(self, values: Tensor) -> Tensor:
         """Return `values[inverse]`."""
         return take_rows(values, self.inverse)
+
+    def add_from(self, sources: "TorchGrouping", matrix: Tensor, weights: Tensor | None) -> Tensor:
+        """Return each group's weighted sum of the rows of `matrix` that `sources` name."""
+        order = cast(Tensor, self.order)
+        weights = None if weights is None else weights.index_select(0, order)
+        rows = sources.inverse.index_select(0, order)
+        return embedding_bag(
+            rows,
+            matrix,
+            self.offsets,
+            mode="sum",
+            per_sample_weights=weights,
+            include_last_offset=True,
+        )
 
     def zeroed(self, rows: Tensor) -> Tensor:
         """Return a row for each group, with zeros for the empty ones."""
@@ -189,12 +203,6 @@ class SortedGrouping(TorchGrouping):
         if reduction.name == "prod" and values.is_floating_point():
             return self.fold_in_order(values, reduction)
         return super().fold(values, reduction)
-
-
-def narrowed(key: Tensor, extent: int) -> Tensor:
-    """Return keys below `extent` in the narrowest dtype: a radix sort's time goes with that."""
-    narrow = () if is_traced() else (torch.uint8, torch.int16, torch.int32)
-    return key.to(next((d for d in narrow if extent - 1 <= torch.iinfo(d).max), torch.int64))
 
 
 def _numbers_from(start: int, rows: Tensor) -> Tensor:

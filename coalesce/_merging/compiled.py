@@ -34,6 +34,11 @@ def _grouping(name: str, ids: Tensor, size: int) -> Any:
     if not ids.is_cpu:
         unsorted = TorchGrouping(size, inverse=ids)
         return unsorted if name == "expand" else torch_backend.in_order(unsorted)
+    return checked_grouping(ids, size)
+
+
+def checked_grouping(ids: Tensor, size: int) -> numba_backend.KernelGrouping:
+    """Compiled code takes the indices of `Groups` on trust, which kernels must not."""
     if (grouping := numba_backend.group_ids(ids, size)) is None:
         raise ValueError(f"with {size} groups, every id must lie in [0, {size})")
     return grouping

@@ -73,6 +73,12 @@ def scattered(name, to):
     return out, torch.autograd.grad(tree_leaves(out)[0].square().sum(), values)
 
 
+def along_edges(function, to):
+    values, weights = (to(one).detach().requires_grad_() for one in (VALUES, VALUES[:, 0] + 4))
+    out = function(values, weights, by_id(to), coalesce.group(to(COORDS[:, 1]), size=6))
+    return out, torch.autograd.grad(out.square().sum(), [values, weights])
+
+
 def joined_with_gradient(to, **options):
     values = to(VALUES).detach().requires_grad_()
     out = coalesce.concat([values, values], **options)
@@ -101,6 +107,18 @@ CALLS = {
             lambda to, reduce=reduce: by_id(to).reduce(to(COORDS), reduce, fill=7)
             for reduce in REFERENCE
         ),
+    ],
+    "propagate": [
+        partial(
+            along_edges,
+            lambda x, w, *ends, reduce=reduce: coalesce.propagate(
+                x, *ends, weights=w, reduce=reduce
+            ),
+        )
+        for reduce in ("sum", "mean", "max")
+    ],
+    "edge_dot": [
+        partial(along_edges, lambda x, w, one, other: coalesce.edge_dot(x, one, x * w[0], other))
     ],
     "torch_scatter": [partial(scattered, name) for name in torch_scatter.__all__],
     "Groups": [lambda to: coalesce.group(COORDS).to(to(VALUES).device).reduce(to(VALUES))],

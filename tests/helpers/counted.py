@@ -125,6 +125,20 @@ def _padded(x):
     )
 
 
+def _passed(reduce):
+    def call(x):
+        messages = x.nodes.index_select(0, x.other_ids) * x.weights[:, None]
+        return utils.scatter(messages, x.ids, 0, x.size, reduce)
+
+    return call
+
+
+def _propagated(reduce):
+    return lambda x: coalesce.propagate(
+        x.nodes, x.by_other_id, x.by_id, weights=x.weights, reduce=reduce
+    )
+
+
 def _by_offsets(reduce):
     return lambda x: torch.segment_reduce(x.values, reduce, offsets=x.offsets, initial=0)
 
@@ -155,6 +169,13 @@ CASES = {
     "`Groups.reduce`, merged": Case(lambda x: x.by_row.reduce(x.values), _scattered("sum"), 4, 0),
     "`Groups.reduce`, `max`": Case(
         lambda x: x.by_id.reduce(x.values, "max"), _scattered("max"), 4, 0),
+    "`propagate`": Case(_propagated("sum"), _passed("sum"), 8, 0),
+    "`propagate`, `mean`": Case(_propagated("mean"), _passed("mean"), 13, 0),
+    "`propagate`, `max`": Case(_propagated("max"), _passed("max"), 9, 0),
+    "`edge_dot`": Case(
+        lambda x: coalesce.edge_dot(x.nodes, x.by_other_id, x.nodes, x.by_id),
+        lambda x: (x.nodes.index_select(0, x.other_ids) * x.nodes.index_select(0, x.ids)).sum(-1),
+        8, 0),
     "`coalesce`": Case(
         lambda x: coalesce.coalesce(x.coords, x.values),
         lambda x: _unique(x.edges, x.values), 25, 2),

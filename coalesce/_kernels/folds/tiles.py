@@ -38,6 +38,8 @@ class Run(NamedTuple):
     words: Array
     row_mask: int
     ahead: int  # How many rows ahead to prefetch.
+    part: int  # Which of a row's equal parts the tile lies in, such as an attention head.
+    overlap: int  # How many columns it shares with the tile before, or -1 if it is a part's first.
 
 
 @cache
@@ -51,7 +53,8 @@ def tile_for(width: int) -> tuple[int, bool]:
 def visitor(function: Kernel, *variant: object) -> Callable[..., None]:
     """Turn `function(run, *arrays)` into a call that takes all `Runs` in place of one `Run`.
 
-    The first of the arrays is a non-empty matrix, which says how wide the rows are.
+    The first of the arrays is a non-empty matrix, which says how wide the rows are. No tile
+    crosses from one of their `parts` into the next.
     """
     visit = helper(function)
 
@@ -59,9 +62,13 @@ def visitor(function: Kernel, *variant: object) -> Callable[..., None]:
     def loop_for(lanes: int, is_whole: bool) -> Kernel:
         ahead = 64 if lanes <= 16 else 16
 
+        # The arrays come in two tuples, as one would outgrow `MAX_TUPLE_BYTES`.
         @named_after(function)
-        def loop(task: Task, words: Array, offsets: Any, row_mask: int, arrays: Any) -> None:
-            (start, stop, group), width = task, lanes if is_whole else arrays[0].shape[1]
+        def loop(
+            task: Task, words: Array, arrays: Any, offsets: Any, mask: int, parts: int, more: Any
+        ) -> None:
+            start, stop, group = task
+            count, width = (1, lanes) if is_whole else (parts, arrays[0].shape[1] // parts)
             while start < stop:
                 if offsets is None:
                     prefetch(words, words.itemsize * start + STREAM_AHEAD)
@@ -70,16 +77,22 @@ def visitor(function: Kernel, *variant: object) -> Callable[..., None]:
                         end += 1
                 else:
                     end = offsets[uint64(group + 1)]
-                for column in range(0, width if end > start else 0, lanes):
-                    tile = make_tile(min(column, width - lanes), lanes, is_whole)
-                    visit(Run(start, end, group, tile, words, row_mask, ahead), *arrays)
+                for part in range(count if end > start else 0):
+                    for column in range(0, width, lanes):
+                        first = min(column, width - lanes)
+                        tile = make_tile(part * width + first, lanes, is_whole)
+                        overlap = column - first if column else -1
+                        run = Run(start, end, group, tile, words, mask, ahead, part, overlap)
+                        visit(run, *(arrays + more))
                 start, group = end, group + 1
 
         return task_kernel(loop, *variant, lanes, is_whole)
 
-    def visit_all(runs: Runs, *arrays: Any) -> None:
-        loop, tasks = loop_for(*tile_for(arrays[0].shape[1])), runs.tasks_for(arrays[0])
-        threads.run_kernel(loop, tasks, runs.words, runs.offsets, runs.row_mask, arrays)
+    def visit_all(runs: Runs, *arrays: Any, parts: int = 1) -> None:
+        lanes, is_whole = tile_for(arrays[0].shape[1] // parts)
+        given = runs.words, arrays[:4], runs.offsets, runs.row_mask, parts, arrays[4:]
+        loop = loop_for(lanes, is_whole and parts == 1)
+        threads.run_kernel(loop, runs.tasks_for(arrays[0]), *given)
 
     return visit_all
 

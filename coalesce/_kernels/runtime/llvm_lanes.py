@@ -182,6 +182,28 @@ def any_lane(_context: Any, flags: Lanes) -> Any:
     return types.boolean(flags), generate
 
 
+@_instruction
+def sum_lanes(_context: Any, lanes: Lanes, _skipped: Any) -> Any:
+    """Add up floats in a fixed order, but for so many at the start."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        def numbers(listed: Any) -> Any:
+            return ir.VectorType(cgutils.int32_t, len(listed))(list(listed))
+
+        skipped = _spread(builder, args[1], count := lanes.count)
+        is_kept = builder.icmp_signed(">=", numbers(range(count)), skipped)
+        total = builder.select(is_kept, args[0], args[0].type(None))
+        while count > 1:
+            # With an odd count, the upper half reaches into the zeros.
+            half, zeros = (count + 1) // 2, total.type(None)
+            halves = (numbers(range(start, start + half)) for start in (0, half))
+            total = builder.fadd(*(builder.shuffle_vector(total, zeros, one) for one in halves))
+            count = half
+        return builder.extract_element(total, cgutils.int32_t(0))
+
+    return lanes.scalar(lanes, numba.int32), generate
+
+
 def _selecting(is_rare: bool) -> Any:
     @_instruction
     def select(_context: Any, condition: Any, if_true: Any, _if_false: Any) -> Any:
