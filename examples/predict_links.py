@@ -35,10 +35,10 @@ class Attention(nn.Module):
         self.project = nn.Linear(COMMUNITIES, 3 * HEADS * WIDTH)
 
     def forward(self, features, sources, targets):
-        """`targets` groups the edges by the node that they lead to."""
+        """`sources` and `targets` group the edges by the nodes at their two ends."""
         queries, keys, messages = self.project(features).view(-1, 3, HEADS, WIDTH).unbind(1)
-        weights = targets.softmax((targets.expand(queries) * keys[sources]).sum(-1) / WIDTH**0.5)
-        return targets.reduce(weights[..., None] * messages[sources]).flatten(1)
+        weights = targets.softmax(coalesce.edge_dot(keys, sources, queries, targets) / WIDTH**0.5)
+        return coalesce.propagate(messages, sources, targets, weights=weights).flatten(1)
 
 
 def closeness(embeddings, pairs):
@@ -57,9 +57,9 @@ def main(steps=60):
     held_out = pairs[torch.randperm(len(pairs))[: len(pairs) // 10]]
     # The held-out links leave the graph too, or the layer would see what it is asked to predict.
     known = without(pairs, coalesce.group(held_out))
-    sources, targets = coalesce.to_undirected(known.T)[0]
+    edge_index, known_links = coalesce.to_undirected(known.T)[0], coalesce.group(known)
     # With `size`, a node that no edge leads to still gets its row.
-    targets, known_links = coalesce.group(targets, size=NODES), coalesce.group(known)
+    sources, targets = (coalesce.group(ids, size=NODES) for ids in edge_index)
 
     layer = Attention()
     optimizer = torch.optim.Adam(layer.parameters(), lr=0.02)

@@ -1,6 +1,7 @@
 import compiled_gnn
 import cooler
 import enhance_hic
+import gnn_layers
 import join_branches
 import predict_links
 import pytest
@@ -8,6 +9,7 @@ import segment_points
 import torch
 from support import data_file
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch_geometric.nn import GATConv, GCNConv
 
 import collate
 
@@ -24,6 +26,25 @@ def test_points_are_labelled():
 def test_links_are_predicted():
     from_features, with_attention = predict_links.main()
     assert from_features < 0.8 < 0.9 < with_attention
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "sizes"),
+    [(gnn_layers.GCN, GCNConv, (9, 5)), (gnn_layers.GAT, GATConv, (9, 5, 3))],
+)
+def test_layers_equal_those_of_pyg(ours, theirs, sizes):
+    torch.manual_seed(0)
+    ours, theirs = ours(*sizes), theirs(*sizes)
+    ours.load_state_dict(theirs.state_dict())
+    x, edge_index = torch.randn(30, 9, requires_grad=True), torch.randint(28, (2, 200))
+
+    def run(layer, edges):
+        out, inputs = layer(x, edges), {"x": x, **dict(layer.named_parameters())}
+        return out, dict(
+            zip(inputs, torch.autograd.grad(out.sin().sum(), [*inputs.values()]), strict=True)
+        )
+
+    torch.testing.assert_close(run(ours, gnn_layers.Edges(edge_index, 30)), run(theirs, edge_index))
 
 
 @pytest.fixture(params=["generated", "MUTAG"])
