@@ -13,7 +13,9 @@ from coalesce._common.types import Array
 from coalesce._out_of_core.parts import Key, Part, combine, concatenate, rows_up_to
 
 
-class _Stored(NamedTuple):
+class Stored(NamedTuple):
+    """Where an array lies in an `ArrayFile`."""
+
     offset: int
     dtype: np.dtype[Any]
     trailing: tuple[int, ...]
@@ -26,16 +28,11 @@ class _Segment(NamedTuple):
     size: int
 
 
-class SpillFile:
-    """Sorted, duplicate-free runs in one file, in the order that they were added.
-
-    The file has no name, so the system reclaims it however the process ends.
-    """
+class ArrayFile:
+    """Arrays in a file with no name, which the system reclaims however the process ends."""
 
     def __init__(self, folder: str) -> None:
-        self.folder = folder
-        self.runs: list[list[_Segment]] = []
-        self._end = 0
+        self.folder, self._end = folder, 0
         with self._explaining():
             self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
 
@@ -45,9 +42,45 @@ class SpillFile:
         with suppress(OSError):
             self._file.close()
 
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"cannot spill to this folder ({error.strerror}); "
+                "free some space there, choose another tmpdir, or allow more memory",
+                self.folder,
+            ) from None
+
+    def write(self, array: Array) -> Stored:
+        """Append an array."""
+        place = Stored(self._end, array.dtype, array.shape[1:])
+        with self._explaining():
+            self._file.seek(self._end)
+            self._end += self._file.write(array.reshape(-1).view(np.uint8).data)
+            self._file.flush()
+        return place
+
+    def read(self, place: Stored, start: int, stop: int) -> Array:
+        """Return some rows of an array."""
+        array = np.empty((stop - start, *place.trailing), place.dtype)
+        self._file.seek(place.offset + start * prod(place.trailing) * array.itemsize)
+        self._file.readinto(array.reshape(-1).view(np.uint8).data)
+        return array
+
+
+class SpillFile(ArrayFile):
+    """Sorted, duplicate-free runs, in the order that they were added."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder)
+        self.runs: list[list[_Segment]] = []
+
     def add_run(self, parts: Iterator[Part] | Sequence[Part]) -> None:
         """Store ascending, disjoint parts as one run."""
-        self.runs.append([_Segment(part.map(self._write), part.size) for part in parts])
+        self.runs.append([_Segment(part.map(self.write), part.size) for part in parts])
 
     def merge(
         self, runs: list[list[_Segment]], reductions: Sequence[Reduction], rows: int
@@ -90,38 +123,12 @@ class SpillFile:
             joined = combine(joined, reductions)
             yield joined
 
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise OSError(
-                error.errno,
-                f"cannot spill to this folder ({error.strerror}); "
-                "free some space there, choose another tmpdir, or allow more memory",
-                self.folder,
-            ) from None
-
-    def _write(self, array: Array) -> _Stored:
-        place = _Stored(self._end, array.dtype, array.shape[1:])
-        with self._explaining():
-            self._file.seek(self._end)
-            self._end += self._file.write(array.reshape(-1).view(np.uint8).data)
-            self._file.flush()
-        return place
-
-    def _read(self, place: _Stored, start: int, stop: int) -> Array:
-        array = np.empty((stop - start, *place.trailing), place.dtype)
-        self._file.seek(place.offset + start * prod(place.trailing) * array.itemsize)
-        self._file.readinto(array.reshape(-1).view(np.uint8).data)
-        return array
-
     def _slice(self, segment: _Segment, start: int, stop: int) -> Part:
-        part: Part = segment.places.map(lambda place: self._read(place, start, stop))
+        part: Part = segment.places.map(lambda place: self.read(place, start, stop))
         return part
 
     def _key(self, segment: _Segment, row: int) -> Key:
-        key: Key = self._read(segment.places.coords, row, row + 1)[0].tolist()
+        key: Key = self.read(segment.places.coords, row, row + 1)[0].tolist()
         return key
 
     def _rows_up_to(self, segment: _Segment, key: Key, start: int, stop: int) -> int:
