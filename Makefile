@@ -77,8 +77,8 @@ $(OLDEST)/ready: constraints-oldest.txt pyproject.toml
 	$(OLDEST)/bin/pip install --quiet --constraint constraints-oldest.txt --editable '.[test]'
 	touch $@
 
-# These two compile for a minute, and need an older pandas, so they have an environment of their own.
+# The peers compile for a minute, and need an older pandas, so they have an environment of their own.
 $(PEERS)/ready:
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install --quiet pairtools cooltools 'pandas<3'
+	$(PEERS)/bin/pip install --quiet pairtools cooltools multiqc pypairix 'pandas<3'
 	touch $@

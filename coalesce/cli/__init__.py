@@ -44,11 +44,14 @@ def _join_lists(_context: object, _option: object, lists: tuple[str, ...]) -> st
 @click.option(
     "-o",
     "--output",
-    required=True,
     metavar="FILE",
-    help="A .cool, .mcool, .scool, .tsv, .tsv.gz or .parquet; - is standard output.",
+    help="The map: .cool, .mcool, .scool, .parquet, .tsv[.gz] or .bg2[.gz]; - is standard output.",
 )
-@click.option("--bin-size", metavar="SIZE", help="Such as 10kb; for a .mcool, a list: 10kb,1Mb.")
+@click.option("--pairs", metavar="FILE", help="Write the kept pairs, sorted; .gz gives bgzip.")
+@click.option("--stats", metavar="FILE", help="Write the statistics of pairtools.")
+@click.option(
+    "--bin-size", metavar="SIZE", help="Such as 10kb; for a .mcool, also 10kb,1Mb or 1kbN or 4DN."
+)
 @click.option("--chromsizes", metavar="FILE", help="Names and lengths, in order; a .fai will do.")
 @click.option("--bins", metavar="BED", help="A table of bins, which may be uneven.")
 @click.option(
@@ -69,6 +72,9 @@ def _join_lists(_context: object, _option: object, lists: tuple[str, ...]) -> st
     "--skip-invalid", is_flag=True, help="Drop and count faulty rows instead of stopping."
 )
 @click.option("--dedup", is_flag=True, help="Keep one copy of each read pair, across all inputs.")
+@click.option(
+    "--max-mismatch", type=int, default=0, metavar="N", help="Copies may lie N bases off."
+)
 @click.option("--min-mapq", type=int, metavar="N", help="The least mapping quality of both ends.")
 @click.option("--min-distance", metavar="SIZE", help="Drop closer pairs on one chromosome.")
 @click.option(
@@ -79,11 +85,21 @@ def _join_lists(_context: object, _option: object, lists: tuple[str, ...]) -> st
     help="Keep only these types.",
 )
 @click.option("--balance", is_flag=True, help="Add weights, as cooler balance does.")
+@click.option("--cis-only", is_flag=True, help="Balance each chromosome by its own contacts.")
+@click.option("--blacklist", metavar="BED", help="Regions for balancing to mask.")
 @click.option("--assembly", metavar="NAME", help="To store; by default, that of the inputs.")
 @click.option(
-    "--cell-column", type=int, metavar="N", help="For an .scool; else each input is a cell."
+    "--cell-column",
+    metavar="COLUMNS",
+    multiple=True,
+    callback=_join_lists,
+    help="Where a row names its cell, such as 12,13 or barcode; else each input is a cell.",
 )
-@click.option("--plot", metavar="FILE", help="Draw the map and its decay, as a .png, .pdf or .svg.")
+@click.option("--min-cell-contacts", type=int, metavar="N", help="Leave out smaller cells.")
+@click.option("--cells", metavar="TABLE", help="The cells to keep; a second column pools them.")
+@click.option(
+    "--plot", metavar="FILE", help="Draw the map and its checks, as a .png, .pdf or .svg."
+)
 @click.option("--report", metavar="JSON", help="Write the summary, with quality control.")
 @click.option("--force", is_flag=True, help="Overwrite existing files.")
 @click.option("--threads", type=int, metavar="N", help="By default, all usable CPUs.")
@@ -98,6 +114,11 @@ def _contacts(**options: Any) -> None:
     Each INPUT is a text file (plain, .gz, .lz4 or .zst), - for standard input, or a .cool, .mcool,
     .scool, .hic or .parquet. FILE::/GROUP names one matrix within a file.
     """
+    outputs = [options.pop(name) for name in ("output", "pairs", "stats", "report", "plot")]
+    if not any(outputs):
+        raise click.UsageError(
+            "Missing option '-o' / '--output', or another output such as --pairs."
+        )
     for name in _FATAL_SIGNALS:
         # One that is ignored, as under nohup, stays so.
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
@@ -110,8 +131,10 @@ def _contacts(**options: Any) -> None:
         # Imported here, so that --help is instant.
         from coalesce.cli._progress import progress_bar
         from coalesce.hic._convert import convert
+        from coalesce.hic._pass import Outputs
 
-        click.echo(describe(convert(progress=progress_bar, **options)), err=True)
+        report = convert(outputs=Outputs(*outputs), progress=progress_bar, **options)
+        click.echo(describe(report), err=True)
     except BrokenPipeError:
         # The reader has seen enough. Python would complain when it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

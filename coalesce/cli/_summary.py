@@ -10,11 +10,21 @@ def describe(summary: dict[str, Any]) -> str:
         f"{count:,} {reason.replace('_', ' ')}" for reason, count in dropped.items()
     )
     unread = ", ".join(summary["qc"].get("pixel_columns_not_copied", ()))
-    return (f"Pixel columns not copied: {unread}\n" if unread else "") + (
-        f"{_about_copies(summary)}\n"
-        f"{summary['rows_read']:,} rows read, {summary['rows_kept']:,} kept, "
-        f"{sum(dropped.values()):,} dropped{f' ({reasons})' if reasons else ''}\n"
-        f"{summary['pixels']:,} pixels, {summary['contacts']:,} contacts, "
+    has_map = summary["pixels"] is not None
+    return (
+        (f"Pixel columns not copied: {unread}\n" if unread else "")
+        + (
+            f"{_about_copies(summary)}\n"
+            f"{summary['rows_read']:,} rows read, {summary['rows_kept']:,} kept, "
+            f"{sum(dropped.values()):,} dropped{f' ({reasons})' if reasons else ''}"
+        )
+        + (_about_pixels(summary) if has_map else "")
+    )
+
+
+def _about_pixels(summary: dict[str, Any]) -> str:
+    return (
+        f"\n{summary['pixels']:,} pixels, {summary['contacts']:,} contacts, "
         f"{summary['share_merged']:.1%} of kept rows merged"
     )
 

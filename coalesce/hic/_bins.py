@@ -147,6 +147,13 @@ class Bins(Versioned):
             self._starts.searchsorted(origin + end),
         )
 
+    def _covered(self, chrom: int, start: int, end: int) -> range:
+        """Return the bins that lie wholly within an interval of a chromosome."""
+        if not (ids := self._touched(chrom, start, end)):
+            return ids
+        _, starts, ends = self.intervals([ids[0], ids[-1]])
+        return range(ids.start + int(starts[0] < start), ids.stop - int(ends[1] > end))
+
     def _is_prefix_of(self, other: "Bins") -> bool:
         """Return whether these bins are the first ones of `other`, so that ids carry over."""
         return (

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -30,8 +30,8 @@ from coalesce.hic._checks import (
     checked_weights,
 )
 from coalesce.hic._pipeline.balancing import Balancer, Settings
-from coalesce.hic._pipeline.binning import as_pixels
 from coalesce.hic._pipeline.coarsening import coarse_ids, sum_pixels
+from coalesce.hic._pipeline.row_filter import as_pixels
 from coalesce.hic._pipeline.tally import Tally
 from coalesce.hic._read.matrices import as_counts
 from coalesce.hic._records import (
@@ -43,7 +43,7 @@ from coalesce.hic._records import (
     is_divisive,
     multipliers_of,
 )
-from coalesce.hic._regions import ContactMatrix
+from coalesce.hic._regions import ContactMatrix, blacklisted, list_regions
 from coalesce.hic._thinning import draw_contacts
 from coalesce.hic._write.drafts import drafts
 from coalesce.hic._write.output import check_output, write_file
@@ -240,6 +240,7 @@ class Contacts(ContactMatrix, Versioned):
         cis_only: bool = False,
         tol: float = 1e-5,
         max_iters: int = 200,
+        blacklist: Path | Iterable[str] | None = None,
     ) -> "Contacts":
         """Find weights that make each row add up to 1, by iterative correction as cooler does.
 
@@ -251,12 +252,13 @@ class Contacts(ContactMatrix, Versioned):
             cis_only: Whether to balance each chromosome by its own contacts alone.
             tol: The variance of the rows' sums at which to stop, also relative to their mean.
             max_iters: After this many iterations, it warns, and masks the rows that miss 1.
+            blacklist: What to mask: a BED file, or a list of regions as `fetch` takes them.
 
         Returns:
             Contacts that share these pixels, and have the weights `"weight"`, NaN where masked.
 
         Raises:
-            ValueError: A setting is out of range, or the map has negative values.
+            ValueError: A setting or a region is out of range, or the map has negative values.
 
         Example:
             >>> pixels, counts = np.array([[0, 1], [0, 2], [1, 2]]), np.array([2, 2, 2])
@@ -267,10 +269,12 @@ class Contacts(ContactMatrix, Versioned):
         settings = Settings(ignore_diags, mad_max, min_nnz, bool(cis_only), tol, max_iters)
         settings.check()
         balanced = self._checked()
+        regions = [] if blacklist is None else list_regions(blacklist, balanced.bins)
+        masked = blacklisted(regions, balanced.bins)
         balancer = Balancer(balanced.bins, settings, inf, None)
         for coords, counts, _ in in_slices([(balanced.coords, balanced.counts)], np.float64):
             balancer.add(coords, counts)
-        weight = balancer.weight(partial(warnings.warn, stacklevel=3))
+        weight = balancer.weight(partial(warnings.warn, stacklevel=3), masked)
         stored = self._annotations
         vars(balanced).update(
             report=dict(self.report),
@@ -285,7 +289,8 @@ class Contacts(ContactMatrix, Versioned):
         """Write a file, whole or not at all.
 
         Args:
-            path: Its name ends in `.cool`, `.mcool`, `.tsv`, `.tsv.gz` or `.parquet`.
+            path: Its name ends in `.cool`, `.mcool`, `.parquet`, or with an optional `.gz`, in
+                `.tsv` or `.bg2`.
             force: Overwrite a file that exists.
 
         Raises:

@@ -18,9 +18,13 @@ from coalesce.hic._on_disk import ContactFile
 from coalesce.hic._pipeline.job import Job
 from coalesce.hic._pipeline.options import Options
 from coalesce.hic._read import cool
+from coalesce.hic._read.held import HeldMatrix
 from coalesce.hic._read.hic import HicHelper
 from coalesce.hic._read.inputs import binary_format
+from coalesce.hic._read.matrices import Matrix
 from coalesce.hic._read.text.formats import Choice
+
+Source = Path | Contacts | ContactFile
 
 
 @public("coalesce.hic")
@@ -84,7 +88,7 @@ def open_cells(path: Path) -> Mapping[str, Contacts | ContactFile]:
 
 @public("coalesce.hic")
 def read_contacts(
-    paths: Path | Sequence[Path],
+    paths: Source | Iterable[Source],
     *,
     bin_size: int | str | None = None,
     chromsizes: Path | Mapping[str, int] | None = None,
@@ -105,11 +109,13 @@ def read_contacts(
     pair_types: str | Iterable[str] | None = None,
     one_based: bool = False,
     assembly: str | None = None,
+    max_mismatch: int = 0,
 ) -> Contacts:
     r"""Bin, fold and merge any mix of Hi-C files, as `coalesce contacts` does.
 
     Args:
-        paths: One input or several. `FILE::/GROUP` names one matrix within a file.
+        paths: One input or several. `FILE::/GROUP` names one matrix within a file. Maps that are
+            open already will do too, such as some values of `open_cells`.
         bin_size: Such as `10_000` or `"10kb"`; by default, that of the binned inputs.
         chromsizes: A file or a dict of names and lengths; by default, those that the inputs list.
         bins: `Bins`, or a BED file of bins. They may be uneven.
@@ -131,6 +137,7 @@ def read_contacts(
         pair_types: The types to keep, such as `"UU,UR,RU"` or a list of those.
         one_based: Whether positions count from 1, where the format would not take them so.
         assembly: The name that `save` stores; by default, that of the inputs.
+        max_mismatch: With `dedup`, pairs whose ends both lie within so many bases are copies too.
 
     Returns:
         The merged upper triangle, with a report on every row read.
@@ -166,6 +173,7 @@ def read_contacts(
         pair_types=pair_types,
         one_based=one_based,
         assembly=assembly,
+        max_mismatch=max_mismatch,
     )
     return collect(paths, options)
 
@@ -205,9 +213,20 @@ class Cells(Mapping[str, Contacts | ContactFile]):
         return open_cells, (f"{self._path}::{self._group}",)
 
 
-def collect(paths: Path | Sequence[Path], options: Options) -> Contacts:
+def _as_input(source: Source, number: int) -> Path | Matrix:
+    if isinstance(source, ContactFile):
+        return source._matrix
+    if isinstance(source, Contacts):
+        source = source._checked()
+        return HeldMatrix(f"paths[{number}]", source.coords, source.counts, source._header())
+    return os.fspath(source)
+
+
+def collect(paths: Source | Iterable[Source], options: Options) -> Contacts:
     """Run a job, and gather its result in memory."""
-    listed = [paths] if isinstance(paths, (str, os.PathLike)) else paths
+    paths = paths.values() if isinstance(paths, Mapping) else paths
+    is_one = isinstance(paths, (str, os.PathLike, Contacts, ContactFile))
+    listed = [_as_input(one, n) for n, one in enumerate([paths] if is_one else paths)]  # type: ignore[arg-type]
     try:
         with closing(HicHelper()) as helper:
             job = Job(listed, options, helper, _warn)

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from functools import partial
+from itertools import chain, islice
 
 from coalesce._kernels.runtime.threads import Result, Task, submit, thread_count
 
@@ -26,3 +27,8 @@ def run_ahead(
             yield running.popleft().result()
     finally:
         wait(running)
+
+
+def started(items: Iterator[Result]) -> Iterator[Result]:
+    """Return the same items, of which the first has been made already."""
+    return chain(iter([*islice(items, 1)]), items)

@@ -1,7 +1,7 @@
 """What passes from the pipeline to the writers."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -167,3 +167,12 @@ def multipliers_of(weights: Mapping[str, Array], columns: Mapping[str, Weight], 
     with np.errstate(divide="ignore"):
         factors = 1 / weights[name] if is_divisive(name) else weights[name]
     return np.where(np.isfinite(factors), factors, np.nan)
+
+
+def by_matrix(chunks: Iterable[Pixels], keys: Sequence[int]) -> Iterator[Pixels]:
+    """Take the leading key off ascending pixels, and number their matrices as `keys` ascend."""
+    numbers = {key: number for number, key in enumerate(keys)}
+    for coords, counts, _ in chunks:
+        starts = np.flatnonzero(np.diff(coords[:, 0], prepend=-1)).tolist()
+        for start, stop in zip(starts, [*starts[1:], len(coords)], strict=True):
+            yield Pixels(coords[start:stop, 1:], counts[start:stop], numbers[coords[start, 0]])

@@ -1,12 +1,17 @@
 """Small Hi-C files, and the command run as users run it."""
 
+import json
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import cooler
 import numpy as np
 import pandas as pd
+from click.testing import CliRunner
+
+from coalesce.cli import main
 
 GENOME = {"a": 20, "b": 25}
 HEADER = "## pairs format v1.0\n#chromsize: a 20\n#chromsize: b 25\n"
@@ -48,6 +53,16 @@ def run(*arguments, **options):
     return subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=200, **options
     )
+
+
+def convert(command):
+    """Run the command in this process, which is quicker, and return its report."""
+    result = CliRunner().invoke(
+        main, ["contacts", *command.split(), "--force", "--report", "report.json"]
+    )
+    if result.exit_code:
+        raise ValueError(result.output) from result.exception
+    return json.loads(Path("report.json").read_text())
 
 
 def error_line(*arguments, **options):

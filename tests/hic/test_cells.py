@@ -75,7 +75,7 @@ def test_real_cells_are_coarsened_one_by_one(here):
         ("--cell-column 3 -o out.scool", "that column holds pos1"),
         ("--cell-column 9 -o out.scool", "the rows have 5 fields"),
         ("--cell-column 0 -o out.scool", "--cell-column must"),
-        ("--cell-column 1 -o out.cool", "needs an .scool"),
+        ("--cell-column barcode -o out.cool", "have no names"),
         ("in.pairs -o out.scool", "would both be the cell"),
     ],
 )

@@ -4,11 +4,13 @@ import gzip
 import json
 import pickle
 import subprocess
+from pathlib import Path
 
 import cooler
 import numpy as np
+import plain_pairs as plain
 import pytest
-from hic_files import pixels_of, run
+from hic_files import convert, pixels_of, run
 from simulate_pairs import DEMO_GENOME, simulate
 from support import ROOT, data_file
 
@@ -37,6 +39,62 @@ def chain(pairs, lengths, condition, size, folder):
     subprocess.run(["bash", "-c", script], cwd=folder, check=True)
     stats = dict(line.split("\t") for line in (folder / "stats").read_text().splitlines())
     return str(folder / "theirs.cool"), stats
+
+
+def shell(script):
+    script = f"set -eo pipefail; PATH={PEERS}/bin:$PATH; {script}"
+    return subprocess.check_output(["bash", "-c", script], text=True)
+
+
+def raw_pairs(name):
+    """Return a file, and write its chromosomes to `sizes`."""
+    path = plain.save("raw.pairs", plain.raw_rows(5000)) if name == "chains" else data_file(name)
+    lengths = read_contacts(path, bin_size="1Mb").bins.chromsizes
+    Path("sizes").write_text("".join(f"{name}\t{end}\n" for name, end in lengths.items()))
+    return path
+
+
+@pytest.mark.parametrize("name", ["chains", "hic/yeast.raw.pairs.gz"])
+@pytest.mark.parametrize(
+    ("mismatch", "condition", "flags"),
+    [
+        *((mismatch, "True", "") for mismatch in (0, 1, 3, 100)),
+        (3, f"{GOOD} and {FAR}", "--min-mapq 30 --min-distance 1kb"),
+    ],
+)
+def test_pairs_and_statistics(here, name, mismatch, condition, flags):
+    path = raw_pairs(name)
+    shell(f"""pairtools select "{condition}" {path} | pairtools flip -c sizes |
+        pairtools sort --nproc 1 | pairtools dedup --max-mismatch {mismatch} --chunksize 100000 \
+        --output-stats theirs -o kept""")
+    flags += f" --dedup --max-mismatch {mismatch}"
+    for memory in ("2GB", "50kB"):
+        convert(f"{path} {flags} --memory {memory} --pairs out --stats ours")
+        # pairtools takes a barcode such as 009 for a number.
+        assert [[*row[:-1], str(int(row[-1]))] for row in plain.rows_of("out")] == plain.rows_of(
+            "kept"
+        )
+        assert plain.stats_of("ours") == pytest.approx(plain.stats_of("theirs"), nan_ok=True)
+
+
+@pytest.mark.parametrize("name", ["chains", "hic/yeast.raw.pairs.gz"])
+def test_other_tools_read_our_pairs_and_statistics(here, name):
+    path = raw_pairs(name)
+    convert(f"{path} --dedup --pairs ours.pairs.gz --stats ours.stats --bin-size 500 -o ours.cool")
+    rows = plain.rows_of("ours.pairs.gz")
+    query = f"open('ours.pairs.gz').querys2D('{rows[-1][1]}|{rows[-1][3]}')"
+    found = shell(f"""pairtools merge ours.pairs.gz ours.pairs.gz -o twice.pairs
+        pairtools stats --merge ours.stats ours.stats -o twice
+        cooler cload pairs -c1 2 -p1 3 -c2 4 -p2 5 sizes:500 ours.pairs.gz theirs.cool
+        multiqc --quiet --strict --no-version-check --no-ai ours.stats >&2
+        python -c "import pypairix; pypairix.build_index('ours.pairs.gz')"
+        python -c "import pypairix; print(len([*pypairix.{query}]))" """)
+    assert sorted(plain.rows_of("twice.pairs")) == sorted(rows * 2)
+    assert plain.stats_of("twice")["total_nodups"] == 2 * len(rows)
+    assert pixels_of("theirs.cool") == pixels_of("ours.cool")
+    assert int(found) == sum(row[1:4:2] == rows[-1][1:4:2] for row in rows)
+    drawn = json.loads(Path("multiqc_data/multiqc_data.json").read_text())["report_plot_data"]
+    assert len(drawn) >= 4
 
 
 def ask_cooltools(uri, expression):

@@ -53,7 +53,7 @@ def _stated_assemblies(inputs: Sequence[Input]) -> dict[str, str]:
     """Return each assembly that the inputs name, and the first input that does."""
     found: dict[str, str] = {}
     # The cells of a file, of which there may be thousands, share theirs.
-    for source in {source.path: source for source in inputs}.values():
+    for source in {source.path or source.name: source for source in inputs}.values():
         if isinstance(source, MatrixInput):
             name = source.matrix.annotations(with_weights=False).assembly
         else:

@@ -5,7 +5,7 @@ must also agree relative to their mean: counts far below 1 would otherwise pass 
 """
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from numbers import Integral, Real
 from typing import IO, Any, NamedTuple
@@ -81,7 +81,7 @@ class Balancer:
     def __init__(self, bins: Bins, settings: Settings, memory: float, tmpdir: Path | None) -> None:
         if len(bins) > MAX_BALANCED_BINS:
             raise ValueError(f"balancing takes up to {MAX_BALANCED_BINS:,} bins; got {len(bins):,}")
-        self._bins, self._settings, self._room, self._tmpdir = bins, settings, memory, tmpdir
+        self.bins, self._settings, self._room, self._tmpdir = bins, settings, memory, tmpdir
         self._held: list[Array] = []
         self._file: IO[bytes] | None = None
 
@@ -92,7 +92,7 @@ class Balancer:
         rows, columns = coords.T
         counted = (columns - rows >= self._settings.ignore_diags) & (counts != 0)
         if self._settings.cis_only:
-            offsets = self._bins.offsets
+            offsets = self.bins.offsets
             counted &= columns < offsets[np.searchsorted(offsets, rows, "right")]
         pixels = np.empty(np.count_nonzero(counted), _PIXEL)
         for name, values in zip(_PIXEL.names or (), (rows, columns, counts), strict=True):
@@ -128,11 +128,11 @@ class Balancer:
 
     def _usable_bins(self) -> Array:
         """Mask the bins with few pixels, and those whose coverage lies far below the usual."""
-        settings, ones = self._settings, np.ones(len(self._bins))
+        settings, ones = self._settings, np.ones(len(self.bins))
         is_usable: Array = self._marginals(ones, is_binary=True) >= settings.min_nnz
         coverage = self._marginals(ones)
         if settings.mad_max and coverage.any():
-            for start, stop in pairwise(self._bins.offsets):
+            for start, stop in pairwise(self.bins.offsets):
                 own = coverage[start:stop]
                 own /= np.median(own[own > 0]) if own.any() else np.nan
             logs = np.log(coverage[coverage > 0])
@@ -142,10 +142,12 @@ class Balancer:
             )
         return is_usable
 
-    def weight(self, warn: Callable[[str], object]) -> Weight:
+    def weight(self, warn: Callable[[str], object], masked: Iterable[range] = ()) -> Weight:
         """Balance the pixels that were added. With `cis_only`, each chromosome stops on its own."""
-        settings, bins = self._settings, self._bins
+        settings, bins = self._settings, self.bins
         weights = self._usable_bins().astype(np.float64)
+        for ids in masked:
+            weights[ids.start : ids.stop] = 0
         usable = np.count_nonzero(weights)
         bounds = bins.offsets if settings.cis_only else (0, len(bins))
         parts = [_Part(weights, slice(*span)) for span in pairwise(bounds)]

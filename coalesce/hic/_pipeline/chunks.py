@@ -8,15 +8,9 @@ import numpy as np
 from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
 from coalesce.hic._parallel import run_ahead
-from coalesce.hic._pipeline.binning import (
-    SKIP_ADVICE,
-    RowError,
-    Target,
-    bin_pixels,
-    bin_positions,
-)
-from coalesce.hic._pipeline.cells import cell_key
+from coalesce.hic._pipeline.binning import bin_pixels, bin_positions
 from coalesce.hic._pipeline.genome import Genome
+from coalesce.hic._pipeline.row_filter import SKIP_ADVICE, Origin, RowError, RowFilter, Target
 from coalesce.hic._pipeline.rules import Rules
 from coalesce.hic._pipeline.tally import Chunk
 from coalesce.hic._read.inputs import Advance, Input, MatrixInput, TextInput
@@ -50,14 +44,6 @@ class _Numbering(NamedTuple):
         return np.where(self.ids[places] == ids, self.targets[places], -1)
 
 
-class Origin(NamedTuple):
-    """An input's number, its cell's name if it is a cell, and its own value of `mirrored`."""
-
-    number: int
-    cell: str | None
-    mirrored: bool | None
-
-
 def read_chunks(
     source: Input,
     origin: Origin,
@@ -68,23 +54,15 @@ def read_chunks(
 ) -> Iterator[Chunk]:
     """Yield the pixels of a whole input, or of what a worker's `task` covers.
 
-    With `dedup`, the values are the input's number. A `LineError` counts from the line after
-    those that the chunks' tallies cover.
+    A `LineError` counts from the line after those that the chunks' tallies cover.
     """
     rules = rules._replace(mirrored=origin.mirrored)
     if isinstance(source, MatrixInput):
-        chunks = _matrix_chunks(source, genome.target, rules, advance, task)
-    else:
-        pieces = _settled_pieces(source, genome, rules, advance, task)
-        chunks = run_ahead(
-            lambda piece: _bin_piece(*piece, rules), pieces, _MAX_TEXT_BLOCKS_AT_ONCE
-        )
-    for coords, counts, tally in chunks:
-        if origin.cell is not None:
-            coords = np.column_stack([np.full(len(coords), cell_key(origin.cell)), coords])
-        yield Chunk(
-            coords, np.full(len(coords), origin.number, np.int32) if rules.dedup else counts, tally
-        )
+        return _matrix_chunks(source, genome.target, rules, origin, advance, task)
+    pieces = _settled_pieces(source, genome, rules, advance, task)
+    return run_ahead(
+        lambda piece: _bin_piece(*piece, rules, origin), pieces, _MAX_TEXT_BLOCKS_AT_ONCE
+    )
 
 
 def _settled_pieces(
@@ -122,7 +100,7 @@ def _moves_earlier_rows(before: Bins, after: Bins, rules: Rules) -> bool:
     if not np.array_equal(before.offsets[known], after.offsets[known]):
         return True
     # The keys of reads count bases along the genome, and not bins.
-    return rules.dedup and not np.array_equal(before._origins, after._origins[known])
+    return rules.by_reads and not np.array_equal(before._origins, after._origins[known])
 
 
 def _is_known_to_all_workers(
@@ -136,6 +114,7 @@ def _is_known_to_all_workers(
         first.origin,
     ) and all(ours.extras.get(key) == first.extras[key] for key in used)
     is_alike &= section.dialect.separator == source.section.dialect.separator
+    is_alike &= ours.names == first.names or not rules.cell_column
     same_columns = task.span is None or is_alike
     return same_columns and (genome.is_given or section.chromsizes.keys() <= genome.lengths.keys())
 
@@ -158,7 +137,11 @@ def _numbering(format: str, genome: Genome, rules: Rules) -> _Numbering | None:
 
 
 def _bin_piece(
-    piece: Piece | LineError, target: Target, numbering: _Numbering | None, rules: Rules
+    piece: Piece | LineError,
+    target: Target,
+    numbering: _Numbering | None,
+    rules: Rules,
+    origin: Origin,
 ) -> Chunk:
     if isinstance(piece, LineError):
         raise piece
@@ -168,17 +151,25 @@ def _bin_piece(
     except ValueError as error:
         raise LineError(str(error), piece.skipped) from None
     parsed = piece.parse(extras)
+    if (
+        (tag := layout.columns.get("pair_type"))
+        and not rules.pair_types
+        and tag._replace(kind="text") in extras.values()
+    ):
+        # A column 8 without a name has only been taken for the type.
+        del parsed.columns["pair_type"]
     faults = []
     if parsed.first_fault and not rules.skip_invalid:
         message, line = parsed.first_fault
         faults.append((line, f"{message}; {SKIP_ADVICE}"))
+    rows = RowFilter(len(parsed.line_of_row), target, rules, origin)
     try:
         if numbering is None:
-            chunk = bin_positions(parsed.columns, layout, target, rules)
+            chunk = bin_positions(rows, parsed, layout)
         else:
             shown = [parsed.columns["bin1"], parsed.columns["bin2"]]
             ids, counts = [numbering.translate(column) for column in shown], parsed.columns["count"]
-            chunk = bin_pixels(ids, counts, numbering.bins, target, rules, shown)
+            chunk = bin_pixels(rows, ids, counts, numbering.bins, shown)
     except RowError as error:
         faults.append((int(parsed.line_of_row[error.row]), error.message))
     if faults:
@@ -191,7 +182,12 @@ def _bin_piece(
 
 
 def _matrix_chunks(
-    source: MatrixInput, target: Target, rules: Rules, advance: Advance | None, task: Task | None
+    source: MatrixInput,
+    target: Target,
+    rules: Rules,
+    origin: Origin,
+    advance: Advance | None,
+    task: Task | None,
 ) -> Iterator[Chunk]:
     matrix = source.matrix
     parts = matrix.parts() if task is None else task.span
@@ -200,7 +196,9 @@ def _matrix_chunks(
 
     def rebin(pixels: StoredPixels) -> Chunk:
         try:
-            return bin_pixels(*pixels, matrix.bins, target, rules)
+            return bin_pixels(
+                RowFilter(len(pixels[1]), target, rules, origin), *pixels, matrix.bins
+            )
         except RowError as error:
             where = tuple(int(column[error.row]) for column in pixels[0])
             raise ValueError(f"{source.name}, pixel {where}: {error.message}") from None

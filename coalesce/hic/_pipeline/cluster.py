@@ -14,8 +14,10 @@ from coalesce._common.types import Array
 from coalesce._kernels.runtime import threads
 from coalesce._out_of_core import shuffle
 from coalesce._out_of_core.parts import Part, concatenate
-from coalesce.hic._pipeline.chunks import Origin, Task, read_chunks
+from coalesce.hic._pipeline.chunks import Task, read_chunks
 from coalesce.hic._pipeline.genome import Genome
+from coalesce.hic._pipeline.reads import Reads
+from coalesce.hic._pipeline.row_filter import Origin
 from coalesce.hic._pipeline.rules import Rules
 from coalesce.hic._pipeline.tally import Tally
 from coalesce.hic._read.inputs import Advance, Input, MatrixInput
@@ -77,6 +79,10 @@ def connect(address: str, tmpdir: Any, workers: int | None) -> Iterator[Any]:
 
 def _spans(source: Input, task_bytes: int) -> list[Any]:
     if isinstance(source, MatrixInput):
+        if not source.path:
+            raise ValueError(
+                f"workers cannot read {source.name}; save it to a file that they share"
+            )
         parts, step = source.matrix.parts(), _MATRIX_PARTS_PER_TASK
         return [parts[first : first + step] for first in range(0, len(parts) or 1, step)]
     if source.bytes is None:
@@ -87,6 +93,17 @@ def _spans(source: Input, task_bytes: int) -> list[Any]:
         (start, min(start + task_bytes, source.bytes))
         for start in range(0, source.bytes or 1, task_bytes)
     ]
+
+
+def _no_rows(rules: Rules) -> tuple[Array, Any]:
+    none = np.empty(0, np.int32)
+    if rules.by_reads:
+        return rules.packing.pack(Reads(*[none] * 8), [none] * 2 * rules.has_intervals)
+    return np.empty((0, 2 + bool(rules.cells and rules.cells.has_matrices)), np.int32), none
+
+
+def _as_part(coords: Array, values: Any) -> Part:
+    return Part(coords, [[one] for one in (values if isinstance(values, list) else [values])])
 
 
 def _read(
@@ -100,8 +117,7 @@ def _read(
             "put the inputs on a file system that all workers share"
         )
     tally, fault = Tally(), None
-    columns = 2 + (origin.cell is not None or rules.cell_column is not None)
-    parts = [Part(np.empty((0, columns), np.int32), [[np.empty(0, np.int64)]])]
+    parts = [_as_part(*_no_rows(rules))]
 
     def chunks() -> Iterator[tuple[Array, Array]]:
         for chunk in read_chunks(source, origin, genome, rules, None, Task(span)):
@@ -113,7 +129,7 @@ def _read(
             merged = coalesce_chunks(
                 chunks(), reduce=rules.reduce, memory=memory, tmpdir=worker.local_directory
             )
-            parts += [Part(coords, [[counts]]) for coords, counts in merged]
+            parts += [_as_part(*chunk) for chunk in merged]
     except LineError as error:
         fault = error
     return concatenate(parts), tally, fault
@@ -128,13 +144,13 @@ def merge(
     memory: int,
     account: Callable[[Input, Tally], None],
     advance: Advance | None,
-) -> Generator[tuple[Array, Array], None, None]:
+) -> Generator[tuple[Array, Any], None, None]:
     """Yield the merged pixels a range of keys at a time. `account` is told of each input first."""
     cores = sum(client.nthreads().values()) or 1
     task_bytes = sum(source.bytes or 0 for source in inputs) // (4 * cores)
     task_bytes = min(max(task_bytes, _MIN_TASK_BYTES), _MAX_TASK_BYTES)
     delayed = shuffle.dask.delayed
-    shared_genome = delayed(genome, traverse=False)
+    shared_genome, shared_rules = (delayed(one, traverse=False) for one in (genome, rules))
     spans = [_spans(source, task_bytes) for source in inputs]
     reads = [
         delayed(_read)(
@@ -143,14 +159,15 @@ def merge(
             os.path.getsize(source.path),
             span,
             shared_genome,
-            rules,
+            shared_rules,
             memory,
         )
         for source, origin, own in zip(inputs, origins, spans, strict=True)
         for shared in [delayed(source, traverse=False)]
         for span in own
     ]
-    merged = shuffle.merge_parts([read[0] for read in reads], [REDUCTIONS[rules.reduce]])
+    reductions = [REDUCTIONS[rules.reduce]] * len(_as_part(*_no_rows(rules)).states)
+    merged = shuffle.merge_parts([read[0] for read in reads], reductions)
     futures = client.compute([*(read[1:] for read in reads), *merged])[::-1]
 
     for source, own in zip(inputs, spans, strict=True):
@@ -164,6 +181,6 @@ def merge(
                 advance((source.bytes or 0) // len(own))
         account(source, total)
     while futures:
-        coords, ((counts,),) = futures.pop().result()
+        coords, states = futures.pop().result()
         if len(coords):
-            yield coords, counts
+            yield coords, [one for (one,) in states] if rules.by_reads else states[0][0]

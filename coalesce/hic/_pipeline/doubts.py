@@ -64,6 +64,15 @@ def _about_names(source: Input, tally: Tally, genome: Genome) -> str | None:
     return None
 
 
+def check_cells(tally: Tally, rules: Rules) -> None:
+    """Refuse a table that matches none of the cells that were seen."""
+    if rules.cells and tally.unlisted_cell and not any(len(part.keys) for part in tally.cells):
+        raise ValueError(
+            f"{rules.cells.table} matches no cell: it has names like {rules.cells.example!r}, and "
+            f"the inputs have names like {tally.unlisted_cell!r}; make them agree"
+        )
+
+
 def no_row_is_left(tally: Tally, genome: Genome) -> str:
     """Say which chromosomes the dropped rows name, and which there are."""
     return (

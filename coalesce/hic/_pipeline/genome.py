@@ -8,7 +8,7 @@ import numpy as np
 
 from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
-from coalesce.hic._pipeline.binning import Target
+from coalesce.hic._pipeline.row_filter import Target
 from coalesce.hic._read.text.genome import Bed
 
 
@@ -49,11 +49,11 @@ class Genome:
         """Refuse a known chromosome under another name, also if it is of another assembly."""
         absent = {name: size for name, size in self.lengths.items() if name not in chromsizes}
         new = {name: size for name, size in chromsizes.items() if name not in self.lengths}
-        by_stem = {_stem(name): name for name in absent}
+        by_stem = {stem(name): name for name in absent}
         twins = [
             (name, twin)
             for name, size in new.items()
-            if (twin := by_stem.get(_stem(name))) and isclose(size, absent[twin], rel_tol=0.1)
+            if (twin := by_stem.get(stem(name))) and isclose(size, absent[twin], rel_tol=0.1)
         ]
         if not twins and len(new) == len(chromsizes):
             # Accessions share nothing with `chr1` but its length. One length may agree by chance.
@@ -120,9 +120,10 @@ class Genome:
         return Bins._from_table(lengths, chrom[order], start[order], end[order]), order.argsort()
 
 
-def _stem(name: str) -> str:
-    stem = str(name).lower().removeprefix("chr")
-    return "m" if stem == "mt" else stem
+def stem(name: str) -> str:
+    """Return what the spellings of a chromosome's name have in common."""
+    bare = str(name).lower().removeprefix("chr")
+    return "m" if bare == "mt" else bare
 
 
 def _rearranged(tables: Sequence[Bins], lengths: Mapping[str, int]) -> Bins:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from coalesce.hic._bins import Bins
 from coalesce.hic._pipeline.rules import Rules
 from coalesce.hic._read.text.genome import read_chromsizes
 from coalesce.hic._read.text.lines import BLOCK_BYTES
+
+if TYPE_CHECKING:
+    from coalesce.hic._pipeline.cells import CellChoice
 
 # A smaller number without a unit is more likely megabytes, as job schedulers take it.
 _MIN_BARE_BYTES = 10**7
@@ -40,9 +43,17 @@ class Options(NamedTuple):
     pair_types: str | Iterable[str] | None = None
     one_based: bool = False
     assembly: str | None = None
-    cell_column: int | None = None
-    has_cells: bool = False
+    max_mismatch: int = 0
+    cell_column: str | None = None
+    min_cell_contacts: int | None = None
+    cells: Path | None = None
+    has_matrices: bool = False
+    """Whether the output has a matrix for each cell or group."""
+    needs_bins: bool = True
+    keeps_lines: bool = False
+    counts_stats: bool = False
     measures_distances: bool = False
+    measures_strands: bool = False
     block_bytes: int = BLOCK_BYTES
 
     def budget(self) -> int:
@@ -57,12 +68,35 @@ class Options(NamedTuple):
         if self.zero_based and self.one_based:
             raise ValueError("--zero-based and --one-based contradict each other; pass one")
         distance = self.min_distance
-        return Rules(*(getattr(self, name) for name in Rules._fields))._replace(
+        mismatch = _checked_number(self.max_mismatch, "--max-mismatch", 0) or 0
+        if mismatch and not self.dedup:
+            raise ValueError("--max-mismatch says how far copies may differ, so it needs --dedup")
+        if self.keeps_lines and self.zero_based:
+            raise ValueError(
+                "--pairs copies rows whole, and pairs count from 1, unlike --zero-based"
+            )
+        if self.keeps_lines and self.scheduler is not None:
+            raise ValueError("--pairs keeps its lines on this machine; leave out --scheduler")
+        same = {name: value for name, value in self._asdict().items() if name in Rules._fields}
+        return Rules(**same)._replace(
+            max_mismatch=mismatch,
             min_mapq=_checked_number(self.min_mapq, "--min-mapq", 0),
             min_distance=None if distance is None else parse_distance(distance, "--min-distance"),
             pair_types=_parse_pair_types(self.pair_types),
-            cell_column=_checked_number(self.cell_column, "--cell-column", 1),
+            cell_column=_parse_cell_columns(self.cell_column),
+            min_cell_contacts=_checked_number(self.min_cell_contacts, "--min-cell-contacts", 0)
+            or 0,
+            cells=self._cell_choice(),
         )
+
+    def _cell_choice(self) -> "CellChoice | None":
+        given = self.cell_column, self.min_cell_contacts, self.cells
+        if not self.has_matrices and given == (None, None, None):
+            return None
+        # Imported here, as other jobs need not wait for Arrow.
+        from coalesce.hic._pipeline.cells import CellChoice
+
+        return CellChoice(self.cells, self.has_matrices)
 
 
 def with_even_bins_as_sizes(options: Options) -> Options:
@@ -93,6 +127,14 @@ def _checked_number(value: object, flag: str, least: int) -> int | None:
     if value is not None and not (isinstance(value, Integral) and least <= int(value) < 2**31):
         raise ValueError(f"{flag} must be a whole number from {least}; got {value!r}")
     return None if value is None else int(value)
+
+
+def _parse_cell_columns(given: str | None) -> tuple[int | str, ...]:
+    parts = [] if given is None else [part.strip() for part in given.split(",")]
+    columns = tuple(int(part) if part.removeprefix("-").isdecimal() else part for part in parts)
+    if not all(one if isinstance(one, str) else 0 < one < 10**6 for one in columns):
+        raise ValueError(f"--cell-column must list names, or numbers from 1; got {given!r}")
+    return columns
 
 
 def _parse_pair_types(given: str | Iterable[str] | None) -> frozenset[str] | None:

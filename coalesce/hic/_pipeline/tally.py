@@ -3,13 +3,18 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from math import gcd
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from coalesce._common.types import Array
 from coalesce.hic._pipeline.triangles import Triangles
+from coalesce.hic._read.text.pairs import Lines
 from coalesce.hic._records import check_total
 
+if TYPE_CHECKING:
+    from coalesce.hic._pipeline.cells import CellCounts
+
 _NAMES_KEPT = 50
+_MAX_LOOSE_CELLS, _MAX_LOOSE_PARTS = 1 << 19, 256
 
 
 @dataclass
@@ -32,7 +37,11 @@ class Tally:
     """The kept counts as `by_distance` gives them, once any have been measured."""
     straddling: Array | int = 0
     """For each step of `by_distance`, the binned rows that may lie on either side of it."""
-    cells: dict[int, str] = field(default_factory=dict)
+    cells: "list[CellCounts]" = field(default_factory=list)
+    """The listed cells that were seen, in parts that may overlap."""
+    unlisted_cell: str | None = None
+    stats: Counter[str] = field(default_factory=Counter)
+    """Entries of pairtools' statistics."""
 
     @property
     def read(self) -> int:
@@ -51,19 +60,26 @@ class Tally:
         self.lines += other.lines
         self.distances = self.distances + other.distances
         self.straddling = self.straddling + other.straddling
-        for key, name in other.cells.items():
-            if self.cells.setdefault(key, name) != name:
-                raise ValueError(
-                    f"the cells {name!r} and {self.cells[key]!r} have one hash; rename one"
-                )
+        self.stats.update(other.stats)
+        self.unlisted_cell = self.unlisted_cell or other.unlisted_cell
+        self.cells += other.cells
+        first, *loose = [len(part.keys) for part in self.cells] or [0]
+        if len(loose) > _MAX_LOOSE_PARTS or sum(loose) > first + _MAX_LOOSE_CELLS:
+            self.all_cells()
         if len(self.unlisted) < _NAMES_KEPT:
             self.unlisted |= other.unlisted
         check_total(self.total)
 
-    def drop_copies(self, count: int) -> None:
-        """Take back rows that were kept, as they have turned out to be copies of others."""
-        self.kept, self.total = self.kept - count, self.total - count
-        self.dropped += Counter(duplicate=count)
+    def all_cells(self) -> "CellCounts":
+        """Return the cells as one table, given that there are any."""
+        if len(self.cells) > 1:
+            self.cells = [self.cells[0].joined(self.cells[1:])]
+        return self.cells[0]
+
+    def take_back(self, dropped: Counter[str], total: float) -> None:
+        """Drop rows that had been kept, which leaves `total` contacts."""
+        self.kept, self.total = self.kept - dropped.total(), total
+        self.dropped += dropped
 
     def rows(self) -> dict[str, Any]:
         """Return the report's counts of rows."""
@@ -83,9 +99,10 @@ class Tally:
 class Chunk(NamedTuple):
     """Upper-triangle pixels, not yet merged, and what became of the rows that they came from.
 
-    With `dedup`, `coords` holds the reads' keys instead. With cells, theirs come first.
+    A matrix's key may come first. In a job that goes `by_reads`, they are packed `Reads` instead.
     """
 
     coords: Array
-    counts: Array
+    counts: Any
     tally: Tally
+    lines: Lines | None = None

@@ -119,12 +119,19 @@ def open_matrices(
 
 
 def open_inputs(
-    uris: Sequence[str], choice: Choice, bin_size: int | None, helper: HicHelper, block_bytes: int
+    uris: Sequence[str | Matrix],
+    choice: Choice,
+    bin_size: int | None,
+    helper: HicHelper,
+    block_bytes: int,
 ) -> list[Input]:
-    """Return what `uris` hold."""
+    """Return what `uris` hold. A matrix is open already."""
     inputs: list[Input] = []
     known: cool.KnownBins = {}
     for uri in uris:
+        if not isinstance(uri, str):
+            inputs.append(MatrixInput(uri, uri.name, uri.path, uri.bins.chromsizes, 0))
+            continue
         path = cool.split_uri(uri)[0]
         if uri != lines.STDIN and not os.path.exists(path):
             raise FileNotFoundError(f"{path} does not exist; check the path")

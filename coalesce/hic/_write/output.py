@@ -8,7 +8,7 @@ from coalesce.hic._bins import Bins
 from coalesce.hic._records import Header, Pixels
 from coalesce.hic._write import cool
 
-SUFFIXES = (".cool", ".mcool", ".scool", ".tsv", ".tsv.gz", ".parquet")
+SUFFIXES = (".cool", ".mcool", ".scool", ".tsv", ".tsv.gz", ".bg2", ".bg2.gz", ".parquet")
 ANNOTATED = (".cool", ".mcool", ".scool")
 
 
@@ -45,9 +45,10 @@ def write_file(
         raise ValueError("an .scool holds cells, which `coalesce contacts` writes; save a .cool")
     if suffix == ".parquet":
         _tables().write_parquet(path, headers[0], chunks)
-    elif suffix in (".tsv", ".tsv.gz"):
+    elif suffix not in ANNOTATED:
+        bins = headers[0].bins if suffix.startswith(".bg2") else None
         with open(path, "wb") as file:
-            _tables().write_text(file, chunks, compress=suffix.endswith(".gz"))
+            _tables().write_text(file, chunks, compress=suffix.endswith(".gz"), bins=bins)
     else:
         cool.write_cool(
             path, headers, chunks, [*filter(None, resolutions)] if suffix == ".mcool" else ()

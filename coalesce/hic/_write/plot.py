@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from coalesce._common.types import Array
 from coalesce.hic._bins import Bins
 
 _MAX_SIDE = 800
+_MIN_CONTACTS_OF_A_SHARE, _MAX_RANKS_DRAWN = 20, 2000
 # A chromosome with less of the genome than this has no room for its name.
 _MIN_NAMED_SHARE = 0.014
 
@@ -38,12 +40,26 @@ class ContactMap:
         row, column = coords.T[-2:].astype(np.int64) // self._step
         self._cells += np.bincount(row * self._side + column, counts, len(self._cells))
 
-    def save(self, path: str, format: str, by_distance: Sequence[Mapping[str, float]]) -> None:
-        """Draw the map, and beside it the ranges of distance that the report lists."""
-        figure = require("matplotlib.figure", "plot").Figure((11.6, 6.4), 120, layout="constrained")
-        axes = figure.subplot_mosaic("m.;mc;m.", width_ratios=(2, 1), height_ratios=(1, 4, 1))
-        self._draw(axes["m"])
-        _draw_decay(axes["c"], by_distance)
+    def save(
+        self,
+        path: str,
+        format: str,
+        by_distance: Sequence[Mapping[str, float]],
+        by_orientation: tuple[Array, Mapping[str, Array]],
+        cells: tuple[Array, int] | None,
+    ) -> None:
+        """Draw the map beside its distances, and any `cells`: their contacts, and the minimum."""
+        panels = [partial(_draw_decay, ranges=by_distance)]
+        if any(counts.any() for counts in by_orientation[1].values()):
+            panels.append(partial(_draw_orientations, counted=by_orientation))
+        if cells:
+            panels.append(partial(_draw_ranks, cells=cells))
+        figure = require("matplotlib.figure", "plot").Figure((11.6, 6.8), 120, layout="constrained")
+        left, right = figure.subfigures(1, 2, width_ratios=(2, 1))
+        self._draw(left.subplots())
+        for draw, axes in zip(panels, right.subplots(len(panels), squeeze=False).flat, strict=True):
+            draw(axes)
+            axes.spines[["top", "right"]].set_visible(False)
         figure.savefig(path, format=format)
 
     def _draw(self, axes: Any) -> None:
@@ -56,7 +72,10 @@ class ContactMap:
         else:
             positive = cells[cells > 0] if cells.any() else np.ones(1)
             low = positive.min()
-            colours, scale = "YlOrRd", scales.LogNorm(low, max(positive.max(), 10 * low))
+            scale = scales.LogNorm(low, max(positive.max(), 10 * low))
+            # The palest part of the ramp would hide single contacts on white.
+            ramp = require("matplotlib", "plot").colormaps["YlOrRd"]
+            colours = scales.ListedColormap(ramp(np.linspace(0.35, 1, 256)))
         image = axes.imshow(
             np.ma.masked_equal(cells, 0),
             colours,
@@ -85,5 +104,28 @@ def _draw_decay(axes: Any, ranges: Sequence[Mapping[str, float]]) -> None:
     densities = [one["contacts"] / (one["to"] - one["from"]) for one in shown]
     if shown:
         axes.loglog(middles, densities, "o-", color="#bd0026", markersize=3)
-    axes.set(xlabel="distance within a chromosome, bp", ylabel="contacts per bp of distance")
-    axes.spines[["top", "right"]].set_visible(False)
+    axes.set(xlabel="distance within a chromosome, bp", ylabel="contacts per bp")
+
+
+def _draw_orientations(axes: Any, counted: tuple[Array, Mapping[str, Array]]) -> None:
+    """Each should have a quarter. Dangling ends are `+-`, and self-circles `-+`."""
+    starts, counts = counted
+    totals = np.sum([*counts.values()], axis=0)
+    is_shown = (starts > 0) & (totals >= min(_MIN_CONTACTS_OF_A_SHARE, totals.max()))
+    for name, own in counts.items():
+        axes.semilogx(
+            starts[is_shown], own[is_shown] / totals[is_shown], ".-", markersize=3, label=name
+        )
+    axes.set(xlabel="distance within a chromosome, bp", ylabel="share of strands", ylim=(0, 1))
+    axes.legend(ncols=4, frameon=False, fontsize=8, columnspacing=1, prop={"family": "monospace"})
+
+
+def _draw_ranks(axes: Any, cells: tuple[Array, int]) -> None:
+    contacts, minimum = cells
+    ranked = np.sort(contacts[contacts > 0])[::-1]
+    if len(ranked):
+        ranks = np.unique(np.geomspace(1, len(ranked), _MAX_RANKS_DRAWN).round().astype(int))
+        axes.loglog(ranks, ranked[ranks - 1], ".-", color="#bd0026", markersize=2)
+    if minimum:
+        axes.axhline(minimum, color="0.5", linestyle="--", linewidth=0.8)
+    axes.set(xlabel="rank of the cell", ylabel="contacts")

@@ -25,8 +25,22 @@ def _table(coords: Array, counts: Array) -> Any:
     return pa.table(dict(zip(PIXEL_COLUMNS, (one, other, counts), strict=True)))
 
 
-def write_text(file: Any, chunks: Iterable[Pixels], *, compress: bool = False) -> None:
-    """Write `bin1 TAB bin2 TAB count` lines. Floats have the fewest digits that read back equal."""
+def write_text(
+    file: Any, chunks: Iterable[Pixels], *, compress: bool = False, bins: Bins | None = None
+) -> None:
+    """Write each pixel's ids, or given `bins`, its intervals, and its count, between tabs.
+
+    Floats have the fewest digits that read back equal.
+    """
+    names = pa.array(map(str, bins.chromsizes if bins else ()), pa.string())
+    options = csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
+
+    def table_of(coords: Array, counts: Array) -> Any:
+        if bins is None:
+            return _table(coords, counts)
+        ends = map(bins.intervals, coords.T)
+        columns = [one for chrom, *span in ends for one in (names.take(chrom), *span)]
+        return pa.table([*columns, counts], [*"1234567"])
 
     def render(pixels: Pixels) -> Any:
         if pixels.counts.dtype.kind == "f" and pixels.counts.min() < 0:
@@ -35,20 +49,22 @@ def write_text(file: Any, chunks: Iterable[Pixels], *, compress: bool = False) -
                 "write a .cool or .parquet instead"
             )
         sink = pa.BufferOutputStream()
-        csv.write_csv(
-            _table(*pixels[:2]), sink, csv.WriteOptions(include_header=False, delimiter="\t")
-        )
+        csv.write_csv(table_of(*pixels[:2]), sink, options)
         # Gzip members may follow one another, so each thread compresses its own.
         return gzip.compress(sink.getvalue(), 3, mtime=0) if compress else sink.getvalue()
 
     if compress:
         file.write(gzip.compress(b"", mtime=0))
     for text in run_ahead(render, chunks, _MAX_SLICES_AT_ONCE):
-        rest = memoryview(text)
-        # Under PYTHONUNBUFFERED, standard output may take only part of a write.
-        while rest:
-            rest = rest[file.write(rest) :]
+        write_all(file, text)
     file.flush()
+
+
+def write_all(file: Any, data: Any) -> None:
+    """Under PYTHONUNBUFFERED, standard output may take only part of a write."""
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) :]
 
 
 def write_parquet(path: str, header: Header, chunks: Iterable[Pixels]) -> None:

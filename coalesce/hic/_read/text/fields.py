@@ -15,6 +15,7 @@ from coalesce.hic._read.text.numbers import HUGE, NOT_A_NUMBER, WHOLE, read_digi
 
 NAME, TAG, INTEGER, NUMBER = range(4)
 BY_TABS, BY_RUNS, BY_EACH_SPACE = range(3)
+WAY_BITS = 2
 POINTS_ONLY = -1
 """In place of a decimal mark: the file can have no other than the point."""
 LENGTH_BITS = 24
@@ -60,7 +61,7 @@ def separate_by_tabs(text: Array, separator: int) -> None:
 
 
 @helper
-def _split(text: Array, start: int, way: int, bounds: Array) -> tuple[int, int]:
+def split_line(text: Array, start: int, way: int, bounds: Array) -> tuple[int, int]:
     """Store where each field starts and stops. Return their number, and the line's end."""
     width, window, last = 0, start, len(bounds) - 1
     while True:
@@ -150,6 +151,7 @@ def read_rows(
     bounds: Array,
     out: Array,
     line_of_row: Array,
+    row_starts: Array,
     faults: Array,
 ) -> tuple[int, int]:
     """Read the `(position, kind)` of `columns` into `out`. Return the rows and the faulty lines.
@@ -157,6 +159,7 @@ def read_rows(
     `widths` are the fewest fields that a row needs, their usual number, and the most that it may
     have. `dialect` is the way to split, the way to try on a short line, and the decimal mark.
     `bounds` has room for a field beyond the last wanted, and `faults` for the first fault.
+    `row_starts` gets each row's first byte, and in `WAY_BITS` below it, how the row was split.
     """
     (needed, usual, most), (way, other_way, decimal) = widths, dialect
     start, rows, faulty = _MARGIN, 0, 0
@@ -164,7 +167,8 @@ def read_rows(
         has_no_tab = False
         # A short line may have spaces for tabs, or an empty field that would shift the others.
         for attempt in range(3):
-            width, end = _split(text, start, other_way if attempt == 1 else way, bounds)
+            used = other_way if attempt == 1 else way
+            width, end = split_line(text, start, used, bounds)
             bad, span = _read_row(text, bounds, width, columns, decimal, out, rows)
             if attempt == 0:
                 has_no_tab = way == BY_TABS and width == 1
@@ -176,7 +180,7 @@ def read_rows(
         # The file may stop in the middle of a number that is used.
         is_cut = end == _MARGIN + size and width == needed < usual
         if bad < 0 and not (is_long or is_cut):
-            line_of_row[uint64(rows)] = line
+            line_of_row[uint64(rows)], row_starts[uint64(rows)] = line, start << WAY_BITS | used
             rows += 1
         elif not _is_blank(text, start, end):
             if not faulty:

@@ -41,6 +41,8 @@ class Layout(NamedTuple):
     """What positions count from; `None` for 1, unless they look like the starts of bins."""
     extras: Mapping[str, Column] = {}
     """Where the columns would be that are read only for an option that needs them."""
+    names: tuple[str, ...] = ()
+    """What the file calls its columns, if it says."""
 
     def offers(self, name: str) -> bool:
         """Return whether the rows have a column."""
@@ -99,6 +101,7 @@ class Choice(NamedTuple):
     columns: tuple[int, ...] | None = None
     bed_ids: bool | None = None
     """Whether a BED's own ids differ from its row numbers; `None` without a BED."""
+    keeps_comments: bool = False
 
 
 def parse_columns(columns: str | Sequence[int]) -> tuple[int, ...]:

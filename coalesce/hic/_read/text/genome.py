@@ -1,4 +1,4 @@
-"""Reads chromosome sizes and bin tables."""
+"""Reads chromosome sizes, and tables of bins or of other intervals."""
 
 import io
 import re
@@ -21,7 +21,7 @@ _SAMPLE_ROWS = 100
 
 
 class Bed(NamedTuple):
-    """A bin table, row by row as in its file."""
+    """A table of intervals, row by row as in its file."""
 
     path: str
     names: list[str]
@@ -61,8 +61,8 @@ class _Rows(NamedTuple):
         return parsed
 
 
-def _load(path: str, numbers: int) -> _Rows:
-    """Read a table whose rows are a name and at least so many numbers."""
+def read_table(path: str) -> bytes:
+    """Return a small table's text, with its comments blanked."""
     blocks, before = [], 0
     for block in lines.read_blocks(path):
         try:
@@ -71,7 +71,12 @@ def _load(path: str, numbers: int) -> _Rows:
             raise error.within(path, before) from None
         before += block.count(b"\n")
         blocks.append(_NOT_A_ROW.sub(b"", block))
-    text = b"".join(blocks) + b"\n"
+    return b"".join(blocks) + b"\n"
+
+
+def _load(path: str, numbers: int, *, may_be_empty: bool = False) -> _Rows:
+    """Read a table whose rows are a name and at least so many numbers."""
+    text = read_table(path)
     decoded = ((line.decode(errors="replace"), n) for n, line in enumerate(io.BytesIO(text)))
     head = [*islice((one for one in decoded if not is_blank(one[0])), _SAMPLE_ROWS)]
 
@@ -88,6 +93,8 @@ def _load(path: str, numbers: int) -> _Rows:
     if head and dialect.cells(head[0][0]) == [*map(str, range(numbers + 1))]:
         names = dialect.cells(head[0][0])  # As pandas calls unnamed columns.
     if len(head) == (skipped := titles + bool(names)):
+        if may_be_empty:
+            return _Rows(path, b"", dialect, [], 0, [])
         raise ValueError(f"{path} lists no chromosomes; check the step that wrote it")
     line, number = head[skipped]
     first = filled(dialect.split(line))
@@ -128,9 +135,7 @@ def read_chromsizes(path: str) -> dict[str, int]:
     return sizes
 
 
-def read_bed(path: str) -> Bed:
-    """Read `chrom start end [id]` lines that do not overlap."""
-    rows = _load(path, 2)
+def _intervals(rows: _Rows, noun: str) -> tuple[Bed, table.Table]:
     columns = {
         "chrom": Column(rows.position("chr(om(osome)?)?|seqnames", 0), "name"),
         "start": Column(rows.position("(chrom)?start", 1), "integer"),
@@ -139,7 +144,18 @@ def read_bed(path: str) -> Bed:
     parsed = rows.parse(columns, "a chromosome, a start and an end")
     (chrom, names), start, end = (parsed.columns[key] for key in columns)
     if (empty := np.flatnonzero((start < 0) | (end <= start))).size:
-        raise _refuse(path, parsed, empty[0], "a bin must have 0 <= start < end")
+        raise _refuse(rows.path, parsed, empty[0], f"a {noun} must have 0 <= start < end")
+    return Bed(rows.path, names, chrom, start, end, None), parsed
+
+
+def read_regions(path: str) -> Bed:
+    """Read any `chrom start end` lines, or none."""
+    return _intervals(_load(path, 2, may_be_empty=True), "region")[0]
+
+
+def read_bed(path: str) -> Bed:
+    """Read `chrom start end [id]` lines that do not overlap."""
+    (_, names, chrom, start, end, _), parsed = _intervals(rows := _load(path, 2), "bin")
     order = np.lexsort((start, chrom))
     before, after = order[:-1], order[1:]
     if (clashes := after[(chrom[before] == chrom[after]) & (start[after] < end[before])]).size:

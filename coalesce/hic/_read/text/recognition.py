@@ -26,7 +26,7 @@ from coalesce.hic._read.text.lines import LineError
 
 Rows = Sequence[list[str]]
 
-_SYNONYMS = {
+SYNONYMS = {
     "counts": "count",
     "chr1": "chrom1",
     "chr2": "chrom2",
@@ -36,7 +36,7 @@ _SYNONYMS = {
 
 
 def _from_names(names: Sequence[str], choice: Choice) -> Layout | None:
-    numbers = {_SYNONYMS.get(name.lower(), name.lower()): n for n, name in enumerate(names, 1)}
+    numbers = {SYNONYMS.get(name.lower(), name.lower()): n for n, name in enumerate(names, 1)}
     if choice.columns:
         numbers = {
             key: n for key, n in numbers.items() if key == "pair_type" and n not in choice.columns
@@ -83,7 +83,20 @@ def recognise(
     named = {
         name.lower(): n for n, name in enumerate(names, 1) if name.lower() in STRANDS + QUALITIES
     }
-    return layout._replace(extras={**layout.extras, **make_columns(list(named), named.values())})
+    if layout.format == "bedpe":
+        named = _strands_of_bedpe(sample) | named
+    extras = {**layout.extras, **make_columns(list(named), named.values())}
+    return layout._replace(extras=extras, names=tuple(names))
+
+
+def _strands_of_bedpe(sample: Rows) -> dict[str, int]:
+    """A name and a score come before them, or as in sci-Hi-C, a name and two qualities."""
+    for first, names in ((9, STRANDS), (8, QUALITIES + STRANDS)):
+        numbers = {name: number for number, name in enumerate(names, first)}
+        found = (row[numbers["strand1"] - 1 : numbers["strand2"]] for row in sample)
+        if 2 * sum(len(pair) == 2 and {*pair} <= {*"+-."} for pair in found) >= len(sample):
+            return numbers
+    return {}
 
 
 def _has_row_labels(names: Sequence[str], sample: Rows) -> bool:
@@ -111,7 +124,9 @@ def _shifted(layout: Layout) -> Layout:
         {name: one._replace(position=one.position + 1) for name, one in part.items()}
         for part in (layout.columns, layout.extras)
     )
-    return layout._replace(columns=columns, extras=extras, width=layout.width + 1)
+    return layout._replace(
+        columns=columns, extras=extras, width=layout.width + 1, names=("", *layout.names)
+    )
 
 
 def _ends_in_balanced_values(sample: Rows) -> bool:

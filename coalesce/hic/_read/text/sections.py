@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from coalesce.hic._bins import MAX_GENOME_BASES
 from coalesce.hic._read.text import formats
 from coalesce.hic._read.text.dialect import (
+    TAB,
     Dialect,
     Preamble,
     are_column_names,
@@ -41,6 +42,8 @@ class Section(NamedTuple):
     names_line: bytes = b""
     """The row of column names, if any, which may come again."""
     assembly: str = ""
+    comments: tuple[str, ...] = ()
+    """The lines that start with `#`, but for the chromosomes' sizes, if they were asked for."""
 
 
 class Piece(NamedTuple):
@@ -95,6 +98,7 @@ class _Header:
         self.names_line = b""
         self.is_4dn = False
         self.assembly = ""
+        self.comments: list[str] = []
         self.lines = 0
         self._preamble: Preamble | None = None
         self._preamble_lines = 0
@@ -117,6 +121,8 @@ class _Header:
         line = block[start:end].decode(errors="replace")
         if not self._has_fields(line):
             self._read_comment(line.lstrip('"'))
+            if self.choice.keeps_comments and line.startswith(("#", '"#')):
+                self.comments.append(block[start:end].decode(errors="surrogateescape"))
             return True
         if self.previous and not self.is_4dn:
             return block[start:end] == self.previous.names_line
@@ -166,7 +172,10 @@ class _Header:
                 "--format coo if it is a pixel"
             )
         layout = recognise(path, self.choice, self.names, self.is_4dn, sample)
-        return Section(layout, dialect, self.chromsizes, self.names_line, self.assembly)
+        # A spreadsheet pads these lines, and may quote them.
+        padding = "\n" if dialect.separator == TAB else f'\n"{dialect.separator}'
+        comments = tuple(line.lstrip('"').rstrip(padding) for line in self.comments)
+        return Section(layout, dialect, self.chromsizes, self.names_line, self.assembly, comments)
 
 
 def split_sections(

@@ -1,6 +1,6 @@
 """Turns spans of text into columns of names and of numbers."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint64
@@ -98,13 +98,20 @@ def as_numbers(text: Array, spans: Array) -> Array:
     integers = np.empty(len(spans), np.int64)
     if _read_integers(text, spans, integers):
         return integers
-    # Imported here, as most jobs need not wait for it. It rounds correctly, which is hard.
+    # Arrow rounds correctly, which is hard.
+    return whole_if_possible(as_text(text, spans).cast("float64").to_numpy())
+
+
+def as_text(text: Array, spans: Array) -> Any:
+    """Return ascending spans as an Arrow array of bytes."""
+    # Imported here, as most jobs need not wait for it.
     import pyarrow as pa
 
     starts = spans >> LENGTH_BITS
-    bounds = np.column_stack([starts, starts + (spans & LENGTH_MASK)]).ravel()
-    pieces = pa.LargeStringArray.from_buffers(len(bounds) - 1, *map(pa.py_buffer, (bounds, text)))
-    return whole_if_possible(pieces.take(np.arange(0, len(bounds), 2)).cast("float64").to_numpy())
+    bounds = np.append(np.column_stack([starts, starts + (spans & LENGTH_MASK)]), len(text))
+    buffers = [None, *map(pa.py_buffer, (bounds, text))]
+    pieces = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
+    return pieces.take(np.arange(0, len(pieces), 2))
 
 
 @kernel

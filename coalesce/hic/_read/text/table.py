@@ -8,21 +8,22 @@ import numpy as np
 from coalesce._common.types import Array
 from coalesce.hic._read.text import fields
 from coalesce.hic._read.text.dialect import SPACE, TAB, Dialect, is_number, may_be_thousands
-from coalesce.hic._read.text.spans import as_names, as_numbers, decode
+from coalesce.hic._read.text.spans import as_names, as_numbers, as_text, decode
 
-Kind = Literal["name", "tag", "integer", "number"]
-"""A tag is a name that a row may lack."""
+Kind = Literal["name", "tag", "text", "integer", "number"]
+"""A tag is a name that a row may lack. Text is a name of which there may be millions."""
 
 _CODES = {
     "name": fields.NAME,
     "tag": fields.TAG,
+    "text": fields.NAME,
     "integer": fields.INTEGER,
     "number": fields.NUMBER,
 }
-_FROM_SPANS = {"name": as_names, "tag": as_names, "number": as_numbers}
+_FROM_SPANS = {"name": as_names, "tag": as_names, "text": as_text, "number": as_numbers}
 _WAYS = {TAB: (fields.BY_TABS, fields.BY_RUNS), SPACE: (fields.BY_RUNS, fields.BY_EACH_SPACE)}
 _SEPARATOR_NAMES = {TAB: "tabs", SPACE: "spaces", ",": "commas", ";": "semicolons", "|": "bars"}
-_WANTED = {"name": "a name", "integer": "a whole number", "number": "a number"}
+_WANTED = {"name": "a name", "text": "a name", "integer": "a whole number", "number": "a number"}
 
 
 class Column(NamedTuple):
@@ -40,6 +41,9 @@ class Table(NamedTuple):
     line_of_row: Array
     malformed: int
     first_fault: tuple[str, int] | None
+    text: Array
+    row_starts: Array
+    """As `read_rows` gives them."""
 
 
 def parse(
@@ -62,9 +66,9 @@ def parse(
     widths = needed, width, width if exact and width else len(text)
     bounds = np.empty((max(wanted[:, 0].max(), width) + 2, 2), np.int64)
     faults = np.empty(1, fields.FAULT)
-    out, line_of_row = np.empty((len(columns), lines), np.int64), np.empty(lines, np.int64)
+    out, places = np.empty((len(columns), lines), np.int64), np.empty((2, lines), np.int64)
     rows, malformed = fields.read_rows(
-        text, len(block), wanted, widths, (*ways, decimal), bounds, out, line_of_row, faults
+        text, len(block), wanted, widths, (*ways, decimal), bounds, out, *places, faults
     )
     parsed = {
         key: _FROM_SPANS[kind](text, values) if kind in _FROM_SPANS else values
@@ -74,7 +78,7 @@ def parse(
     if malformed:
         line, *fault = faults[0].item()
         first = _explain(text, columns, dialect, *fault), line
-    return Table(parsed, lines, line_of_row[:rows], malformed, first)
+    return Table(parsed, lines, places[0, :rows], malformed, first, text, places[1, :rows])
 
 
 def _explain(
