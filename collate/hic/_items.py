@@ -13,7 +13,7 @@ Usable = tuple[Array, Array]
 
 
 def mask_of(window: Window, usable: Usable | None, side: int) -> Array:
-    """Return a square that is false on masked bins, and beyond a chromosome's end."""
+    """Return a square that is false on masked bins, and beyond a region's end."""
     mask = np.zeros((side, side), bool)
     height, width = window.shape
     mask[:height, :width] = True if usable is None else usable[1]

@@ -101,13 +101,11 @@ class PredictionSplitter:
             start += len(coords)
 
 
-def crop_to_genome(
-    index: int, window: Window, pixels: Pixels, bins: Bins, crop: int, width: int
-) -> Pixels:
+def crop_to_genome(index: int, window: Window, pixels: Pixels, crop: int, width: int) -> Pixels:
     """Return the pixels that cropping leaves within a band, in the genome's upper triangle."""
     ids = np.add(pixels.coords.T, [[window.top], [window.left]])
     is_kept = abs(ids[1] - ids[0]) < width
-    for along, (low, high) in zip(ids, cropped(window, bins, crop), strict=True):
+    for along, (low, high) in zip(ids, cropped(window, crop), strict=True):
         is_kept &= (along >= low) & (along < high)
     (rows, columns), values = ids[:, is_kept], pixels.values[is_kept]
     if not (is_finite := np.isfinite(values)).all():

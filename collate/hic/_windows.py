@@ -11,12 +11,13 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from coalesce._common.pickling import Versioned, public
+from coalesce._common.types import Path
 from coalesce.hic import Contacts
 from coalesce.hic._thinning import thin
 from collate.hic import _items
 from collate.hic._coverage import find_band
 from collate.hic._epoch import new_slot
-from collate.hic._grid import Array, Window, find_windows
+from collate.hic._grid import Array, Window, find_spans, find_windows
 from collate.hic._samples import Samples, open_samples
 from collate.hic._scaling import Pixels, ScaledMap, scale_map
 from collate.hic._stitching import PredictionSplitter, average, crop_to_genome
@@ -61,6 +62,8 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
             on that chromosome.
         min_nonzero: Windows are left out if a smaller share of their unmasked pixels is non-zero in
             the target.
+        regions: A BED file, or a list such as `["chr2:0-90Mb"]`. Each is shrunk to whole bins, and
+            then takes the place of a chromosome. They must not overlap.
 
     Raises:
         TypeError: A sample is neither contacts nor a path.
@@ -90,6 +93,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         dense: bool = False,
         normalize: Literal["oe"] | None = None,
         min_nonzero: float = 0,
+        regions: Path | Iterable[str] | None = None,
     ) -> None:
         stride, reach = window if stride is None else stride, max_distance or 0
         _check_bin_count("window", window, 1)
@@ -106,7 +110,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
         named = open_samples(contacts_or_path, inputs, bin_size)
         bins = next(iter(named.values())).bins
         self._window, self._names = window, list(bins.chromsizes)
-        self._corners = find_windows(bins, window, stride, reach, chroms)
+        self._corners = find_windows(bins, window, stride, reach, find_spans(bins, chroms, regions))
         maps = [
             scale_map(name, matrix, balance, normalize == "oe", self._corners)
             for name, matrix in named.items()
@@ -137,6 +141,9 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
                 "_form": "input" if state.pop("_only_input") else "target",
                 "_chosen": range(len(state["_corners"])),
             }
+        if (corners := state["_corners"]).shape[1] < len(Window._fields):
+            offsets = state["_targets"][0][0].bins.offsets
+            state["_corners"] = np.column_stack([corners, offsets[corners[:, :1] + [0, 1]]])
         if "_epoch" in state:
             state["_epochs"], state["_slot"] = new_slot(int(state.pop("_epoch")))
         elif not state["_epochs"].is_shared():
@@ -180,7 +187,8 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
             predictions: Tensors or arrays in the order of the items, alone or in batches: tiles of
                 `(window, window)` or `(1, window, window)`, or a row for each of an item's
                 `coords`. A generator will do.
-            crop: How many pixels to trim from each side that is not a chromosome's end.
+            crop: How many pixels to trim from each side that is not the end of a chromosome or
+                of a region.
             ragged: Keep every predicted pixel, with holes between the windows.
 
         Returns:
@@ -217,7 +225,7 @@ class ContactWindows(Versioned, Dataset[dict[str, Any]]):
             None if self._form == "dense" else lambda index: self[index]["coords"].numpy(),
         )
         predicted = (
-            crop_to_genome(index, self._find(index)[1], pixels, matrix.bins, crop, width)
+            crop_to_genome(index, self._find(index)[1], pixels, crop, width)
             for index, pixels in splitter.split(predictions)
         )
         return average(predicted, matrix.bins, matrix._annotations.assembly)
