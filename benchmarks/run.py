@@ -36,6 +36,8 @@ CPU_ONLY = {
     "stores": "loaders.stores",
     "hic": "hic_jobs.against_cooler",
     "raw": "hic_jobs.against_the_chain",
+    "pairs": "hic_jobs.pairs_files",
+    "cells": "hic_jobs.barcodes",
     "windows": "hic_windows.main",
     "spill": "hic_jobs.beyond_memory",
     "dask": "cluster.main",

@@ -6,7 +6,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from itertools import chain, islice
 
-from coalesce._kernels.runtime.threads import Result, Task, submit, thread_count
+from coalesce._kernels.runtime.threads import Result, Task, submit, thread_count, thread_limit
 
 
 def run_ahead(
@@ -20,13 +20,18 @@ def run_ahead(
     running: deque[Future[Result]] = deque()
     try:
         for task in tasks:
-            running.append(submit(partial(function, task)))
+            running.append(submit(partial(_on_one_thread, function, task)))
             if len(running) > ahead:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
     finally:
         wait(running)
+
+
+def _on_one_thread(function: Callable[[Task], Result], task: Task) -> Result:
+    with thread_limit(1):
+        return function(task)
 
 
 def started(items: Iterator[Result]) -> Iterator[Result]:

@@ -32,9 +32,12 @@ _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
-    """Threads start on demand. Python waits for them when it ends, as they may be in a library."""
-    return ThreadPoolExecutor(256, thread_name_prefix="coalesce")
+def _pool(size: int) -> ThreadPoolExecutor:
+    """Threads start on demand. Python waits for them when it ends, as they may be in a library.
+
+    Each keeps tens of megabytes that it has freed, so there are no more than can run.
+    """
+    return ThreadPoolExecutor(size, thread_name_prefix="coalesce")
 
 
 if hasattr(os, "register_at_fork"):
@@ -155,7 +158,7 @@ def submit(function: Callable[[], Result]) -> Future[Result]:
                 future.set_exception(error)
 
     try:
-        _pool().submit(run_once)
+        _pool(thread_count()).submit(run_once)
     except RuntimeError:
         run_once()
     return future

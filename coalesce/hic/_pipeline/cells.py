@@ -18,6 +18,7 @@ from coalesce._kernels.runtime.jit import kernel
 from coalesce._kernels.sorting.sampling import GOLDEN
 from coalesce.hic._pipeline.cell_names import is_cell_name
 from coalesce.hic._read.text.cell_table import read_cells
+from coalesce.hic._texts import buffers_of
 
 _SLICE_CELLS = 1 << 16
 
@@ -32,9 +33,7 @@ def _as_text(names: Any) -> list[str]:
 
 def _keys_of(names: Any) -> Array:
     """Return 63 bits that stand for each name."""
-    keys, (_, offsets, text) = np.empty(len(names), np.int64), names.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[names.offset :]
-    _hash(bounds.copy(), np.frombuffer(text or b"", np.uint8).copy(), keys)
+    _hash(*map(np.array, buffers_of(names)), keys := np.empty(len(names), np.int64))
     return keys
 
 

@@ -158,7 +158,8 @@ class Job:
                     # Imported here, as other jobs need not wait for Arrow.
                     from coalesce.hic._pipeline.sorted_lines import SortedLines
 
-                    budget = max(budget // 2, 1000)
+                    # The lines get as much as their keys, and sorting both takes the rest.
+                    budget = max(2 * budget // 5, 1000)
                     self.lines = SortedLines(
                         self.genome, self.rules.packing, budget, options.tmpdir
                     )

@@ -141,4 +141,7 @@ class KeptReads:
 
 
 def _add_by_input(totals: Array, inputs: Array, values: Array) -> None:
-    np.add.at(totals, inputs, values.astype(totals.dtype))
+    if len(totals) == 1:
+        totals += values.sum()
+    else:
+        np.add.at(totals, inputs, values.astype(totals.dtype))

@@ -6,6 +6,7 @@ and then as the lines came.
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from operator import attrgetter
 from threading import Lock
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from coalesce.hic._parallel import run_ahead
 from coalesce.hic._pipeline.genome import Genome
 from coalesce.hic._pipeline.reads import LINE_BITS, Packing, Reads, sorting_order
 from coalesce.hic._pipeline.tally import Chunk
+from coalesce.hic._texts import as_texts, buffers_of, take
 
 _SLICE_BYTES, _MAX_SLICES_AT_ONCE = 4 << 20, 8
 _MAX_FIRST_BUFFER = 1 << 30
@@ -92,7 +94,7 @@ class SortedLines:
         offsets = np.concatenate(
             [[0], *(one.lines.lengths for one in chunks if one.lines)]
         ).cumsum()
-        lines, first = _as_lines(offsets, text), self._lines
+        lines, first = as_texts(offsets, text), self._lines
         self._lines, self._bytes = first + len(lines), self._bytes + len(text)
         numbers = np.arange(first, self._lines)
         if self._file is None:
@@ -104,8 +106,8 @@ class SortedLines:
             order, step = sorting_order(np.concatenate([*keys])), self._slice_lines()
             numbers[order] = numbers.copy()
             parts = (order[start : start + step] for start in range(0, len(order), step))
-            for block in run_ahead(lines.take, parts, _MAX_SLICES_AT_ONCE):
-                self._blocks.append(_Block(first, *map(self._file.write, _buffers(block))))
+            for block in run_ahead(partial(take, lines), parts, _MAX_SLICES_AT_ONCE):
+                self._blocks.append(_Block(first, *map(self._file.write, buffers_of(block))))
                 first += len(block)
         for chunk in chunks:
             self._reads(chunk).ranks[:] |= numbers[: len(chunk.coords)]
@@ -140,7 +142,7 @@ class SortedLines:
     def text_of(self, numbers: Array) -> Array:
         """Return those lines, joined. Any thread may ask."""
         if self._file is None:
-            return _buffers(self._held.take(numbers))[1]
+            return buffers_of(take(self._held, numbers))[1]
         order = sorting_order(numbers)
         wanted, parts, start = numbers[order], [], 0
         while start < len(wanted):
@@ -151,14 +153,14 @@ class SortedLines:
             start = stop
         places = np.empty_like(order)
         places[order] = np.arange(len(order))
-        return _buffers(pa.concat_arrays(parts).take(places))[1]
+        return buffers_of(take(pa.concat_arrays(parts), places))[1]
 
     def _read(self, file: ArrayFile, block: _Block, numbers: Array) -> Any:
         low, high = int(numbers[0]) - block.first, int(numbers[-1]) - block.first
         with self._reading:
             offsets = file.read(block.offsets, low, high + 2)
             text = file.read(block.text, int(offsets[0]), int(offsets[-1]))
-        return _as_lines(offsets - offsets[0], text).take(numbers - numbers[0])
+        return take(as_texts(offsets - offsets[0], text), numbers - numbers[0])
 
 
 def _emptying(chunks: list[Chunk]) -> Iterator[Chunk]:
@@ -166,13 +168,3 @@ def _emptying(chunks: list[Chunk]) -> Iterator[Chunk]:
     chunks.reverse()
     while chunks:
         yield chunks.pop()
-
-
-def _as_lines(offsets: Array, text: Array) -> Any:
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
-
-
-def _buffers(lines: Any) -> tuple[Array, Array]:
-    offsets = np.frombuffer(lines.buffers()[1], np.int64, len(lines) + 1)
-    return offsets, np.frombuffer(lines.buffers()[2], np.uint8, offsets[-1])

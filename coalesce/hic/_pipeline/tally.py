@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from coalesce.hic._pipeline.cells import CellCounts
 
 _NAMES_KEPT = 50
-_MAX_LOOSE_CELLS, _MAX_LOOSE_PARTS = 1 << 19, 256
+_MAX_LOOSE_CELLS, _MAX_LOOSE_PARTS = 1 << 18, 256
 
 
 @dataclass
@@ -64,7 +64,7 @@ class Tally:
         self.unlisted_cell = self.unlisted_cell or other.unlisted_cell
         self.cells += other.cells
         first, *loose = [len(part.keys) for part in self.cells] or [0]
-        if len(loose) > _MAX_LOOSE_PARTS or sum(loose) > first + _MAX_LOOSE_CELLS:
+        if len(loose) > _MAX_LOOSE_PARTS or sum(loose) > first // 2 + _MAX_LOOSE_CELLS:
             self.all_cells()
         if len(self.unlisted) < _NAMES_KEPT:
             self.unlisted |= other.unlisted

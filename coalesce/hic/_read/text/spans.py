@@ -105,13 +105,11 @@ def as_numbers(text: Array, spans: Array) -> Array:
 def as_text(text: Array, spans: Array) -> Any:
     """Return ascending spans as an Arrow array of bytes."""
     # Imported here, as most jobs need not wait for it.
-    import pyarrow as pa
+    from coalesce.hic._texts import as_texts, take
 
     starts = spans >> LENGTH_BITS
     bounds = np.append(np.column_stack([starts, starts + (spans & LENGTH_MASK)]), len(text))
-    buffers = [None, *map(pa.py_buffer, (bounds, text))]
-    pieces = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
-    return pieces.take(np.arange(0, len(pieces), 2))
+    return take(as_texts(bounds, text), np.arange(0, 2 * len(spans), 2))
 
 
 @kernel
