@@ -8,9 +8,7 @@ from tempfile import TemporaryDirectory
 
 import h5py
 import numpy as np
-import pyarrow as pa
 from harness import process, row, table, times
-from pyarrow import csv
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT / "examples"))
@@ -135,29 +133,18 @@ def pairs_files(_device):
 
 def barcodes(_device):
     table("5,000 cells to an `.scool`", "Input", "Time; peak; file")
+    job = "--dedup --cell-column barcode --min-cell-contacts 100 --bin-size 1Mb -o out.scool"
     with _workplace():
-        simulate("raw.pairs", 10**7, GENOME, raw=True)
-        pairs = csv.read_csv(
-            "raw.pairs",
-            csv.ReadOptions(skip_rows=len(GENOME) + 3, autogenerate_column_names=True),
-            csv.ParseOptions("\t"),
-        )
-        rng = np.random.default_rng(0)
-        is_cell = rng.random(len(pairs)) < 0.7
-        ids = np.where(
-            is_cell, rng.integers(5000, size=len(pairs)), rng.integers(5000, 10**6, len(pairs))
-        )
-        pairs = pairs.append_column("barcode", pa.array(10**15 + ids))
-        job = "in.pairs --chromsizes sizes --dedup --cell-column 11 --min-cell-contacts 100"
-        for case, part in (
-            ("their 7 M pairs", pairs.filter(is_cell)),
-            ("with 3 M more on a million barcodes", pairs),
+        simulate("all.pairs", 10**7, GENOME, raw=True, cells=5000)
+        _shell("awk '/^#/ || substr($11, 3) + 0 < 5000' all.pairs > cells.pairs")
+        for case, name in (
+            ("their 7 M pairs", "cells"),
+            ("with 3 M more, on 500,000 barcodes", "all"),
         ):
-            csv.write_csv(
-                part, "in.pairs", csv.WriteOptions(False, delimiter="\t", quoting_style="none")
+            row(
+                case,
+                _cell(min(_ours(f"{name}.pairs {job}") for _ in range(RUNS)), Path("out.scool")),
             )
-            best = min(_ours(f"{job} --bin-size 1Mb -o out.scool") for _ in range(RUNS))
-            row(case, _cell(best, Path("out.scool")))
 
 
 def beyond_memory(_device):

@@ -13,7 +13,7 @@ DEMO_GENOME = {
 GRID = 10_000
 DOMAIN, COMPARTMENT, LOOP_SPREAD = 1_000_000, 1_500_000, 25_000
 TRANS_SHARE, LOOP_SHARE = 0.12, 0.004
-COPY_SHARE, POOR_SHARE = 0.2, 0.1
+COPY_SHARE, POOR_SHARE, CELL_SHARE = 0.2, 0.1, 0.7
 
 
 class Genome:
@@ -69,9 +69,15 @@ class Genome:
         return ends[:, :size]
 
 
-def _rows(rng, genome, names, first, size, raw):
+def _barcodes(rng, cells, size):
+    """Most reads lie in cells, and the others in a hundred times as many empty droplets."""
+    in_cell = rng.random(size) < CELL_SHARE
+    return np.where(in_cell, rng.integers(cells, size=size), rng.integers(cells, 101 * cells, size))
+
+
+def _rows(rng, genome, names, first, size, raw, cells):
     ends, strands = genome.contacts(rng, size), rng.integers(2, size=(2, size))
-    qualities = {}
+    further = {}
     if raw:
         mapq = np.where(rng.random((2, size)) < POOR_SHARE / 2, rng.integers(30, size=size), 60)
         ends = np.where(mapq < 30, rng.integers(genome.size, size=(2, size)), ends)
@@ -80,7 +86,10 @@ def _rows(rng, genome, names, first, size, raw):
             np.append(range(distinct), rng.integers(distinct, size=size - distinct))
         )
         ends, strands = ends[:, source], strands[:, source]
-        qualities = {"mapq1": mapq[0, source], "mapq2": mapq[1, source]}
+        further = {"mapq1": mapq[0, source], "mapq2": mapq[1, source]}
+        if cells:
+            droplets = pa.array(_barcodes(rng, cells, size)[source]).cast(pa.string())
+            further["barcode"] = compute.binary_join_element_wise("bc", droplets, "")
     chrom = genome.chromosome(ends)
     position = ends - genome.edges[chrom] + 1
 
@@ -98,15 +107,19 @@ def _rows(rng, genome, names, first, size, raw):
             "strand1": text(["+", "-"], strands[0]),
             "strand2": text(["+", "-"], strands[1]),
             "pair_type": text(["UU"], np.zeros(size, int)),
-            **qualities,
+            **further,
         }
     )
 
 
-def simulate(path, rows, lengths=DEMO_GENOME, seed=0, raw=False):
-    """With `raw`, a fifth of the rows are PCR copies, and a tenth have an end that is mismapped."""
+def simulate(path, rows, lengths=DEMO_GENOME, seed=0, raw=False, cells=0):
+    """With `raw`, a fifth of the rows are PCR copies, and a tenth have an end that is mismapped.
+
+    With `cells` too, each row has a barcode.
+    """
     rng, genome = np.random.default_rng(seed), Genome(lengths)
     columns = "readID chrom1 pos1 chrom2 pos2 strand1 strand2 pair_type" + " mapq1 mapq2" * raw
+    columns += " barcode" * bool(raw and cells)
     header = ["## pairs format v1.0", "#genome_assembly: simulated"]
     header += [f"#chromsize: {name} {length}" for name, length in lengths.items()]
     header += [f"#columns: {columns}", ""]
@@ -114,7 +127,7 @@ def simulate(path, rows, lengths=DEMO_GENOME, seed=0, raw=False):
     with (igzip.open if str(path).endswith(".gz") else open)(path, "wb") as file:
         file.write("\n".join(header).encode())
         for first in range(0, rows, 10**6):
-            table = _rows(rng, genome, list(lengths), first, min(10**6, rows - first), raw)
+            table = _rows(rng, genome, list(lengths), first, min(10**6, rows - first), raw, cells)
             csv.write_csv(table, file, options)
 
 
@@ -122,6 +135,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path")
     parser.add_argument("--rows", type=int, default=4_000_000)
+    parser.add_argument("--cells", type=int, default=0, help="add barcodes of so many cells")
     options = parser.parse_args()
-    simulate(options.path, options.rows, raw=True)
+    simulate(options.path, options.rows, raw=True, cells=options.cells)
     print(f"{options.path}: {options.rows:,} simulated read pairs (not real data)")
