@@ -17,6 +17,7 @@ from coalesce.hic._pipeline.annotations import annotations_on, settle_assembly
 from coalesce.hic._pipeline.balancing import Balancer, Settings
 from coalesce.hic._pipeline.cell_names import name_inputs
 from coalesce.hic._pipeline.chunks import read_chunks
+from coalesce.hic._pipeline.distances import STEPS
 from coalesce.hic._pipeline.genome import Genome, as_table, list_names
 from coalesce.hic._pipeline.kept_reads import KeptReads
 from coalesce.hic._pipeline.options import Options, checked_chromsizes, with_even_bins_as_sizes
@@ -135,7 +136,8 @@ class Job:
         stored = [one for one in self.inputs if isinstance(one, MatrixInput)]
         self.has_map = bool(bin_size or stored or self.genome.bed or self._options.needs_bins)
         if not self.has_map:
-            bin_size = sum(self.genome.lengths.values()) // _BINS_OF_A_PICTURE + 1
+            least = sum(self.genome.lengths.values()) // _BINS_OF_A_PICTURE
+            bin_size = int(STEPS[STEPS.searchsorted(least, "right")])
         self.genome.bin_size = bin_size
         try:
             if bin_size is None and self.genome.bed is None:
