@@ -10,11 +10,11 @@ from torch_geometric.data import Data, HeteroData, InMemoryDataset
 from torch_geometric.data.data import BaseData
 from torch_geometric.loader import dataloader
 
-from collate.pyg._assembling import assemble
-from collate.pyg._cache import verify_cache
-from collate.pyg._graphs import NoQuickWayError
-from collate.pyg._listed import ListedGraphs
-from collate.pyg._packed import PackedGraphs
+from collate._graphs.pyg.assembling import assemble
+from collate._graphs.pyg.cache import verify_cache
+from collate._graphs.pyg.listed import ListedGraphs
+from collate._graphs.pyg.packed import PackedGraphs
+from collate._graphs.pyg.source import NoQuickWayError
 
 # Graphs that do not fit together go to PyG too, so that the error is the one that users know.
 _FOR_PYG = (

@@ -10,7 +10,7 @@ from torch.utils.data import get_worker_info
 from torch_geometric.data import Batch
 
 from coalesce.pyg._rules import StoreKey
-from collate.pyg._graphs import (
+from collate._graphs.pyg.source import (
     STOCK_CLASSES,
     Counts,
     Graphs,

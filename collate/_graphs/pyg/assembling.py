@@ -13,7 +13,7 @@ from torch_geometric.data import Batch
 from torch_geometric.data.storage import NodeStorage
 
 from coalesce.pyg._rules import StoreKey
-from collate.pyg._graphs import Counts, Graphs, Joined, NoQuickWayError
+from collate._graphs.pyg.source import Counts, Graphs, Joined, NoQuickWayError
 
 
 def assemble(

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from coalesce.pyg._rules import StoreKey
 from collate._graphs.features import as_array, ranges
-from collate.pyg._cache import is_unedited
-from collate.pyg._graphs import (
+from collate._graphs.pyg.cache import is_unedited
+from collate._graphs.pyg.source import (
     STOCK_CLASSES,
     Counts,
     Graphs,

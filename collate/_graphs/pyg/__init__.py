@@ -1,0 +1,1 @@
+"""PyG's graphs in their own form. Importing any module here imports PyG."""
