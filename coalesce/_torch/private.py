@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling, is_dynamo_compiling
+from torch.utils.data import Subset
 
 
 def _find(name: str, otherwise: Any = None) -> Any:
@@ -31,6 +32,7 @@ _count_dispatch_modes = _find("_C._len_torch_dispatch_stack", _never)
 _is_transforming = _find("_C._are_functorch_transforms_active", _never)
 _is_exporting = _find("compiler.is_exporting", _never)
 _disable_dynamo = _find("_compile._disable_dynamo", lambda function: function)
+_fetch = _find("utils.data._utils.fetch._MapDatasetFetcher.fetch")
 _default_collate = _find("utils.data._utils.collate:collate")
 
 is_wrapped: Callable[[Tensor], bool] = _find("_C._functorch.is_functorch_wrapped_tensor", _never)
@@ -167,6 +169,14 @@ def register_collation(kind: type, join: Callable[[Any], Any]) -> None:
     """Have torch's `default_collate` give lists of `kind` to `join`."""
     joiners = _find("utils.data._utils.collate:default_collate_fn_map", {})
     joiners[kind] = lambda items, **_: join(items)
+
+
+def calling_fetcher() -> Any:
+    """Return the DataLoader's fetcher that called the asking function, also through a `Subset`."""
+    frame = sys._getframe(1).f_back
+    if frame and frame.f_code is Subset.__getitems__.__code__:
+        frame = frame.f_back
+    return frame.f_locals["self"] if frame and frame.f_code is _fetch.__code__ else None
 
 
 def is_called_by_default_collate() -> bool:

@@ -13,8 +13,8 @@ from coalesce._common.pickling import public
 from coalesce._torch.arrays import per_row
 from coalesce.graph._graph import Graph
 from coalesce.graph._sets import RANK_MARKS, EdgeSet, NodeSet, as_feature
-from coalesce.pyg._levels import LEVELS, guess_level, per_component
-from coalesce.pyg._rules import ORIGINS, end_name, is_connectivity, is_id_matrix
+from coalesce.pyg._levels import guess_level, per_component
+from coalesce.pyg._rules import ORIGINS, check_levels, end_name, is_connectivity, is_id_matrix
 from coalesce.pyg._store import Store
 
 NodeIds = Mapping[str, str | Sequence[str] | None]
@@ -60,8 +60,7 @@ def from_pyg(
     if not isinstance(data, (pyg.Data, pyg.HeteroData)):
         raise TypeError(f"data must be Data, HeteroData or Batch; got {type(data).__name__}")
     levels, node_ids = levels or {}, node_ids or {}
-    if unknown := {name: level for name, level in levels.items() if level not in LEVELS}:
-        raise ValueError(f"levels must be among {', '.join(LEVELS)}; got {unknown}")
+    check_levels(levels)
     if absent := [name for name in node_ids if name not in data]:
         raise ValueError(f"node_ids names {absent[0]!r}; the data has {sorted(data.keys())}")
     reader = _Reader(data, levels, node_ids, isinstance(data, pyg.Batch))

@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from coalesce.pyg._rules import is_conventional
 from coalesce.pyg._store import Store
 
-LEVELS = ("node", "edge", "context")
-_CONVENTIONAL = ("x", "y", "z", "pos", "feat", "batch", "n_id", "e_id", "normal", "norm")
 _END_OF_SUFFIX = {
     **dict.fromkeys(("s", "src", "source"), "source"),
     **dict.fromkeys(("t", "dst", "target"), "target"),
@@ -29,9 +28,8 @@ def guess_level(store: Store, name: str, sizes: Mapping[str, Tensor]) -> str:
         return end
     if "edge" in name and "edge" in sizes:
         return "edge" if "edge" in fitting else "context"
-    is_known = name in _CONVENTIONAL or "node" in name or name.endswith("_mask")
     # In `HeteroData`, the store that an attribute is in says what it describes.
-    if is_known or store.key is not None:
+    if is_conventional(name) or store.key is not None:
         return fitting[0]
     # A square matrix, such as a crystal's cell, is as likely to describe the whole graph.
     shape = list(getattr(store[name], "shape", ()))

@@ -19,6 +19,9 @@ Sources = tuple[StoreKey, ...]
 # No other number of a probe is as large, so that an answer shows which count it is.
 _MANY_NODES = 1 << 40
 
+_LEVELS = ("node", "edge", "context")
+_CONVENTIONAL = ("x", "y", "z", "pos", "feat", "batch", "n_id", "e_id", "normal", "norm")
+
 ORIGINS = "_coalesce_origins"
 """Where `to_pyg` records each feature's level and node set, by store and name."""
 
@@ -112,6 +115,17 @@ def numbers_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 def is_connectivity(name: Any) -> bool:
     """Return whether PyG by default takes a matrix of this name for ids, with a column per item."""
     return name == "face" or (isinstance(name, str) and "index" in name)
+
+
+def is_conventional(name: str) -> bool:
+    """Return whether PyG's users give this name to nodes, if its length suits them."""
+    return name in _CONVENTIONAL or "node" in name or name.endswith("_mask")
+
+
+def check_levels(levels: Mapping[str, str]) -> None:
+    """Check what a user says that attributes belong to."""
+    if unknown := {name: level for name, level in levels.items() if level not in _LEVELS}:
+        raise ValueError(f"levels must be among {', '.join(_LEVELS)}; got {unknown}")
 
 
 def is_id_matrix(value: Any) -> bool:

@@ -1,7 +1,7 @@
 """`batch`."""
 
 from collections import UserList
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -48,8 +48,8 @@ def batch(graphs: Iterable[Graph]) -> Graph:
         tensor([[0, 2],
                 [1, 3]])
     """
-    if isinstance(graphs, Chosen) and "data" not in vars(graphs):
-        return graphs.take(graphs.indices)
+    if isinstance(graphs, Chosen) and graphs.is_untouched:
+        return graphs.store.take(graphs.indices)  # type: ignore[no-any-return]
     return join(list(graphs), shift=True)
 
 
@@ -59,20 +59,25 @@ register_collation(Graph, batch)
 class Chosen(UserList[Graph]):
     """Some graphs of a store. `batch` gathers them in one step, unless they were taken out."""
 
-    take: Callable[[Sequence[int]], Graph]
+    store: Any
     indices: Sequence[int]
 
     @classmethod
-    def of(cls, take: Callable[[Sequence[int]], Graph], indices: Sequence[int]) -> "Chosen":
+    def of(cls, store: Any, indices: Sequence[int]) -> "Chosen":
         """Put off taking the graphs until they are looked at."""
         chosen = cls.__new__(cls)
-        chosen.take, chosen.indices = take, list(indices)
+        chosen.store, chosen.indices = store, list(indices)
         return chosen
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether the graphs are still in the store."""
+        return "data" not in vars(self)
 
     def __getattr__(self, name: str) -> list[Graph]:
         if name != "data":
             raise AttributeError(name)
-        self.data = [self.take([index]) for index in self.indices]
+        self.data = [self.store[index] for index in self.indices]
         return self.data
 
     def __len__(self) -> int:

@@ -2,11 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from coalesce import Graph
 from coalesce._common.pickling import public
 from collate._graphs.constraints import SizeConstraints
 from collate._graphs.measuring import SizeTable
@@ -17,7 +17,7 @@ _CANDIDATES = 1000
 
 @public("collate")
 def find_tight_size_constraints(
-    graphs: Iterable[Graph],
+    graphs: Iterable[Any],
     *,
     batch_size: int | None = None,
     min_nodes_per_component: Mapping[str, int] | None = None,
@@ -25,12 +25,13 @@ def find_tight_size_constraints(
     """Find totals that any `batch_size` of `graphs` can be padded to.
 
     Args:
-        graphs: The data set.
+        graphs: The data set, or a store. Its graphs may be PyG's.
         batch_size: The graphs in a batch; by default, one.
         min_nodes_per_component: For some node sets, the nodes that every component must have.
 
     Returns:
-        Totals that reserve one fake component, and a fake node in each node set that has edges.
+        Totals that reserve one fake component, and a fake node in each node set that has edges;
+        for PyG's graphs, two in every set.
 
     Raises:
         ValueError: There is no graph, the graphs differ in their sets, or an option is out of
@@ -44,12 +45,12 @@ def find_tight_size_constraints(
     """
     count = 1 if batch_size is None else _positive(batch_size, "batch_size")
     table, minima = size_table(graphs), dict(min_nodes_per_component or {})
-    return _with_room(table, _needs(table, minima).max(axis=0) * count, minima)
+    return with_room(table, _needs(table, minima).max(axis=0) * count, minima)
 
 
 @public("collate")
 def learn_size_constraints(
-    graphs: Iterable[Graph],
+    graphs: Iterable[Any],
     batch_size: int,
     *,
     success_ratio: float = 1.0,
@@ -64,7 +65,7 @@ def learn_size_constraints(
     `BudgetBatchSampler` or `dynamic_batch`, or skip those batches in training.
 
     Args:
-        graphs: The data set.
+        graphs: The data set, or a store. Its graphs may be PyG's.
         batch_size: The graphs in a batch.
         success_ratio: The share of batches that should fit.
         sample_size: How many graphs to look at, and how many batches to draw.
@@ -104,7 +105,7 @@ def learn_size_constraints(
         return bool((batches <= candidate(step)).all(axis=1).mean() < success_ratio)
 
     tightest = bisect_left(range(_CANDIDATES), True, key=is_too_tight) - 1
-    return _with_room(table, candidate(tightest), minima)
+    return with_room(table, candidate(tightest), minima)
 
 
 def _positive(number: int, name: str) -> int:
@@ -133,14 +134,17 @@ def _needs(table: SizeTable, minima: Mapping[str, int]) -> NDArray[np.int64]:
     return needs
 
 
-def _with_room(
+def with_room(
     table: SizeTable, needs: NDArray[np.int64], minima: dict[str, int]
 ) -> SizeConstraints:
+    """Return sizes for real items of these totals, and for the fake ones that padding needs."""
     components, *totals = needs.tolist()
-    names, endpoints = table.schema
+    names, endpoints, needs_fakes = table.schema
     linked = {end for ends in endpoints.values() for end in ends}
+    # Between two fake nodes, fake edges need not be self-loops.
+    spare = {name: 2 if needs_fakes else int(name in linked) for name in names}
     nodes = {
-        name: total + components * reserved + max(minima.get(name, 0), int(name in linked))
+        name: total + components * reserved + max(minima.get(name, 0), spare[name])
         for name, total, reserved in zip(names, totals, _reserved(table, minima), strict=False)
     }
     edges = dict(zip(endpoints, totals[len(nodes) :], strict=True))

@@ -80,8 +80,11 @@ class Budget:
         nodes = dict(zip(self.schema.nodes, totals[1 : count + 1], strict=True))
         edges = dict(zip(self.schema.endpoints, totals[count + 1 :], strict=True))
         fakes = sizes.total_num_components - totals[0]
-        if fakes < 0:
-            return f"it has {totals[0]} components; the limit is {sizes.total_num_components}"
+        if fakes < (needs_fakes := self.schema.needs_fakes):
+            extra = ", and padding needs one more" * needs_fakes
+            return (
+                f"it has {totals[0]} components{extra}; the limit is {sizes.total_num_components}"
+            )
 
         for number, (name, real) in enumerate(nodes.items()):
             least, limit = sizes.min_nodes_per_component.get(name, 0), sizes.total_num_nodes[name]
@@ -90,8 +93,8 @@ class Budget:
                     f"node set {name!r} has a component of {smallest[number]} nodes; "
                     f"min_nodes_per_component is {least}"
                 )
-            if real + fakes * least > limit:
-                extra = f", and fake components need {fakes * least} more" if fakes * least else ""
+            if real + (more := max(fakes * least, needs_fakes)) > limit:
+                extra = f", and fake components need {more} more" if more else ""
                 return f"node set {name!r} has {real} nodes{extra}; the limit is {limit}"
         for name, real in edges.items():
             if real > (limit := sizes.total_num_edges[name]):

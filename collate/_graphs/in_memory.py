@@ -1,23 +1,21 @@
 """Packs graphs into memory, without ever holding an array twice."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from coalesce import Graph
 from coalesce._torch.arrays import is_tracked
 from collate._graphs.features import as_bytes, is_sparse, join_tensors
-from collate._graphs.packing import Outline, Place, copy_head, pack
+from collate._graphs.packing import Pack, Place, copy_head
 
 
-def pack_in_memory(graphs: Iterable[Graph]) -> tuple[Outline, dict[Place, Any]]:
+def pack_in_memory(pack: Pack) -> tuple[Any, dict[Place, Any]]:
     """Return the outline and the arrays of all the graphs."""
     columns: dict[Place, _GrowingColumn] = defaultdict(_GrowingColumn)
-    outline, models = pack(graphs, columns.__getitem__)
+    outline, models = pack(columns.__getitem__)
     return outline, {
         place: columns.pop(place).finish(model) if place in columns else copy_head(model, 0)
         for place, model in models.items()

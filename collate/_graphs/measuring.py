@@ -1,7 +1,7 @@
 """Measures graphs: which sets they have, and how many items in each."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,8 @@ class Schema(NamedTuple):
 
     nodes: list[str]
     endpoints: dict[str, Sequence[str]]
+    needs_fakes: bool = False
+    """Whether padding always adds a component, with a node of each set, as it does for PyG."""
 
     @classmethod
     def of(cls, graph: Graph) -> "Schema":
@@ -31,7 +33,7 @@ class Schema(NamedTuple):
 
     def measure(self, graph: Graph, name: str) -> tuple[list[int], list[int]]:
         """Return the totals of `graph`, and its smallest component in each node set."""
-        nodes, endpoints = Schema.of(graph)
+        nodes, endpoints, _ = Schema.of(graph)
         if set(nodes) != set(self.nodes) or endpoints != self.endpoints:
             raise ValueError(
                 f"{name} has the node sets {nodes} and the edge sets {endpoints}; "
@@ -50,6 +52,10 @@ class SizeTable(NamedTuple):
     schema: Schema
     totals: NDArray[np.int64]
     smallest: NDArray[np.int64]
+
+    def at(self, rows: Any) -> "SizeTable":
+        """Return the table of some of the graphs."""
+        return SizeTable(self.schema, self.totals[rows], self.smallest[rows])
 
     @classmethod
     def of(cls, graphs: Iterable[Graph]) -> "SizeTable":

@@ -9,7 +9,6 @@ import shutil
 import struct
 import warnings
 import zlib
-from collections.abc import Iterable
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,20 +21,21 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 from torch import Tensor
 
-from coalesce import Graph
 from coalesce._common.writing import replacing
 from collate._graphs.entries import StoredList, decode, dtype_name, encode, named_dtype
 from collate._graphs.features import as_bytes, is_sparse
-from collate._graphs.packing import Outline, Place, pack
+from collate._graphs.packing import Outline, Pack, Place
 
 _FORMAT, _VERSION, _MANIFEST = "torch-coalesce GraphStore", 1, "graphs.json"
+_PYG_FORMAT = f"{_FORMAT} of PyG's graphs"
+"""Its outline is one dict."""
 _ALIGNMENT = 64
 # A member's header: 30 bytes that end in two lengths, then its name, then extra fields.
 _HEADER, _ZIP64_FIELD_BYTES = struct.Struct("<26xHH"), 20
 _PADDING_FIELD, _PADDING_ID = struct.Struct("<HH"), 0xD935
 
 
-def write_store(path: Path, graphs: Iterable[Graph]) -> None:
+def write_store(path: Path, pack: Pack) -> None:
     """Replace `path` by a whole store, or leave it as it is."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; a store is one file")
@@ -49,13 +49,18 @@ def write_store(path: Path, graphs: Iterable[Graph]) -> None:
                 spools[place] = _Spool(Path(folder, str(len(spools))), place)
             return spools[place]
 
-        outline, models = pack(graphs, spool_at)
+        outline, models = pack(spool_at)
         with replacing(path) as (draft,), open(draft, "wb") as file, ZipFile(file, "w") as archive:
             arrays = [
                 spool_at(place).move_into(archive, file, model) for place, model in models.items()
             ]
-            contents = json.loads(encode([*outline, arrays]))
-            manifest = {"format": _FORMAT, "version": _VERSION, "contents": contents}
+            is_pyg = isinstance(outline, dict)
+            contents = json.loads(encode([outline, arrays] if is_pyg else [*outline, arrays]))
+            manifest = {
+                "format": _PYG_FORMAT if is_pyg else _FORMAT,
+                "version": _VERSION,
+                "contents": contents,
+            }
             archive.writestr(ZipInfo(_MANIFEST), json.dumps(manifest))
 
 
@@ -93,6 +98,8 @@ class _Spool:
 
     def _name(self) -> str:
         level, set_name, _, name = self._place
+        if level == "pyg":
+            return str(name)
         return f"feature {name!r} of " + (
             "the context" if level == "context" else f"{level}[{set_name!r}]"
         )
@@ -139,16 +146,17 @@ def _add(
     return member.filename
 
 
-def map_store(path: Path) -> tuple[Outline, dict[Place, Any], int]:
+def map_store(path: Path) -> tuple[Any, dict[Place, Any], int]:
     """Return a file's outline, views of its arrays, and a checksum that tells it from others."""
     with path.open("rb") as file:
         try:
             archive = ZipFile(file)
             manifest = json.loads(archive.read(_MANIFEST))
-            if manifest["format"] != _FORMAT:
+            if manifest["format"] not in (_FORMAT, _PYG_FORMAT):
                 raise ValueError(f"its format is {manifest['format']!r}")
             if manifest["version"] <= _VERSION:
-                node_ids, endpoints, listed = decode(json.dumps(manifest["contents"]).encode())
+                *parts, listed = decode(json.dumps(manifest["contents"]).encode())
+                outline = Outline(*parts) if manifest["format"] == _FORMAT else dict(*parts)
                 memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
                 arrays = {
                     Place(*place): _as_feature(
@@ -157,7 +165,7 @@ def map_store(path: Path) -> tuple[Outline, dict[Place, Any], int]:
                     for *place, kind, members in listed
                 }
                 checksums = np.array([member.CRC for member in archive.filelist], "<u4")
-                return Outline(node_ids, endpoints), arrays, zlib.crc32(checksums.tobytes())
+                return outline, arrays, zlib.crc32(checksums.tobytes())
         except (OSError, MemoryError):
             raise
         # Damage can surface in the parser of ZIP, of JSON or of `.npy`, each with its own errors.

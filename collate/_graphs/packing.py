@@ -24,7 +24,7 @@ class Place(NamedTuple):
     """Where an array of a store belongs."""
 
     level: str
-    """`"nodes"`, `"edges"`, `"context"` or `"graphs"`."""
+    """`"nodes"`, `"edges"`, `"context"` or `"graphs"`; or `"pyg"`, with an attribute's number."""
     set_name: Any
     part: str
     """`"features"`, or one of the level's own arrays."""
@@ -36,6 +36,10 @@ class Column(Protocol):
 
     def append(self, rows: Any) -> None:
         """Take a tensor or a list that is not empty, and is like those before it."""
+
+
+Pack = Callable[[Callable[[Place], Column]], tuple[Any, dict[Place, Any]]]
+"""`pack`, or its like for PyG's graphs, with the graphs given."""
 
 
 class Outline(NamedTuple):
@@ -57,7 +61,7 @@ def pack(
     is joined behind a sample of those before it, and so is checked against them as `batch` would.
     """
     sample, done, starts = None, 0, np.zeros(1, np.int64)
-    for chunk, is_full in _chunks(graphs):
+    for chunk, is_full in in_chunks(graphs, _bytes_of):
         sampled: dict[Place, Any] = {} if sample is None else _arrays(sample)
         joined, table = _join(sample, chunk, done)
         totals, smallest = table.totals[-len(chunk) :], table.smallest[-len(chunk) :]
@@ -130,12 +134,14 @@ def _arrays(graph: Graph) -> dict[Place, Any]:
     return arrays
 
 
-def _chunks(graphs: Iterable[Graph]) -> Iterator[tuple[list[Graph], bool]]:
+def in_chunks(
+    graphs: Iterable[Any], bytes_of: Callable[[Any], int]
+) -> Iterator[tuple[list[Any], bool]]:
     """Yield each chunk, and whether it is full. One that is not is the last."""
     chunk, size = [], 0
     for graph in graphs:
         chunk.append(graph)
-        size += _bytes_of(graph) if isinstance(graph, Graph) else 0
+        size += bytes_of(graph)
         if size >= _CHUNK_BYTES or len(chunk) == _CHUNK_GRAPHS:
             yield chunk, True
             chunk, size = [], 0
@@ -144,20 +150,24 @@ def _chunks(graphs: Iterable[Graph]) -> Iterator[tuple[list[Graph], bool]]:
 
 
 def _bytes_of(graph: Graph) -> int:
+    if not isinstance(graph, Graph):
+        return 0
     parts = [*graph.context.values()]
     for nodes in graph.nodes.values():
         parts += nodes.features.values()
     for edges in graph.edges.values():
         parts += edges.edge_index, *edges.features.values()
-    return sum(map(_estimate_bytes, parts))
+    return sum(map(estimate_bytes, parts))
 
 
-def _estimate_bytes(value: Any) -> int:
+def estimate_bytes(value: Any) -> int:
     """A list is judged by its first entry."""
     if (isinstance(value, Tensor) and value.layout is strided) or isinstance(value, np.ndarray):
         return value.nbytes
+    if isinstance(value, dict):
+        return sum(map(estimate_bytes, value.values()))
     if isinstance(value, (list, tuple)):
-        return len(value) * _estimate_bytes(value[0]) if value else 0
+        return len(value) * estimate_bytes(value[0]) if value else 0
     return sys.getsizeof(value)
 
 

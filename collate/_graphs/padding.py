@@ -130,7 +130,7 @@ def _pad_features(
             raise ValueError(f"{what} must be a scalar; got {fill!r}")
         if isinstance(value, list):
             missing = range(total - len(value))
-            padded[name] = value + [_blank(value) if fill is None else fill for _ in missing]
+            padded[name] = value + [blank_entry(value) if fill is None else fill for _ in missing]
             continue
         if is_sparse(value):
             if fill:
@@ -153,7 +153,8 @@ def _pad_features(
     return padded
 
 
-def _blank(entries: list[Any]) -> Any:
+def blank_entry(entries: list[Any]) -> Any:
+    """Return an empty entry of the same type, or `None`."""
     model = entries[0] if entries else None
     if isinstance(model, (Tensor, np.ndarray)):
         return model[:0] if model.ndim else model * 0

@@ -65,7 +65,7 @@ class BudgetBatchSampler(Versioned, Sampler[list[int]]):
     """A DataLoader's `batch_sampler` whose every batch can be padded to `sizes`.
 
     Args:
-        graphs: The data set. A `GraphStore` need not be read again.
+        graphs: The data set, whose graphs may be PyG's. A `GraphStore` need not be read again.
         sizes: The joint budget for components, nodes and edges.
         shuffle: Whether each pass has a new order, and as many batches as the first. Once
             `set_epoch` has been called, it alone changes the order.
@@ -94,7 +94,7 @@ class BudgetBatchSampler(Versioned, Sampler[list[int]]):
 
     def __init__(
         self,
-        graphs: Iterable[Graph],
+        graphs: Iterable[Any],
         sizes: SizeConstraints,
         *,
         shuffle: bool = False,
@@ -107,7 +107,8 @@ class BudgetBatchSampler(Versioned, Sampler[list[int]]):
             raise ValueError(f"rank must be from 0 to world_size - 1; got {rank} of {world_size}")
         schema, self._totals, smallest = size_table(graphs)
         budget = Budget(schema, sizes, strict=True)
-        self._schema, self._sizes = (schema.nodes, schema.endpoints), sizes
+        self._schema: tuple[Any, ...] = tuple(schema)
+        self._sizes = sizes
         self.skipped: list[int] = []
         for number, row in enumerate(zip(self._totals.tolist(), smallest.tolist(), strict=True)):
             if obstacle := budget.obstacle(*row):

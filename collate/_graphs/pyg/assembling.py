@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 from copy import copy
-from functools import cache
+from functools import cache, partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import get_worker_info
 from torch_geometric.data import Batch
-from torch_geometric.data.storage import NodeStorage
 
 from coalesce.pyg._rules import StoreKey
-from collate._graphs.pyg.source import Counts, Graphs, Joined, NoQuickWayError
+from collate._graphs.features import as_array
+from collate._graphs.pyg.source import Attribute, Counts, Graphs, Joined, NoQuickWayError, map_tree
 
 
 def assemble(
@@ -24,7 +25,7 @@ def assemble(
     blank = copy(_blank(kind)) if graphs.has_stock_rules else Batch(_base_cls=kind)
     batch = blank.stores_as(graphs.model)
     followed, excluded = set(follow_batch or ()), {*(exclude_keys or ()), "ptr"}
-    models = {store._key: store for store in graphs.model.stores}
+    node_stores = graphs.node_stores()
     slices: dict[Any, Any] = {}
     increments: dict[Any, Any] = {}
     for store in batch.stores:
@@ -36,15 +37,22 @@ def assemble(
                 store._num_nodes = graphs.declared_nodes(key)
                 store.num_nodes = sum(store._num_nodes)
                 continue
-            joined = graphs.join(key, name)
-            store._mapping[name], steps = _shifted(graphs, key, name, joined)
-            _part(slices, key)[name], _part(increments, key)[name] = _bounds(joined.sizes), steps
+            parts = map_tree(partial(_joined, graphs), tree := graphs.tree(key, name))
+            if type(tree) is not Attribute:
+                parts = [map_tree(itemgetter(field), parts) for field in range(3)]
+            store._mapping[name], _part(slices, key)[name], _part(increments, key)[name] = parts
             if name in followed:
-                store[f"{name}_batch"], store[f"{name}_ptr"] = _batch_and_ptr(joined.sizes)
-        if isinstance(store, NodeStorage) and models[key].can_infer_num_nodes:
+                store[f"{name}_batch"], store[f"{name}_ptr"] = _followed(parts[1])
+        if key in node_stores:
             store._mapping["batch"], store._mapping["ptr"] = _batch_and_ptr(graphs.node_counts(key))
     batch._num_graphs, batch._slice_dict, batch._inc_dict = graphs.count, slices, increments
     return batch
+
+
+def _joined(graphs: Graphs, attribute: Attribute) -> tuple[Any, Tensor, Tensor | None]:
+    """Return the batch's value, where each graph's part starts, and what was added to it."""
+    value, steps = _shifted(graphs, attribute, joined := graphs.join(attribute))
+    return value, _bounds(joined.sizes), steps
 
 
 @cache
@@ -67,21 +75,31 @@ def _batch_and_ptr(sizes: Counts) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(np.arange(len(sizes), dtype=np.int64).repeat(sizes)), _bounds(sizes)
 
 
-def _shifted(graphs: Graphs, key: StoreKey, name: str, joined: Joined) -> tuple[Any, Tensor | None]:
+def _followed(slices: Any) -> tuple[Any, Any]:
+    if isinstance(slices, Tensor):
+        return _batch_and_ptr(np.diff(slices.numpy()))
+    if isinstance(slices, list):
+        return tuple(map(list, zip(*map(_followed, slices), strict=True)))  # type: ignore[return-value]
+    found = {key: _followed(part) for key, part in slices.items()}
+    return {key: one[0] for key, one in found.items()}, {key: one[1] for key, one in found.items()}
+
+
+def _shifted(graphs: Graphs, attribute: Attribute, joined: Joined) -> tuple[Any, Tensor | None]:
     """Add to each graph's part the increments of those before it. Return those sums too."""
-    value, sizes, dim, _ = joined
+    value, sizes, dim = joined
     if isinstance(value, list):
         return value, None
-    if (increments := graphs.increments(key, name, joined)) is None:
+    if (increments := graphs.increments(attribute)) is None:
         return value, torch.from_numpy(np.zeros(len(sizes), np.int64))
     steps = increments.cumsum(axis=0) - increments
     if steps.ndim == 1 and not steps[-1]:
         return value, torch.from_numpy(steps)
-    array = value.numpy()
-    if array.dtype.kind not in "iu" or steps.ndim > array.ndim + 1:
-        raise NoQuickWayError("an attribute to shift does not hold plain integers")
+    array = as_array(value.contiguous())
+    if array is None or array.dtype.kind not in "iuf" or steps.ndim > array.ndim + 1:
+        raise NoQuickWayError(f"{attribute} is to be shifted, but does not hold plain numbers")
     # In PyG, adding a tensor with dimensions widens the ids, but a worker narrows them again.
-    array = array if steps.ndim == 1 or get_worker_info() else array.astype(np.int64, copy=False)
+    if steps.ndim > 1 and array.dtype.kind != "f" and not get_worker_info():
+        array = array.astype(np.int64, copy=False)
     aligned = steps.reshape(len(steps), *[1] * (array.ndim + 1 - steps.ndim), *steps.shape[1:])
     along_dim = aligned.swapaxes(0, dim % array.ndim + 1).squeeze(0)
     array += along_dim.astype(array.dtype, copy=False).repeat(sizes, axis=dim)

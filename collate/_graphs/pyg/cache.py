@@ -6,9 +6,10 @@ its attributes then go into a dict that reports any edit.
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from operator import is_, itemgetter
 from typing import Any
-from weakref import finalize
+from weakref import finalize, ref
 
 import numpy as np
 from torch import Tensor
@@ -83,6 +84,40 @@ def is_unedited(dataset: Any, numbers: Sequence[int]) -> bool:
     return True
 
 
+def cached_graphs(dataset: Any, numbers: Sequence[int]) -> list[Any]:
+    """Return the graphs that `get` gives copies of. Nothing may edit them."""
+    cache = getattr(dataset, "_data_list", None) or [None] * dataset.len()
+    return [dataset.get(n) if (graph := cache[n]) is None else graph for n in numbers]
+
+
+def take_out(dataset: Any, indices: Sequence[Any]) -> list[Any]:
+    """Return `dataset[index]` for each index, in a third of the time that PyG's copying takes."""
+    cache, numbers, transform = (
+        getattr(dataset, "_data_list", None),
+        dataset.indices(),
+        dataset.transform,
+    )
+    if not cache or dataset.len() == 1 or set(map(type, indices)) != {int}:
+        return [dataset[index] for index in indices]
+    graphs = []
+    for index in indices:
+        graph = cache[number := numbers[index]]
+        graph = dataset.get(number) if graph is None else _copy(graph)
+        graphs.append(graph if transform is None else transform(graph))
+    return graphs
+
+
+def _copy(graph: Any) -> Any:
+    if getattr(kind := type(graph), "__copy__", None) is not Data.__copy__:
+        return copy(graph)
+    store = graph._store
+    new, new_store = object.__new__(kind), object.__new__(type(store))
+    vars(new).update(vars(graph), _store=new_store)
+    (state := vars(new_store)).update(vars(store), _mapping=store._mapping.copy(), _parent=ref(new))
+    state.pop("_cached_attr", None)
+    return new
+
+
 def verify_cache(dataset: Any) -> None:
     """Look at all cached graphs before workers start, which would do so in every epoch."""
     if cache := getattr(dataset, "_data_list", None):
@@ -112,7 +147,7 @@ def _known_of(dataset: Any) -> _Verified:
 
 def _watch(graph: Any, is_outdated: list[bool]) -> None:
     places = [(vars(store), "_mapping") for store in graph.stores]
-    if type(graph) is not Data:
+    if not isinstance(graph, Data):
         places += [(vars(graph), "_node_store_dict"), (vars(graph), "_edge_store_dict")]
     for owner, name in places:
         owner[name] = _Watched(owner[name])

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from coalesce.pyg._rules import StoreKey
 from collate._graphs.features import as_array, ranges
-from collate._graphs.pyg.cache import is_unedited
+from collate._graphs.pyg.cache import cached_graphs, is_unedited
+from collate._graphs.pyg.listed import ListedGraphs
 from collate._graphs.pyg.source import (
     STOCK_CLASSES,
+    Attribute,
     Counts,
     Graphs,
     Joined,
@@ -22,9 +24,7 @@ from collate._graphs.pyg.source import (
 
 
 class PackedGraphs(Graphs):
-    """Graphs of PyG's own classes, whose rules can be followed without taking each one out."""
-
-    has_stock_rules = True
+    """Graphs that need not be taken out, unless their class has rules of its own to ask."""
 
     def __init__(self, dataset: Any, indices: Sequence[Any]) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class PackedGraphs(Graphs):
         )
         self._listed = self._chosen.tolist()
         if (
-            type(self.model) not in STOCK_CLASSES
+            not isinstance(self.model, STOCK_CLASSES)
             or size == 1
             or self._chosen.ndim != 1
             or self._chosen.dtype.kind != "i"
@@ -53,6 +53,9 @@ class PackedGraphs(Graphs):
         self._rows: dict[bytes, Counts] = {}
         if not is_unedited(dataset, self._listed):
             raise NoQuickWayError("graphs were edited after they were taken out")
+        self._asked: ListedGraphs | None = None
+        if not self.has_stock_rules:
+            self._asked = ListedGraphs(cached_graphs(dataset, self._listed))
 
     def _names(self, key: StoreKey) -> list[str]:
         store = self._stores[key]
@@ -60,26 +63,31 @@ class PackedGraphs(Graphs):
         names = [*sliced, "num_nodes"] if "_num_nodes" in vars(store) else sliced
         if "num_nodes" in sliced or store._mapping.keys() != set(names):
             raise NoQuickWayError("an attribute is not packed")
+        if not all([isinstance(self._slices[key][name], Tensor) for name in sliced]):
+            raise NoQuickWayError("an attribute is nested")
         return names
 
-    def _span(self, key: StoreKey, name: str) -> tuple[Counts, Counts]:
-        bounds = self._slices[key][name].numpy()
+    def _span(self, attribute: Attribute) -> tuple[Counts, Counts]:
+        bounds = self._slices[attribute.key][attribute.name].numpy()
         starts = bounds[self._chosen]
         return starts, (bounds[1:][self._chosen] - starts).astype(np.int64, copy=False)
 
-    def join(self, key: StoreKey, name: str) -> Joined:
+    def sample(self, attribute: Attribute) -> Any:
+        """Return the packed tensor, or the first graph's object."""
+        value = self._stores[attribute.key]._mapping[attribute.name]
+        return value[self._listed[0]] if type(value) is list else value
+
+    def join(self, attribute: Attribute) -> Joined:
         """Return an attribute in memory of its own."""
-        store = self._stores[key]
-        value = store._mapping[name]
-        if type(value) is list and isinstance(self._slices[key][name], Tensor):
+        if type(value := self._stores[attribute.key]._mapping[attribute.name]) is list:
             values = [value[number] for number in self._listed]
             # PyG gives such a graph no attribute.
             if any([one is None for one in values]):
-                raise NoQuickWayError(f"{name!r} is missing from a graph")
-            return join_objects(values)
+                raise NoQuickWayError(f"{attribute} is missing from a graph")
+            return join_objects(values, attribute)
         if not is_dense_on_cpu(value):
-            raise NoQuickWayError(f"{name!r} is not a dense tensor on the CPU")
-        dim, (starts, sizes) = self.model.__cat_dim__(name, value, store), self._span(key, name)
+            raise NoQuickWayError(f"{attribute} is not a dense tensor on the CPU")
+        dim, (starts, sizes) = self.dim(attribute) or 0, self._span(attribute)
         # Most attributes share their rows with another.
         if (rows := self._rows.get(span := starts.tobytes() + sizes.tobytes())) is None:
             rows = self._rows[span] = ranges(starts, sizes)
@@ -87,10 +95,17 @@ class PackedGraphs(Graphs):
             return Joined(value.index_select(dim, torch.from_numpy(rows)), sizes, dim)
         return Joined(torch.from_numpy(array.take(rows, dim)), sizes, dim)
 
-    def sizes(self, key: StoreKey, name: str) -> Counts | None:
-        """Return each graph's length of an attribute, if it is a tensor."""
+    def sizes(self, attribute: Attribute) -> Counts | None:
+        """Return each graph's length of an attribute, if it is a tensor that is not stacked."""
+        is_joined = is_dense_on_cpu(self.sample(attribute)) and self.dim(attribute) is not None
+        return self._span(attribute)[1] if is_joined else None
+
+    def ask_increments(self, attribute: Attribute) -> Counts | None:
+        """Ask each graph how far it shifts an attribute of the next."""
         return (
-            self._span(key, name)[1] if is_dense_on_cpu(self._stores[key]._mapping[name]) else None
+            self._asked.ask_increments(attribute)
+            if self._asked
+            else super().ask_increments(attribute)
         )
 
     def declared_nodes(self, key: StoreKey) -> list[Any]:

@@ -1,7 +1,7 @@
 """The graphs of one batch, attribute by attribute, and PyG's rules for counting and shifting."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,17 +9,30 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
-from torch_geometric.data.storage import N_KEYS
+from torch_geometric.data.storage import N_KEYS, NodeStorage
 
 from coalesce.pyg._rules import StoreKey, shifting_counts
 
 Counts = NDArray[np.int64]
 STOCK_CLASSES = (Data, HeteroData)
-_PLAIN = (str, np.ndarray, list, tuple)
 
 
-class NoQuickWayError(Exception):
-    """The graphs have something that is left to a slower way."""
+class NoQuickWayError(ValueError):
+    """The graphs have something that only PyG itself can batch."""
+
+
+class Attribute(NamedTuple):
+    """A value of each graph. Its `path` is its name, and its keys within any dicts and lists."""
+
+    key: StoreKey
+    path: tuple[Any, ...]
+    name: str
+    """What PyG's rules go by."""
+
+    def __str__(self) -> str:
+        first, *inner = self.path
+        where = "" if self.key is None else f" of {self.key!r}"
+        return f"{first!r}{''.join(f'[{one!r}]' for one in inner)}{where}"
 
 
 class Joined(NamedTuple):
@@ -28,8 +41,6 @@ class Joined(NamedTuple):
     value: Tensor | list[Any]
     sizes: Counts
     dim: int = 0
-    is_of_numbers: bool = False
-    """Whether the graphs have Python's numbers, and not tensors."""
 
 
 class Graphs(ABC):
@@ -40,67 +51,119 @@ class Graphs(ABC):
     count: int
     names: dict[StoreKey, Sequence[str]]
     """The attributes of each store, in order."""
-    has_stock_rules: bool
 
     def __init__(self) -> None:
         self._node_counts: dict[StoreKey, Counts] = {}
 
+    def tree(self, key: StoreKey, name: str) -> Any:
+        """Return an `Attribute`, or the dicts and lists of them that PyG would go through."""
+        return Attribute(key, (name,), name)
+
     @abstractmethod
-    def join(self, key: StoreKey, name: str) -> Joined:
+    def join(self, attribute: Attribute) -> Joined:
         """Return an attribute in memory of its own."""
 
     @abstractmethod
-    def sizes(self, key: StoreKey, name: str) -> Counts | None:
-        """Return each graph's length of an attribute, if it is a tensor."""
+    def sample(self, attribute: Attribute) -> Any:
+        """Return a value of the attribute's kind, dtype and rank."""
+
+    @abstractmethod
+    def sizes(self, attribute: Attribute) -> Counts | None:
+        """Return each graph's length of an attribute, if it is a tensor that is not stacked."""
 
     @abstractmethod
     def declared_nodes(self, key: StoreKey) -> list[Any]:
         """Return each graph's `num_nodes` attribute."""
 
+    @property
+    def has_stock_rules(self) -> bool:
+        """Whether all graphs are of one of PyG's own classes."""
+        return type(self.model) in STOCK_CLASSES
+
+    def attributes(self) -> Iterator[Attribute]:
+        """Yield all that is joined."""
+        for key, names in self.names.items():
+            for name in names:
+                if name not in ("num_nodes", "ptr"):
+                    yield from leaves(self.tree(key, name))
+
+    def node_stores(self) -> list[StoreKey]:
+        """Return the stores that PyG gives `batch` and `ptr`."""
+        stores = (one for one in self.model.stores if isinstance(one, NodeStorage))
+        return [store._key for store in stores if store.can_infer_num_nodes]
+
+    def dim(self, attribute: Attribute) -> int | None:
+        """Return the axis that tensors are joined along, or `None` for a new first one."""
+        store = next(one for one in self.model.stores if one._key == attribute.key)
+        dim: int | None = self.model.__cat_dim__(
+            attribute.name, first := self.sample(attribute), store
+        )
+        if not first.dim() and dim not in (None, 0, -1):
+            raise NoQuickWayError(f"the scalar {attribute} is joined along dim {dim}")
+        return dim if first.dim() else None
+
     def ask_node_counts(self, key: StoreKey) -> Counts:
         """Ask each graph for its number of nodes."""
         raise NoQuickWayError("the graphs must be asked for their numbers of nodes")
 
-    def ask_increments(self, key: StoreKey, name: str) -> Counts:
+    def ask_increments(self, attribute: Attribute) -> Counts | None:
         """Ask each graph how far it shifts an attribute of the next."""
-        raise NoQuickWayError(f"the graphs must be asked how they shift {name!r}")
+        raise NoQuickWayError(f"the graphs must be asked how they shift {attribute}")
 
     def node_counts(self, key: StoreKey) -> Counts:
         """Return each graph's number of nodes."""
         if key not in self._node_counts:
-            counts = self._stock_node_counts(key) if self.has_stock_rules else None
+            counts = self._stock_node_counts(key)
             self._node_counts[key] = self.ask_node_counts(key) if counts is None else counts
         return self._node_counts[key]
 
     def _stock_node_counts(self, key: StoreKey) -> Counts | None:
         names = self.names[key]
         if "num_nodes" in names:
-            return as_counts(self.declared_nodes(key))
+            return as_counts(self.declared_nodes(key), "num_nodes")
         telling = [name for name in names if name in N_KEYS] or [
             name for name in names if "node" in name
         ]
-        return self.sizes(key, telling[0]) if telling else None
+        return self.sizes(Attribute(key, (telling[0],), telling[0])) if telling else None
 
-    def increments(self, key: StoreKey, name: str, joined: Joined) -> Counts | None:
-        """Return what `__inc__` gives for each graph, or `None` for zeros."""
-        value = 0 if joined.is_of_numbers else joined.value
+    def increments(self, attribute: Attribute) -> Counts | None:
+        """Return what `__inc__` gives for each graph, or `None` for zeros and for mere objects."""
+        if not isinstance(value := self.sample(attribute), (Tensor, int, float)):
+            return None
+        key, _, name = attribute
         sources = shifting_counts(self.model, key, name, value) if self.has_stock_rules else None
         if sources is None:
-            return self.ask_increments(key, name)
+            return self.ask_increments(attribute)
         if not self.names.keys() >= set(sources):
-            raise NoQuickWayError(f"{name!r} points into nodes that the graphs lack")
-        counts = [self.node_counts(source) for source in sources]
-        return np.stack(counts, axis=1)[..., None] if len(counts) > 1 else next(iter(counts), None)
+            raise NoQuickWayError(f"{attribute} points into nodes that the graphs lack")
+        return by_node_counts([self.node_counts(source) for source in sources])
 
 
-def as_counts(numbers: list[Any]) -> Counts:
-    """Return Python's integers, or int64 tensors of one shape, as an array."""
+def by_node_counts(counts: Sequence[Counts]) -> Counts | None:
+    """Return the increments of what no count shifts, or one, or one for each row."""
+    return np.stack(counts, axis=1)[..., None] if len(counts) > 1 else next(iter(counts), None)
+
+
+def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Replace each leaf of nested dicts and lists."""
+    if type(tree) is dict:
+        return {key: map_tree(function, part) for key, part in tree.items()}
+    return [map_tree(function, part) for part in tree] if type(tree) is list else function(tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    """List them."""
+    map_tree((found := list[Any]()).append, tree)
+    return found
+
+
+def as_counts(numbers: list[Any], name: object) -> Counts:
+    """Return integers, or int64 tensors of one shape, as an array."""
     kinds = set(map(type, numbers))
-    counts = torch.stack(numbers).numpy() if kinds == {Tensor} else None
-    if kinds == {int}:
+    if kinds <= {int, np.int64}:
         return np.array(numbers, np.int64)
-    if counts is None or counts.dtype != np.int64:
-        raise NoQuickWayError("a count is not a whole number")
+    if kinds != {Tensor} or (counts := torch.stack(numbers).cpu().numpy()).dtype != np.int64:
+        raise NoQuickWayError(f"the count for {name} is not a whole number")
     return counts
 
 
@@ -114,12 +177,23 @@ def is_dense_on_cpu(value: Any) -> bool:
     )
 
 
-def join_objects(values: list[Any]) -> Joined:
-    """Join numbers into a tensor. Text, NumPy arrays, and lists without tensors stay a list."""
+def is_tensor_like(value: Any) -> bool:
+    """Return whether `value` is a tensor, or one of torch-sparse's or torch-frame's classes."""
+    return isinstance(value, Tensor) or type(value).__name__ in ("SparseTensor", "TensorFrame")
+
+
+def is_nested(value: Any) -> bool:
+    """Return whether PyG joins the parts of `value` one by one."""
+    if isinstance(value, (Tensor, str)) or not isinstance(value, Sequence):
+        return isinstance(value, Mapping)
+    return len(value) > 0 and is_tensor_like(value[0])
+
+
+def join_objects(values: list[Any], attribute: Attribute) -> Joined:
+    """Join numbers into a tensor. Text, NumPy arrays and other objects stay a list."""
     first, ones = values[0], np.ones(len(values), np.int64)
-    if isinstance(first, (int, float)):
-        return Joined(torch.tensor(values), ones, 0, True)
-    head = first[0] if isinstance(first, (list, tuple)) and first else ""
-    if isinstance(first, _PLAIN) and isinstance(head, (*_PLAIN, int, float)):
-        return Joined(values, ones)
-    raise NoQuickWayError(f"an attribute is of the type {type(first).__name__}")
+    if is_tensor_like(first) or is_nested(first):
+        raise NoQuickWayError(
+            f"{attribute} is a {type(first).__name__}, but no dense one on the CPU"
+        )
+    return Joined(torch.tensor(values) if isinstance(first, (int, float)) else values, ones)
