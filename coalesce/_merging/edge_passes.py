@@ -17,7 +17,7 @@ from coalesce._merging.autograd import save_with_indices
 from coalesce._merging.compiled import checked_grouping
 from coalesce._torch.arrays import needs_derivative
 from coalesce._torch.operators import define_operator
-from coalesce._torch.private import is_eager, is_legacy_batched
+from coalesce._torch.private import is_eager, is_forward_over_forward, is_legacy_batched
 
 NO_TIES = None, None, None
 
@@ -47,6 +47,8 @@ def run(step: Pass, one: Tensor, other: Tensor | None, *ties: Tensor | None) -> 
         out = torch.ops.coalesce.edge_pass(step.name, step.is_back, *ends, one, other, *ties)
     elif is_legacy_batched(one) or (other is not None and is_legacy_batched(other)):
         out = _by_rows(step, one, other, *ties)  # Torch's older vmap skips a Function's rule.
+    elif not one.numel() or is_forward_over_forward():
+        out = _by_rows(step, one, other, *ties)
     elif not is_eager():
         out = _Transformable.apply(step, one, other, *ties)
     elif needs_derivative(one) or needs_derivative(other):
@@ -163,7 +165,8 @@ class _Transformable(_Plain):
             return tensor.movedim(dim, 1).flatten(1, 2)
 
         out = run(step, *map(with_more_parts, given, dims[1:]))  # type: ignore[arg-type]
-        return out.unflatten(1, (info.batch_size, -1)), 1
+        parts = given[0].shape[1 + (dims[1] is not None and dims[1] <= 1)]
+        return out.unflatten(1, (info.batch_size, parts)), 1
 
 
 def _run_compiled(

@@ -19,7 +19,7 @@ from coalesce._merging.edge_passes import NO_TIES, Pass, run
 from coalesce._merging.grouping import fill_empty
 from coalesce._merging.groups import Groups
 from coalesce._torch.arrays import ArrayT, as_dtype, check_array, same_kind, to_tensor
-from coalesce._torch.private import is_plainly_compiled, is_traced
+from coalesce._torch.private import is_forward_over_forward, is_plainly_compiled, is_traced
 
 _REDUCES = ("sum", "mean", "max", "min")
 
@@ -144,7 +144,7 @@ def _fused(
             if rows.is_cpu and is_plainly_compiled()
             else None
         )
-    if not (edges and rows.numel()):
+    if not (edges and rows.numel()) or is_forward_over_forward():
         return None
     if isinstance(sources, KernelGrouping) and isinstance(targets, KernelGrouping):
         return Pass(name, sources, targets)

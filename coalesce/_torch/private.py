@@ -30,6 +30,7 @@ def _never(*_arguments: Any) -> bool:
 _is_tracing = _find("_C._is_tracing", _find("jit.is_tracing"))
 _count_dispatch_modes = _find("_C._len_torch_dispatch_stack", _never)
 _is_transforming = _find("_C._are_functorch_transforms_active", _never)
+_transforms = _find("_C._functorch.get_interpreter_stack", _never)
 _is_exporting = _find("compiler.is_exporting", _never)
 _disable_dynamo = _find("_compile._disable_dynamo", lambda function: function)
 _fetch = _find("utils.data._utils.fetch._MapDatasetFetcher.fetch")
@@ -70,6 +71,11 @@ def is_eager() -> bool:
 def is_forward_mode() -> bool:
     """Return whether forward-mode differentiation may be under way."""
     return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def is_forward_over_forward() -> bool:
+    """Return whether forward modes are nested. The outer cannot see into a Function's `jvp`."""
+    return _is_transforming() and sum(one.key().name == "Jvp" for one in _transforms() or ()) > 1
 
 
 def is_reverse_at_most(tensor: Tensor) -> bool:

@@ -128,6 +128,13 @@ def test_every_mode(backend, device, name):
     assert gradgradcheck(call, inputs, check_fwd_over_rev=True, **batched)
     expected = torch.autograd.functional.jacobian(call, inputs)
     assert_close([one(call, (0, 1))(*inputs) for one in (func.jacrev, func.jacfwd)], [expected] * 2)
+
+    def second_derivative(outer):
+        return outer(func.jacfwd(lambda x: call(x * x, inputs[1] * x.sum()).sum()))(inputs[0])
+
+    assert_close(second_derivative(func.jacfwd), second_derivative(func.jacrev))
+    empty = func.vmap(call, (0, None))(inputs[0].new_ones(0, 7, 2, 3), inputs[1])
+    assert empty.shape == (0, *call(*inputs).shape)
     stacked = torch.stack([inputs[1], -2 * inputs[1]], 1)
     looped = torch.stack([call(inputs[0], one) for one in stacked.unbind(1)])
     assert_close(func.vmap(call, (None, 1))(inputs[0], stacked), looped)
