@@ -16,7 +16,7 @@ from coalesce.hic._pipeline.coarsening import at_resolutions
 from coalesce.hic._pipeline.distances import by_orientation, summarize
 from coalesce.hic._pipeline.job import Job
 from coalesce.hic._pipeline.stats import make_table
-from coalesce.hic._read.inputs import Advance, MatrixInput, TextInput
+from coalesce.hic._read.inputs import Advance, MatrixInput
 from coalesce.hic._records import Pixels, by_matrix, in_slices
 from coalesce.hic._regions import Region, blacklisted, list_regions
 from coalesce.hic._write.cool import add_weights, write_cells
@@ -106,9 +106,10 @@ class Pass(NamedTuple):
         from coalesce.hic._write.pairs import make_header, write_pairs
 
         job, lines = self.job, cast("SortedLines", self.job.lines)
-        comments = [one.section.comments for one in job.inputs if isinstance(one, TextInput)]
         chromsizes = job.genome.target.bins.chromsizes
-        header = make_header(comments, chromsizes, job.assembly, job.rules.pairs_columns)
+        header = make_header(
+            [*job.tally.comments], chromsizes, job.assembly, job.rules.pairs_columns
+        )
         with ExitStack() as stack:
             if name == "-":
                 file = stack.enter_context(self._to_standard_output())

@@ -130,6 +130,9 @@ def test_from_an_scool(lanes):
         '"","x"\n"x","T cell"\n"y","1"\n',
         '"","cell","type"\n"1","x","T cell"\n"2","y",1\n',
         '"cell"\t"type"\n"1"\t"x"\t"T cell"\n"2"\t"y"\t1\n',
+        '"barcode" "type"\n"3" "x" "T cell"\n"7" "y" 1\n'.replace('" ', '"\t'),
+        "x,T cell\nbarcode,type\ny,1\n",
+        "w,cell\nv,BC\nu,cell\nx,T cell\ny,1\n",
         "\ufeffCLUSTER\tBARCODE\nT cell\tx\n1\ty\n",
     ],
 )
@@ -138,6 +141,23 @@ def test_tables_as_users_save_them(here, table):
     Path("table").write_text(table)
     convert("in.pairs --cell-column 1 --cells table --bin-size 10 -o out.scool")
     assert matrices_of("out.scool") == {"T cell": [(0, 2, 1)], "1": [(0, 0, 1)]}
+
+
+@pytest.mark.parametrize(
+    "table", ["x\nBC\ny", "My cells\nx\ny\nw", '"","x"\n"3","x"\n"7","y"', ",0\n3,x\n7,y"]
+)
+def test_lists_as_users_save_them(here, table):
+    write("in.pairs", "x a 1 b 2;y a 1 a 2;z b 1 b 2", HEADER)
+    Path("table").write_text(table)
+    convert("in.pairs --cell-column 1 --cells table --bin-size 10 -o out.scool")
+    assert [*open_cells("out.scool")] == ["x", "y"]
+
+
+def test_flipping_leaves_the_columns_of_a_cell_in_place(here):
+    columns = "#columns: readID chrom1 pos1 chrom2 pos2 bc1 bc2 q1 q2\n"
+    write("in.pairs", "r b 1 a 2 A C 1 2", HEADER + columns)
+    convert("in.pairs --cell-column bc1,bc2 --pairs out")
+    assert plain.rows_of("out") == [[*"ra2b1AC21"]]
 
 
 @pytest.mark.parametrize(

@@ -67,10 +67,12 @@ def test_a_pile_of_near_copies_is_one(here):
     ]
 
 
-def test_the_header(here):
+@pytest.mark.parametrize("inputs", ["one.pairs two.pairs", "joined.pairs"])
+def test_the_header(here, inputs):
     plain.save("one.pairs", ROWS[:9])
     plain.save("two.pairs", [], plain.HEADER.replace("PN:bwa", "PN:bwa\tCL:two"))
-    report = convert("one.pairs two.pairs --pairs out.pairs")
+    Path("joined.pairs").write_text(Path("one.pairs").read_text() + Path("two.pairs").read_text())
+    report = convert(f"{inputs} --pairs out.pairs")
     assert report["pixels"] is None
     assert Path("out.pairs").read_text().splitlines()[:10] == [
         "## pairs format v1.0.0",
@@ -108,6 +110,18 @@ def test_compression_follows_the_name(here, suffix, codec, count):
     convert("in.pairs --pairs out.pairs"), convert(f"in.pairs --pairs out.pairs.{suffix}")
     with pa.input_stream(f"out.pairs.{suffix}", codec) as file:
         assert file.read() == Path("out.pairs").read_bytes()
+
+
+def test_quotes_between_tabs_are_text(here):
+    row = ["r", "a", "1", "b", "2", "+", "-", "UU", "'AB'", '"FF:F"', " a "]
+    convert(f"{plain.save('in.pairs', [row], HEADER)} --pairs out")
+    assert plain.rows_of("out") == [row]
+
+
+def test_a_lane_that_has_failed_has_statistics(here):
+    done = run(write("in.pairs", "r ! 0 ! 0 - - NN", HEADER), "--stats", "stats", "--pairs", "out")
+    assert "Warning: in.pairs: no row is left" in done.stderr
+    assert (plain.stats_of("stats")["total_unmapped"], plain.rows_of("out")) == (1, [])
 
 
 def test_text_that_does_not_compress(here):

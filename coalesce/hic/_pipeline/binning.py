@@ -92,7 +92,9 @@ def bin_positions(rows: RowFilter, table: Table, layout: Layout) -> Chunk:
     flips = is_flipped.astype(np.int8)
     if tags and types is not None:
         flips += types != type_codes(tags, np.zeros_like(is_flipped))
-    return chunk._replace(lines=whole_rows(table, layout, rows.keep, rows.kept(flips)))
+    # Swapping the two halves of a barcode would name another cell.
+    fixed = [one.position for one in rules.extras(layout).values() if one.kind == "text"]
+    return chunk._replace(lines=whole_rows(table, layout, rows.keep, rows.kept(flips), fixed))
 
 
 def _look_for_edges(rows: RowFilter, chroms: list[Array], positions: list[Array]) -> None:

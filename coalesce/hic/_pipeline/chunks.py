@@ -175,6 +175,7 @@ def _bin_piece(
     if faults:
         line, message = min(faults)
         raise LineError(message, piece.skipped + line)
+    chunk.tally.comments = {piece.section.comments: None}
     chunk.tally.lines = piece.skipped + parsed.lines
     if parsed.malformed:
         chunk.tally.dropped["invalid"] += parsed.malformed

@@ -260,7 +260,7 @@ class Job:
         """Add a finished input to the totals, unless it looks like a mistake."""
         doubts.check_input(source, tally, self._origins[len(self.by_input)].mirrored, self.genome)
         self.tally.add(tally)
-        tally.cells = []
+        tally.cells, tally.comments = [], {}
         self.by_input.append(tally)
 
     def _check_something_is_left(self) -> None:
@@ -269,4 +269,10 @@ class Job:
             self._warn("the filters have left no row")
         elif not self.tally.kept and (dropped["unlisted_chromosome"] or dropped["unmapped"]):
             names = list_names([source.name for source in self.inputs])
-            raise ValueError(f"{names}: {doubts.no_row_is_left(self.tally, self.genome)}")
+            if dropped["unlisted_chromosome"]:
+                raise ValueError(f"{names}: {doubts.no_row_is_left(self.tally, self.genome)}")
+            message = f"{names}: no row is left, as none has both ends mapped"
+            # The statistics of a lane that has failed are a result too.
+            if not self.rules.packing.has_ranks:
+                raise ValueError(message)
+            self._warn(message)

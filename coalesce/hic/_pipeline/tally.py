@@ -42,6 +42,8 @@ class Tally:
     unlisted_cell: str | None = None
     stats: Counter[str] = field(default_factory=Counter)
     """Entries of pairtools' statistics."""
+    comments: dict[tuple[str, ...], None] = field(default_factory=dict)
+    """Those of each distinct header, in order."""
 
     @property
     def read(self) -> int:
@@ -61,6 +63,7 @@ class Tally:
         self.distances = self.distances + other.distances
         self.straddling = self.straddling + other.straddling
         self.stats.update(other.stats)
+        self.comments |= other.comments
         self.unlisted_cell = self.unlisted_cell or other.unlisted_cell
         self.cells += other.cells
         first, *loose = [len(part.keys) for part in self.cells] or [0]

@@ -29,13 +29,13 @@ def make_header(
     assembly: str | None,
     columns: Sequence[str],
 ) -> bytes:
-    """Join the inputs' `comments`, and state what holds for the lines that follow."""
+    """Join the `comments` of distinct headers, and state what holds for the lines that follow."""
 
     def first(start: str, default: str | None) -> str | None:
         return next((line for line in comments[0] if line.startswith(start)), default)
 
     kept: dict[str, None] = {}
-    for number, own in enumerate(dict.fromkeys(map(tuple, comments)), 1):
+    for number, own in enumerate(comments, 1):
         for line in own:
             if number > 1 and line.startswith("#samheader: @PG"):
                 # A program's id must be its own, as after `pairtools merge`.

@@ -7,7 +7,7 @@ from coalesce.hic._read.text.dialect import SEPARATORS, Dialect, filled, is_blan
 from coalesce.hic._read.text.genome import read_table
 
 _SAMPLE_ROWS = 100
-_NAMES_CELLS = re.compile(r"(?i)(cell|(cell.?)?barcode|cell.?(id|name)|bc|cb)s?").fullmatch
+_NAMES_CELLS = re.compile(r"(?i)(cell|(cell.?)?barcode|cell.?(id|name))s?").fullmatch
 
 
 def read_cells(path: str) -> dict[str, str | None]:
@@ -29,9 +29,9 @@ def read_cells(path: str) -> dict[str, str | None]:
         ),
         Dialect(),
     )
-    first, cell, group = _columns([filled(dialect.cells(line)) for line in head])
+    cell, group = _columns([filled(dialect.cells(line)) for line in head])
     groups: dict[str, str | None] = {}
-    for line in lines[first:]:
+    for line in lines:
         fields = [*dialect.cells(line), *[""] * (max(cell, group or 0))]
         name, own = fields[cell], None if group is None else fields[group]
         if name and groups.setdefault(name, own) != own:
@@ -41,18 +41,28 @@ def read_cells(path: str) -> dict[str, str | None]:
     return groups
 
 
-def _columns(rows: list[list[str]]) -> tuple[int, int, int | None]:
-    """Return the first row after any known header, and where the cells and the groups are."""
+def _columns(rows: list[list[str]]) -> tuple[int, int | None]:
+    """Return where the cells are, and the groups."""
     width = max(map(len, rows[len(rows) // 2 :]))
-    # R and pandas may number the rows, in a column whose name is empty or left out.
-    numbers = [int(row[0]) for row in rows if len(row) > 1 and row[0].isdecimal()]
-    is_numbered = len(numbers) > 0 and numbers == [*range(numbers[0], numbers[0] + len(numbers))]
-    for number, row in enumerate(rows[:-1]):
-        names = [""] * (len(row) == width - 1 and is_numbered) + row
-        named = [at for at, name in enumerate(names) if _NAMES_CELLS(name)]
-        if len(names) == width and (named or row[0] == ""):
-            labels = int(names[0] == "" and (bool(named) or (is_numbered and numbers[0] <= 1)))
-            cell = named[0] if named else labels
-            others = [at for at in range(labels, width) if at != cell]
-            return number + 1, cell, next(iter(others), None)
-    return 0, 0, 1 if width > 1 else None
+    first = next(number for number, row in enumerate(rows) if len(row) >= width)
+    # R and pandas label the rows, in a column whose name is empty or left out.
+    are_numbered = all(row[0].isdecimal() for row in rows[first + 1 :])
+    is_short = (
+        first > 0
+        and are_numbered
+        and rows[first][0].isdecimal()
+        and len(rows[first - 1]) == width - 1
+    )
+    names = ["", *rows[first - 1]] if is_short else rows[first]
+    below = {name for row in rows[first + (not is_short) :] for name in row}
+    named = [
+        at for at, name in enumerate(names[:width]) if _NAMES_CELLS(name) and name not in below
+    ]
+    # They call a lone column of barcodes `x` or `0`.
+    has_labels = (
+        names[0] == ""
+        and width > 1
+        and (bool(named) or (are_numbered and (width > 2 or names[1] in ("x", "0"))))
+    )
+    cell = named[0] if named and below else int(has_labels)
+    return cell, next((at for at in range(has_labels, width) if at != cell), None)

@@ -1,5 +1,6 @@
 """Gives the rows of a file of pairs whole: between tabs, and with their ends swapped if asked."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy import uint64
 from coalesce._common.types import Array
 from coalesce._kernels.runtime.intrinsics import copy_bytes
 from coalesce._kernels.runtime.jit import helper, kernel
+from coalesce.hic._read.text.dialect import TAB
 from coalesce.hic._read.text.fields import WAY_BITS, split_line
 from coalesce.hic._read.text.formats import POINTS, STRANDS, Layout
 from coalesce.hic._read.text.lines import MAX_LINE_BYTES
@@ -16,7 +18,7 @@ from coalesce.hic._read.text.recognition import SYNONYMS
 from coalesce.hic._read.text.table import Table
 
 _STANDARD = ("readID", *POINTS, *STRANDS, "pair_type")
-_POS1, _POS2 = _STANDARD.index("pos1"), _STANDARD.index("pos2")
+_POS1, _POS2, _PAIR_TYPE = map(_STANDARD.index, ("pos1", "pos2", "pair_type"))
 _MAX_DIGITS = 19
 # A copy of a fixed size needs no call, so short fields take a few bytes along.
 _SHORT_FIELD = 16
@@ -52,13 +54,21 @@ def column_names(layout: Layout | None) -> tuple[str, ...]:
     return (*usual[:5], *named, *usual[5 + len(named) :])
 
 
-def whole_rows(table: Table, layout: Layout, keep: Array, flips: Array) -> Lines:
-    """Return the rows to `keep`. Where `flips` is 1 their ends swap, and at 2 their type's too."""
+def whole_rows(
+    table: Table, layout: Layout, keep: Array, flips: Array, fixed: Collection[int]
+) -> Lines:
+    """Return the rows to `keep`. Where `flips` is 1 their ends swap, and at 2 their type's too.
+
+    The columns at the positions `fixed` stay in place.
+    """
     names, first = column_names(layout), _labels(layout)
     partners = np.arange(len(names))
     for one, name in enumerate(names):
-        if name.endswith("1") and (twin := f"{name[:-1]}2") in names:
-            partners[one], partners[names.index(twin)] = names.index(twin), one
+        other = (
+            names.index(twin) if name.endswith("1") and (twin := f"{name[:-1]}2") in names else one
+        )
+        if one + first not in fixed and other + first not in fixed and other != one:
+            partners[one], partners[other] = other, one
     pair_type = (
         layout.columns["pair_type"].position - first if "pair_type" in layout.columns else -1
     )
@@ -66,7 +76,8 @@ def whole_rows(table: Table, layout: Layout, keep: Array, flips: Array) -> Lines
     out = np.empty(len(table.text) + 2 * _MAX_DIGITS * len(starts), np.uint8)
     bounds = np.empty((min(len(table.text), MAX_LINE_BYTES) + 2, 2), np.int64)
     lengths = np.empty(len(starts), np.int32)
-    size = _copy_rows(table.text, starts, flips, partners, (first, pair_type), bounds, out, lengths)
+    columns = first, pair_type, int(table.dialect.separator != TAB)
+    size = _copy_rows(table.text, starts, flips, partners, columns, bounds, out, lengths)
     return Lines(out[:size], lengths)
 
 
@@ -96,22 +107,25 @@ def _copy_rows(
     starts: Array,
     flips: Array,
     partners: Array,
-    columns: tuple[int, int],
+    columns: tuple[int, int, int],
     bounds: Array,
     out: Array,
     lengths: Array,
 ) -> int:
-    (first, pair_type), size = columns, 0
+    (first, pair_type, may_be_quoted), size = columns, 0
     for row in range(len(starts)):
         way, before = starts[row] & (1 << WAY_BITS) - 1, size
         width = split_line(text, starts[row] >> WAY_BITS, way, bounds)[0] - first
         swapped = min(len(partners), width) if flips[row] else 0
+        # Between tabs, a quote may be a base's quality, unless the chromosome has them too.
+        is_padded = may_be_quoted or text[uint64(bounds[first + 1, 0])] <= _APOSTROPHE
         for field in range(width):
             source = field
             if field < swapped and partners[uint64(field)] < width:
                 source = partners[uint64(field)]
             start, stop = bounds[uint64(first + source), 0], bounds[uint64(first + source), 1]
-            if min(text[uint64(start)], text[uint64(stop - 1)]) <= _APOSTROPHE:
+            may_strip = is_padded or 0 < field <= (_PAIR_TYPE if pair_type == _PAIR_TYPE else _POS2)
+            if may_strip and min(text[uint64(start)], text[uint64(stop - 1)]) <= _APOSTROPHE:
                 start, stop = _unpadded(text, start, stop)
             if field in (_POS1, _POS2) and read_digits(text, start, stop) < 0:
                 # R writes 100000 as 1e+05.

@@ -44,6 +44,7 @@ class Table(NamedTuple):
     text: Array
     row_starts: Array
     """As `read_rows` gives them."""
+    dialect: Dialect
 
 
 def parse(
@@ -78,7 +79,7 @@ def parse(
     if malformed:
         line, *fault = faults[0].item()
         first = _explain(text, columns, dialect, *fault), line
-    return Table(parsed, lines, places[0, :rows], malformed, first, text, places[1, :rows])
+    return Table(parsed, lines, places[0, :rows], malformed, first, text, places[1, :rows], dialect)
 
 
 def _explain(
