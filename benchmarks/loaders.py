@@ -3,8 +3,10 @@
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import torch
-from harness import close, race, row, script_numbers, table, times, versus, versus_table
+from accelerate import Accelerator
+from harness import close, ms, race, row, script_numbers, table, times, versus, versus_table
 from torch import nn
 from torch_geometric import loader
 from torch_geometric.data import Data, InMemoryDataset
@@ -41,11 +43,10 @@ class Network(nn.Module):
         )
         self.head = nn.Linear(width, 1)
 
-    def forward(self, batch):
-        state = batch.x
+    def forward(self, state, edge_index, batch, count):
         for layer in self.layers:
-            state = layer(state, batch.edge_index).relu()
-        return self.head(global_add_pool(state, batch.batch, batch.num_graphs))
+            state = layer(state, edge_index).relu()
+        return self.head(global_add_pool(state, batch, count))
 
 
 def _load(batches):
@@ -59,39 +60,126 @@ def _train(batches):
     optimizer = torch.optim.Adam(model.parameters(), foreach=True)
     for batch in batches:
         optimizer.zero_grad()
-        loss = nn.functional.mse_loss(model(batch), batch.y)
+        loss = nn.functional.mse_loss(
+            model(batch.x, batch.edge_index, batch.batch, len(batch)), batch.y
+        )
         loss.backward()
         optimizer.step()
         losses.append(loss.detach())
     return torch.stack(losses)
 
 
-def _race_epoch(case, work, dataset, batch_size):
-    def epoch(kind):
-        def run():
-            torch.manual_seed(0)
-            return work(kind(dataset, batch_size, shuffle=True))
+def _packed(graphs, transform=None):
+    dataset = InMemoryDataset(transform=transform)
+    dataset.data, dataset.slices = dataset.collate(graphs)
+    return dataset
 
-        return run
 
-    def same(ours, theirs):
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+def _epoch(work, batches):
+    def run():
+        torch.manual_seed(0)
+        return work(batches)
 
-    peers = {"PyG": epoch(loader.DataLoader)}
-    versus(f"{case}, {batch_size} a batch", race(epoch(DataLoader), peers, same), peers)
+    return run
+
+
+def _same(ours, theirs):
+    for one in (ours, theirs):
+        if isinstance(one, dict):
+            one.pop("array", None)
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def _race_epoch(case, work, ours, theirs, check=_same):
+    peers = {"PyG": _epoch(work, theirs)}
+    versus(case, race(_epoch(work, ours), peers, check), peers)
+
+
+class Rooted(Data):
+    def __inc__(self, key, value, *arguments, **options):
+        return (
+            self.num_nodes if key == "idx" else super().__inc__(key, value, *arguments, **options)
+        )
 
 
 def epochs(_device):
     versus_table(f"An epoch of {GRAPHS:,} graphs")
-    listed, packed = [molecule() for _ in range(GRAPHS)], InMemoryDataset()
-    packed.data, packed.slices = packed.collate(listed)
-    for case, work, dataset in (
-        ("`InMemoryDataset`", _load, packed),
-        ("a list", _load, listed),
-        ("training a GIN", _train, packed),
+    listed = [molecule() for _ in range(GRAPHS)]
+    packed, rooted = _packed(listed), [Rooted(**one.to_dict()) for one in listed]
+    further = {"more": {"weight": torch.ones(1), "kind": 3}, "array": np.ones(3)}
+    for case, work, dataset, sizes in (
+        ("`InMemoryDataset`", _load, packed, (32, 256)),
+        ("with a transform that does nothing", _load, _packed(listed, lambda one: one), (256,)),
+        ("of a subclass with its own `__inc__`", _load, _packed(rooted), (256,)),
+        (
+            "with a dict and an array",
+            _load,
+            _packed([Data(**one.to_dict(), **further) for one in listed]),
+            (256,),
+        ),
+        ("a list", _load, listed, (32, 256)),
+        ("a list of that subclass", _load, rooted, (256,)),
+        ("training a GIN", _train, packed, (32, 256)),
     ):
-        for batch_size in (32, 256):
-            _race_epoch(case, work, dataset, batch_size)
+        for size in sizes:
+            sides = (kind(dataset, size, shuffle=True) for kind in (DataLoader, loader.DataLoader))
+            _race_epoch(f"{case}, {size} a batch", work, *sides)
+
+    ours, theirs = (kind(packed, 256, shuffle=True) for kind in (DataLoader, loader.DataLoader))
+    _race_epoch("after `accelerate.prepare`", _load, *Accelerator(cpu=True).prepare(ours, theirs))
+    with tempfile.TemporaryDirectory() as folder:
+        store = collate.GraphStore.write(Path(folder, "graphs.npz"), listed)
+        _race_epoch("from a store on disk", _load, DataLoader(store, 256, shuffle=True), theirs)
+        padded = DataLoader(store, 256, shuffle=True, pad=True)
+        _race_epoch("the same with `pad`", _load, padded, theirs, lambda *_: None)
+
+
+def padding(_device):
+    """Each side keeps its model, and so compiles only before it is timed."""
+    table(
+        "Training a GIN for an epoch, in ms",
+        "Batch",
+        "Padding",
+        "`pad`, compiled",
+        "PyG, eager",
+        "PyG, dynamic",
+        "Speed-up",
+    )
+    packed = _packed([molecule() for _ in range(GRAPHS)])
+
+    def trainer(batches, **options):
+        model = Network()
+        optimizer = torch.optim.Adam(model.parameters(), foreach=True)
+
+        def loss_of(x, edge_index, batch, y, mask):
+            errors = (model(x, edge_index, batch, len(y)) - y).square()[:, 0]
+            return errors.mean() if mask is None else (errors * mask).sum() / mask.sum()
+
+        loss_of = torch.compile(loss_of, **options) if options else loss_of
+
+        def run():
+            for one in batches:
+                optimizer.zero_grad()
+                loss_of(one.x, one.edge_index, one.batch, one.y, one.get("graph_mask")).backward()
+                optimizer.step()
+
+        return run
+
+    for size in (32, 256):
+        torch.compiler.reset()
+        ours, theirs = (
+            DataLoader(packed, size, True, pad=True),
+            loader.DataLoader(packed, size, True),
+        )
+        share = 1 - torch.cat([one.node_mask for one in ours]).float().mean()
+        peers = {"eager": trainer(theirs), "dynamic": trainer(theirs, dynamic=True)}
+        best = race(trainer(ours, dynamic=False), peers, lambda *_: None)
+        row(
+            size,
+            f"{share:.1%}",
+            *map(ms, best.values()),
+            times(min(map(best.get, peers)) / best["ours"]),
+        )
 
 
 def generate(count, nodes):

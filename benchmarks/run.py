@@ -33,6 +33,7 @@ CPU_ONLY = {
     "join": "joining.main",
     "graphs": "graph_batches.main",
     "loaders": "loaders.epochs",
+    "padding": "loaders.padding",
     "stores": "loaders.stores",
     "hic": "hic_jobs.against_cooler",
     "raw": "hic_jobs.against_the_chain",
