@@ -1,10 +1,10 @@
 """Builds PyG's `Batch`, with the records by which it is later taken apart."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from copy import copy
-from functools import cache, partial
+from functools import cache
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ from coalesce.pyg._rules import StoreKey
 from collate._graphs.features import as_array
 from collate._graphs.pyg.source import Attribute, Counts, Graphs, Joined, NoQuickWayError, map_tree
 
+_NO_SHIFT = b"none"
+
 
 def assemble(
     graphs: Graphs, follow_batch: Collection[str] | None, exclude_keys: Collection[str] | None
@@ -26,6 +28,7 @@ def assemble(
     batch = blank.stores_as(graphs.model)
     followed, excluded = set(follow_batch or ()), {*(exclude_keys or ()), "ptr"}
     node_stores = graphs.node_stores()
+    known = {_NO_SHIFT: torch.from_numpy(np.zeros(graphs.count, np.int64))}
     slices: dict[Any, Any] = {}
     increments: dict[Any, Any] = {}
     for store in batch.stores:
@@ -37,9 +40,7 @@ def assemble(
                 store._num_nodes = graphs.declared_nodes(key)
                 store.num_nodes = sum(store._num_nodes)
                 continue
-            parts = map_tree(partial(_joined, graphs), tree := graphs.tree(key, name))
-            if type(tree) is not Attribute:
-                parts = [map_tree(itemgetter(field), parts) for field in range(3)]
+            parts = _joined(graphs, graphs.tree(key, name), known)
             store._mapping[name], _part(slices, key)[name], _part(increments, key)[name] = parts
             if name in followed:
                 store[f"{name}_batch"], store[f"{name}_ptr"] = _followed(parts[1])
@@ -49,10 +50,23 @@ def assemble(
     return batch
 
 
-def _joined(graphs: Graphs, attribute: Attribute) -> tuple[Any, Tensor, Tensor | None]:
-    """Return the batch's value, where each graph's part starts, and what was added to it."""
-    value, steps = _shifted(graphs, attribute, joined := graphs.join(attribute))
-    return value, _bounds(joined.sizes), steps
+def _joined(graphs: Graphs, tree: Any, known: dict[bytes, Tensor]) -> Sequence[Any]:
+    """Return the batch's value, where each graph's part starts, and what was added to it.
+
+    These two records are only read, so attributes share those that are `known`.
+    """
+    if type(tree) is not Attribute:
+        parts = map_tree(lambda leaf: _joined(graphs, leaf, known), tree)
+        return [map_tree(itemgetter(field), parts) for field in range(3)]
+    joined = graphs.join(tree)
+    if (bounds := known.get(key := joined.sizes.tobytes())) is None:
+        bounds = known[key] = _bounds(joined.sizes)
+    if isinstance(joined.value, list):
+        return joined.value, bounds, None
+    if (increments := graphs.increments(tree)) is None:
+        return joined.value, bounds, known[_NO_SHIFT]
+    value, steps = _shifted(tree, joined, increments)
+    return value, bounds, steps
 
 
 @cache
@@ -84,13 +98,9 @@ def _followed(slices: Any) -> tuple[Any, Any]:
     return {key: one[0] for key, one in found.items()}, {key: one[1] for key, one in found.items()}
 
 
-def _shifted(graphs: Graphs, attribute: Attribute, joined: Joined) -> tuple[Any, Tensor | None]:
+def _shifted(attribute: Attribute, joined: Joined, increments: Counts) -> tuple[Tensor, Tensor]:
     """Add to each graph's part the increments of those before it. Return those sums too."""
-    value, sizes, dim = joined
-    if isinstance(value, list):
-        return value, None
-    if (increments := graphs.increments(attribute)) is None:
-        return value, torch.from_numpy(np.zeros(len(sizes), np.int64))
+    value, sizes, dim = cast(Tensor, joined.value), joined.sizes, joined.dim
     steps = increments.cumsum(axis=0) - increments
     if steps.ndim == 1 and not steps[-1]:
         return value, torch.from_numpy(steps)

@@ -30,13 +30,14 @@ class ListedGraphs(Graphs):
 
     def __init__(self, graphs: Sequence[Any], before: int = 0) -> None:
         """For messages, so many graphs lie between the first and the second."""
-        super().__init__()
-        self._graphs, self.model, self.count, self._before = graphs, graphs[0], len(graphs), before
-        self._is_one_class = len(set(map(type, graphs))) == 1
+        super().__init__(graphs[0], len(graphs))
+        self._graphs, self._before = graphs, before
+        is_one_class = len(set(map(type, graphs))) == 1
+        self.has_stock_rules &= is_one_class
         if isinstance(self.model, Batch):
             raise NoQuickWayError("the graphs are batches")
         self._stores: dict[StoreKey, list[Any]] = {}
-        if self._is_one_class and isinstance(self.model, Data):
+        if is_one_class and isinstance(self.model, Data):
             self._stores[None] = [graph._store for graph in graphs]
         else:
             by_key = [{store._key: store for store in graph.stores} for graph in graphs]
@@ -46,11 +47,6 @@ class ListedGraphs(Graphs):
         self.names = {}
         for key, stores in self._stores.items():
             self.names[key] = self._spread(key, (), [store._mapping for store in stores])
-
-    @property
-    def has_stock_rules(self) -> bool:
-        """Whether all graphs are of one of PyG's own classes."""
-        return self._is_one_class and super().has_stock_rules
 
     def number(self, place: int) -> str:
         """Return what messages call a graph."""

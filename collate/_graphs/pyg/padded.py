@@ -23,9 +23,9 @@ class PaddedGraphs(Graphs):
     """Fake features are zeros, and fake edges go round the fake nodes."""
 
     def __init__(self, real: Graphs, levels: Levels, budget: Budget) -> None:
-        super().__init__()
-        self._real, self._levels, self.model, self.names = real, levels, real.model, real.names
-        sizes, self.count = budget.sizes, budget.sizes.total_num_components
+        super().__init__(real.model, budget.sizes.total_num_components)
+        self._real, self._levels, self.names = real, levels, real.names
+        sizes = budget.sizes
         own = {name: real.node_counts(key) for name, key in levels.node_sets.items()}
         own |= {name: real.sizes(index) for name, index in levels.edge_sets.items()}  # type: ignore[misc]
         self._used = {name: int(counts.sum()) for name, counts in own.items()}

@@ -12,6 +12,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import N_KEYS, NodeStorage
 
 from coalesce.pyg._rules import StoreKey, shifting_counts
+from collate._graphs.features import ranges
 
 Counts = NDArray[np.int64]
 STOCK_CLASSES = (Data, HeteroData)
@@ -46,13 +47,14 @@ class Joined(NamedTuple):
 class Graphs(ABC):
     """A source of attributes."""
 
-    model: Any
-    """A graph of the right class, with the right stores."""
-    count: int
     names: dict[StoreKey, Sequence[str]]
     """The attributes of each store, in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: Any, count: int) -> None:
+        """`model` is a graph of the right class, with the right stores."""
+        self.model, self.count = model, count
+        self.has_stock_rules = type(model) in STOCK_CLASSES
+        self.stores = {store._key: store for store in model.stores}
         self._node_counts: dict[StoreKey, Counts] = {}
 
     def tree(self, key: StoreKey, name: str) -> Any:
@@ -75,11 +77,6 @@ class Graphs(ABC):
     def declared_nodes(self, key: StoreKey) -> list[Any]:
         """Return each graph's `num_nodes` attribute."""
 
-    @property
-    def has_stock_rules(self) -> bool:
-        """Whether all graphs are of one of PyG's own classes."""
-        return type(self.model) in STOCK_CLASSES
-
     def attributes(self) -> Iterator[Attribute]:
         """Yield all that is joined."""
         for key, names in self.names.items():
@@ -89,12 +86,12 @@ class Graphs(ABC):
 
     def node_stores(self) -> list[StoreKey]:
         """Return the stores that PyG gives `batch` and `ptr`."""
-        stores = (one for one in self.model.stores if isinstance(one, NodeStorage))
+        stores = (one for one in self.stores.values() if isinstance(one, NodeStorage))
         return [store._key for store in stores if store.can_infer_num_nodes]
 
     def dim(self, attribute: Attribute) -> int | None:
         """Return the axis that tensors are joined along, or `None` for a new first one."""
-        store = next(one for one in self.model.stores if one._key == attribute.key)
+        store = self.stores[attribute.key]
         dim: int | None = self.model.__cat_dim__(
             attribute.name, first := self.sample(attribute), store
         )
@@ -134,9 +131,30 @@ class Graphs(ABC):
         sources = shifting_counts(self.model, key, name, value) if self.has_stock_rules else None
         if sources is None:
             return self.ask_increments(attribute)
+        if not sources:
+            return None
         if not self.names.keys() >= set(sources):
             raise NoQuickWayError(f"{attribute} points into nodes that the graphs lack")
         return by_node_counts([self.node_counts(source) for source in sources])
+
+
+class Spans:
+    """Lists the rows between starts and stops. Most attributes share theirs with another."""
+
+    def __init__(self) -> None:
+        self._known: dict[bytes, tuple[Counts, Counts]] = {}
+
+    @staticmethod
+    def sizes(starts: Counts, stops: Counts) -> Counts:
+        """Return how many rows each graph has."""
+        return (stops - starts).astype(np.int64, copy=False)
+
+    def rows(self, starts: Counts, stops: Counts) -> tuple[Counts, Counts]:
+        """Return the rows' numbers, and `sizes`."""
+        if (found := self._known.get(key := starts.tobytes() + stops.tobytes())) is None:
+            sizes = self.sizes(starts, stops)
+            found = self._known[key] = ranges(starts, sizes), sizes
+        return found
 
 
 def by_node_counts(counts: Sequence[Counts]) -> Counts | None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from coalesce.pyg._rules import StoreKey, check_levels
-from collate._graphs.features import as_array, gather, is_sparse, ranges
+from collate._graphs.features import as_array, gather, is_sparse
 from collate._graphs.packing import Column, Place, copy_head
 from collate._graphs.pyg.listed import ListedGraphs, listed_in_chunks
 from collate._graphs.pyg.source import (
@@ -22,6 +22,7 @@ from collate._graphs.pyg.source import (
     Counts,
     Graphs,
     Joined,
+    Spans,
     is_tensor_like,
     join_objects,
     map_tree,
@@ -191,8 +192,9 @@ class StoredColumns:
     def graph(self, number: int) -> Any:
         """Take one graph out."""
         # A subclass may need arguments, which were its attributes.
-        graph, one = self.kind.__new__(self.kind), StoredGraphs(self, np.array([number]))
+        graph = self.kind.__new__(self.kind)
         (Data if isinstance(graph, Data) else HeteroData).__init__(graph)
+        one = StoredGraphs(self, np.array([number]), graph)
         for key, trees in self.trees.items():
             store = graph.stores[0] if key is None else graph[key]
             for name, tree in trees.items():
@@ -210,17 +212,12 @@ def _classes(*bases: type) -> Iterator[type]:
 class StoredGraphs(Graphs):
     """Some graphs of a store."""
 
-    def __init__(self, columns: StoredColumns, chosen: Counts) -> None:
-        super().__init__()
-        self._columns, self._chosen, self.count = columns, chosen, len(chosen)
+    def __init__(self, columns: StoredColumns, chosen: Counts, model: Any = None) -> None:
+        super().__init__(columns.model if model is None else model, len(chosen))
+        self._columns, self._chosen = columns, chosen
         self.names = {key: [*trees] for key, trees in columns.trees.items()}
         self._earlier, self._has_earlier = chosen - 1, chosen > 0
-        self._rows: dict[bytes, Counts] = {}
-
-    @property
-    def model(self) -> Any:
-        """The store's first graph."""
-        return self._columns.model
+        self._spans = Spans()
 
     def tree(self, key: StoreKey, name: str) -> Any:
         """Return an `Attribute`, or the dicts and lists of them that PyG would go through."""
@@ -228,18 +225,14 @@ class StoredGraphs(Graphs):
 
     def _span(self, attribute: Attribute) -> tuple[Counts, Counts]:
         ends = self._columns.parts["ends"][attribute]
-        starts = ends[self._earlier] * self._has_earlier
-        return starts, ends[self._chosen] - starts
+        return ends.take(self._earlier) * self._has_earlier, ends.take(self._chosen)
 
     def join(self, attribute: Attribute) -> Joined:
         """Return an attribute in memory of its own."""
         column, dim = self._columns.parts["rows"][attribute], self.dim(attribute) or 0
         if not isinstance(column, Tensor):
             return join_objects(gather(column, self._chosen), attribute)
-        starts, sizes = self._span(attribute)
-        # Most attributes share their rows with another.
-        if (rows := self._rows.get(span := starts.tobytes() + sizes.tobytes())) is None:
-            rows = self._rows[span] = ranges(starts, sizes)
+        rows, sizes = self._spans.rows(*self._span(attribute))
         value = gather(column, rows)
         if dim and (array := as_array(value)) is not None:
             value = torch.from_numpy(np.ascontiguousarray(np.moveaxis(array, 0, dim)))
@@ -265,7 +258,7 @@ class StoredGraphs(Graphs):
 
     def sizes(self, attribute: Attribute) -> Counts | None:
         """Return each graph's length of an attribute, if it is a tensor that is not stacked."""
-        return None if self.dim(attribute) is None else self._span(attribute)[1]
+        return None if self.dim(attribute) is None else Spans.sizes(*self._span(attribute))
 
     def declared_nodes(self, key: StoreKey) -> list[Any]:
         """Return each graph's `num_nodes` attribute."""
