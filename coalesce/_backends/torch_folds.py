@@ -53,10 +53,12 @@ class TorchGrouping:
             setattr(self, name, value)
 
     def __getattr__(self, name: str) -> Any:
-        make = getattr(type(self), f"_make_{name}")
+        if name.startswith("_"):
+            raise AttributeError(name)
+        make = getattr(self, f"_make_{name}")
         # What is kept must outlive any transform of `torch.func`.
         with nullcontext() if is_traced() else outside_transforms():
-            setattr(self, name, made := make(self))
+            setattr(self, name, made := make())
         return made
 
     def _make_counts(self) -> Tensor:
