@@ -126,7 +126,7 @@ def test_a_first_call_in_compiled_code_with_graph_breaks(rows):
 import sys, torch, coalesce
 
 def model(coords, values):
-    merged = coalesce.coalesce(coords, values, reduce="max")[1]
+    merged = coalesce.coalesce(coords, values)[1]
     return merged * 2, coalesce.group(coords).find(coords[:9] + 1)
 
 inputs = torch.randint(5, (int(sys.argv[1]), 2)), torch.rand(int(sys.argv[1]))

@@ -296,7 +296,7 @@ def work():
     import coalesce, collate
 
     signal.alarm(100)
-    rng = np.random.default_rng(0)
+    rng, threads = np.random.default_rng(0), torch.get_num_threads()
     points, ids = rng.random((200_000, 3)), rng.integers(999, size=(200_000, 2))
     voxels, nodes = coalesce.voxelize(points, 0.1), coalesce.group(ids[:, 0], size=1000)
     item = {"coords": ids, "features": points, "target": points}
@@ -311,7 +311,7 @@ def work():
         collate.sparse_collate_fn([item] * 2, reduce="mean")["coords"],
         collate.minkowski.sparse_quantize(points, quantization_size=0.1),
     ]
-    return sum(map(len, results)), torch.get_num_threads()
+    return sum(map(len, results)), torch.get_num_threads() == threads
 
 torch.set_num_threads(2)
 before, start = sys.argv[1:]
@@ -321,7 +321,7 @@ if start == "pool":
         in_child = pool.apply_async(work).get(100)
     print(in_child == work())
 elif not os.fork():
-    print(work()[1] == 2, flush=True)
+    print(work()[1], flush=True)
     os._exit(0)
 else:
     os.wait()

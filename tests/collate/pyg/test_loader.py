@@ -190,6 +190,9 @@ def test_edits_to_pygs_cache_are_seen(edit, is_seen_before):
     assert_same([*ours], [*loader.DataLoader(dataset, 4)])
 
 
+@pytest.mark.skipif(
+    not hasattr(torch._C, "_storage_Use_Count"), reason="this torch cannot count views"
+)
 @pytest.mark.parametrize("make", [plain, hetero])
 def test_an_unedited_cache_keeps_the_packed_way(make, monkeypatch):
     dataset = Packed([make(n) for n in range(8)])
