@@ -14,7 +14,7 @@ from torch_geometric.data import Batch
 
 from coalesce.pyg._rules import StoreKey
 from collate._graphs.features import as_array
-from collate._graphs.pyg.source import Attribute, Counts, Graphs, Joined, NoQuickWayError, map_tree
+from collate._graphs.pyg.source import Attribute, Counts, Graphs, Joined, map_tree
 
 _NO_SHIFT = b"none"
 
@@ -106,7 +106,7 @@ def _shifted(attribute: Attribute, joined: Joined, increments: Counts) -> tuple[
         return value, torch.from_numpy(steps)
     array = as_array(value.contiguous())
     if array is None or array.dtype.kind not in "iuf" or steps.ndim > array.ndim + 1:
-        raise NoQuickWayError(f"{attribute} is to be shifted, but does not hold plain numbers")
+        raise ValueError(f"{attribute} is to be shifted, but does not hold plain numbers")
     # In PyG, adding a tensor with dimensions widens the ids, but a worker narrows them again.
     if steps.ndim > 1 and array.dtype.kind != "f" and not get_worker_info():
         array = array.astype(np.int64, copy=False)

@@ -17,7 +17,6 @@ from collate._graphs.pyg.source import (
     Counts,
     Graphs,
     Joined,
-    NoQuickWayError,
     as_counts,
     is_dense_on_cpu,
     is_nested,
@@ -35,7 +34,7 @@ class ListedGraphs(Graphs):
         is_one_class = len(set(map(type, graphs))) == 1
         self.has_stock_rules &= is_one_class
         if isinstance(self.model, Batch):
-            raise NoQuickWayError("the graphs are batches")
+            raise ValueError("the graphs are batches")
         self._stores: dict[StoreKey, list[Any]] = {}
         if is_one_class and isinstance(self.model, Data):
             self._stores[None] = [graph._store for graph in graphs]
@@ -61,9 +60,7 @@ class ListedGraphs(Graphs):
             pass
         place, odd = next((n, odd) for n, one in enumerate(dicts) if (odd := {*one} ^ {*dicts[0]}))
         has, lacks = (0, place) if (name := min(odd, key=str)) in dicts[0] else (place, 0)
-        raise NoQuickWayError(
-            f"{self.number(lacks)} lacks {label(name)}, which {self.number(has)} has"
-        )
+        raise ValueError(f"{self.number(lacks)} lacks {label(name)}, which {self.number(has)} has")
 
     def _spread(self, key: StoreKey, path: tuple[Any, ...], dicts: list[Any]) -> list[Any]:
         found = self._by_name(dicts, lambda name: Attribute(key, (*path, name), ""))
@@ -91,7 +88,7 @@ class ListedGraphs(Graphs):
         """Refuse values that differ in a trait."""
         first, *others = map(trait, self.values(attribute))
         if odd := [place for place, one in enumerate(others, 1) if one != first]:
-            raise NoQuickWayError(
+            raise ValueError(
                 f"{attribute} of {self.number(odd[0])} differs in kind or length from the first"
             )
 
@@ -111,12 +108,12 @@ class ListedGraphs(Graphs):
         if not is_dense_on_cpu(values[0]):
             return join_objects(values, attribute)
         if len(set(map(type, values))) > 1:
-            raise NoQuickWayError(f"{attribute} differs in type")
+            raise ValueError(f"{attribute} differs in type")
         dim = self.dim(attribute)
         value = torch.stack(values) if dim is None else torch.cat(values, dim)
         # In a worker, PyG gives all the dtype of the first.
         if get_worker_info() and value.dtype != values[0].dtype:
-            raise NoQuickWayError(f"{attribute} differs in dtype")
+            raise ValueError(f"{attribute} differs in dtype")
         if dim is None:
             return Joined(value, np.ones(self.count, np.int64))
         if attribute not in self._sizes and value.numel():

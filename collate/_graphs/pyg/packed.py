@@ -17,7 +17,6 @@ from collate._graphs.pyg.source import (
     Counts,
     Graphs,
     Joined,
-    NoQuickWayError,
     Spans,
     is_dense_on_cpu,
     join_objects,
@@ -44,7 +43,7 @@ class PackedGraphs(Graphs):
             or self._chosen.dtype.kind != "i"
             or self._chosen.min() < 0
         ):
-            raise NoQuickWayError("the data set or the indices are of an unusual kind")
+            raise ValueError("the data set or the indices are of an unusual kind")
         self._slices = {
             key: dataset.slices if key is None else dataset.slices.get(key, {})
             for key in self.stores
@@ -52,7 +51,7 @@ class PackedGraphs(Graphs):
         self.names = {key: self._names(key) for key in self.stores}
         self._spans, self._next = Spans(), self._chosen + 1
         if not is_unedited(dataset, self._listed):
-            raise NoQuickWayError("graphs were edited after they were taken out")
+            raise ValueError("graphs were edited after they were taken out")
         self._asked: ListedGraphs | None = None
         if not self.has_stock_rules:
             self._asked = ListedGraphs(cached_graphs(dataset, self._listed))
@@ -62,9 +61,9 @@ class PackedGraphs(Graphs):
         sliced = [name for name in self._slices[key] if name in store._mapping]
         names = [*sliced, "num_nodes"] if "_num_nodes" in vars(store) else sliced
         if "num_nodes" in sliced or store._mapping.keys() != set(names):
-            raise NoQuickWayError("an attribute is not packed")
+            raise ValueError("an attribute is not packed")
         if not set(map(type, map(self._slices[key].get, sliced))) <= {Tensor}:
-            raise NoQuickWayError("an attribute is nested")
+            raise ValueError("an attribute is nested")
         return names
 
     def _span(self, attribute: Attribute) -> tuple[Counts, Counts]:
@@ -82,10 +81,10 @@ class PackedGraphs(Graphs):
             values = [value[number] for number in self._listed]
             # PyG gives such a graph no attribute.
             if any([one is None for one in values]):
-                raise NoQuickWayError(f"{attribute} is missing from a graph")
+                raise ValueError(f"{attribute} is missing from a graph")
             return join_objects(values, attribute)
         if not is_dense_on_cpu(value):
-            raise NoQuickWayError(f"{attribute} is not a dense tensor on the CPU")
+            raise ValueError(f"{attribute} is not a dense tensor on the CPU")
         dim = self.model.__cat_dim__(attribute.name, value, self.stores[attribute.key]) or 0
         rows, sizes = self._spans.rows(*self._span(attribute))
         if (array := as_array(value)) is None:

@@ -18,10 +18,6 @@ Counts = NDArray[np.int64]
 STOCK_CLASSES = (Data, HeteroData)
 
 
-class NoQuickWayError(ValueError):
-    """The graphs have something that only PyG itself can batch."""
-
-
 class Attribute(NamedTuple):
     """A value of each graph. Its `path` is its name, and its keys within any dicts and lists."""
 
@@ -45,7 +41,7 @@ class Joined(NamedTuple):
 
 
 class Graphs(ABC):
-    """A source of attributes."""
+    """A source of attributes. It raises `ValueError` for what only PyG itself can batch."""
 
     names: dict[StoreKey, Sequence[str]]
     """The attributes of each store, in order."""
@@ -96,16 +92,16 @@ class Graphs(ABC):
             attribute.name, first := self.sample(attribute), store
         )
         if not first.dim() and dim not in (None, 0, -1):
-            raise NoQuickWayError(f"the scalar {attribute} is joined along dim {dim}")
+            raise ValueError(f"the scalar {attribute} is joined along dim {dim}")
         return dim if first.dim() else None
 
     def ask_node_counts(self, key: StoreKey) -> Counts:
         """Ask each graph for its number of nodes."""
-        raise NoQuickWayError("the graphs must be asked for their numbers of nodes")
+        raise ValueError("the graphs must be asked for their numbers of nodes")
 
     def ask_increments(self, attribute: Attribute) -> Counts | None:
         """Ask each graph how far it shifts an attribute of the next."""
-        raise NoQuickWayError(f"the graphs must be asked how they shift {attribute}")
+        raise ValueError(f"the graphs must be asked how they shift {attribute}")
 
     def node_counts(self, key: StoreKey) -> Counts:
         """Return each graph's number of nodes."""
@@ -134,7 +130,7 @@ class Graphs(ABC):
         if not sources:
             return None
         if not self.names.keys() >= set(sources):
-            raise NoQuickWayError(f"{attribute} points into nodes that the graphs lack")
+            raise ValueError(f"{attribute} points into nodes that the graphs lack")
         return by_node_counts([self.node_counts(source) for source in sources])
 
 
@@ -181,7 +177,7 @@ def as_counts(numbers: list[Any], name: object) -> Counts:
     if kinds <= {int, np.int64}:
         return np.array(numbers, np.int64)
     if kinds != {Tensor} or (counts := torch.stack(numbers).cpu().numpy()).dtype != np.int64:
-        raise NoQuickWayError(f"the count for {name} is not a whole number")
+        raise ValueError(f"the count for {name} is not a whole number")
     return counts
 
 
@@ -211,7 +207,5 @@ def join_objects(values: list[Any], attribute: Attribute) -> Joined:
     """Join numbers into a tensor. Text, NumPy arrays and other objects stay a list."""
     first, ones = values[0], np.ones(len(values), np.int64)
     if is_tensor_like(first) or is_nested(first):
-        raise NoQuickWayError(
-            f"{attribute} is a {type(first).__name__}, but no dense one on the CPU"
-        )
+        raise ValueError(f"{attribute} is a {type(first).__name__}, but no dense one on the CPU")
     return Joined(torch.tensor(values) if isinstance(first, (int, float)) else values, ones)
