@@ -1,3 +1,4 @@
+import signal
 import sys
 import time
 from _thread import interrupt_main
@@ -240,7 +241,10 @@ def test_an_exception_in_a_call_from_a_kernel_reaches_the_caller():
 
 
 @pytest.mark.usefixtures("tireless_team")
-def test_ctrl_c_among_threads_reaches_the_caller_and_ends_the_work(set_threads):
+def test_ctrl_c_among_threads_reaches_the_caller_and_ends_the_work(set_threads, request):
+    # A process that a shell starts in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     set_threads(2)
     done = []
 
