@@ -31,7 +31,7 @@ class PackedGraphs(Graphs):
         size = dataset.len()
         numbers = range(size) if dataset._indices is None else dataset._indices
         self._chosen = (
-            np.array(indices)
+            np.asarray(indices)
             if numbers == range(size)
             else np.array([numbers[index] for index in indices])
         )
