@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sized
+from contextlib import contextmanager
 from copy import copy
 from typing import Any
 
@@ -18,6 +19,7 @@ from collate.pyg._picking import Indices
 
 # Room beyond the mean batch, in standard deviations. The few that exceed the first are mended.
 _NARROW_MARGIN, _WIDE_MARGIN = 2, 6
+_BATCHES_THAT_EVEN_OUT = 16
 
 
 class Batches(BatchSampler):
@@ -78,7 +80,17 @@ def find_needs(table: SizeTable, batches: Any, *, sizes_vary: bool) -> Array:
     largest = totals.max(axis=0)
     # With several processes, accelerate fills up the last batches itself.
     is_mended = is_ours and not sizes_vary and int(os.environ.get("WORLD_SIZE", 1)) == 1
-    margin = (_NARROW_MARGIN if is_mended else _WIDE_MARGIN) * met.std(axis=0) * (count - 1) ** 0.5
+    # A few batches of a part of the data set may all be large, so that no swap helps.
+    is_narrow = (
+        is_mended
+        and isinstance(sampler, Sized)
+        and (
+            len(batches) >= _BATCHES_THAT_EVEN_OUT
+            or (_is_plain(sampler) and len(sampler) == len(totals))
+        )
+    )
+    spread = np.maximum(met.std(axis=0), totals.std(axis=0))
+    margin = (_NARROW_MARGIN if is_narrow else _WIDE_MARGIN) * spread * (count - 1) ** 0.5
     needs = np.ceil(largest + (count - 1) * met.mean(axis=0) + margin).astype(np.int64)
     if sizes_vary:
         needs[1:] += largest[1:]
@@ -86,6 +98,9 @@ def find_needs(table: SizeTable, batches: Any, *, sizes_vary: bool) -> Array:
         needs = np.minimum(needs, np.sort(totals, axis=0)[-count:].sum(axis=0))
     else:
         needs = np.minimum(needs, count * largest)
+    if lengths := [*map(len, drawn[:-1])]:
+        # A sampler that fills a budget takes more graphs when it meets small ones.
+        needs[0] += np.ceil(_WIDE_MARGIN * np.std(lengths))
     most: Array = np.max([needs, *(totals[one].sum(axis=0) for one in drawn)], axis=0)
     return most
 
@@ -118,8 +133,18 @@ def _draw(batches: Any) -> list[Array]:
         ]
         for rank, one in enumerate(epochs):
             one.sampler.rank = rank
-    with torch.random.fork_rng(devices=()):
+    with _keeping_random_states(batches, getattr(batches, "sampler", None)):
         return [np.array([*map(int, one)], np.int64) for epoch in epochs for one in epoch]
+
+
+@contextmanager
+def _keeping_random_states(*samplers: Any) -> Iterator[None]:
+    """The first epoch must have the order that it has without padding."""
+    generators = [torch.default_generator, *(getattr(one, "generator", None) for one in samplers)]
+    states = {one: one.get_state() for one in generators if isinstance(one, torch.Generator)}
+    yield
+    for generator, state in states.items():
+        generator.set_state(state)
 
 
 def plan(

@@ -15,7 +15,7 @@ from collate._graphs.store import GraphStore, stored_levels
 from collate.pyg._collater import FOR_PYG
 from collate.pyg._picking import beneath_subsets, can_pick
 
-_GRAPHS_READ_TWICE = 32
+_GRAPHS_READ_TWICE = 1024  # Enough to notice a transform that changes one graph in a hundred.
 
 
 class Survey(NamedTuple):
