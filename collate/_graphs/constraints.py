@@ -93,7 +93,7 @@ class Budget:
                     f"node set {name!r} has a component of {smallest[number]} nodes; "
                     f"min_nodes_per_component is {least}"
                 )
-            if real + (more := max(fakes * least, needs_fakes)) > limit:
+            if real + (more := max(fakes * least, int(needs_fakes))) > limit:
                 extra = f", and fake components need {more} more" if more else ""
                 return f"node set {name!r} has {real} nodes{extra}; the limit is {limit}"
         for name, real in edges.items():

@@ -115,7 +115,8 @@ class BudgetBatchSampler(Versioned, Sampler[list[int]]):
                 if not skip_oversized:
                     raise ValueError(
                         f"graphs[{number}] cannot be padded even alone: {obstacle}. "
-                        "Raise the budget, or pass skip_oversized=True"
+                        "Raise the budget, or leave it out with a BudgetBatchSampler's "
+                        "skip_oversized=True"
                     )
                 self.skipped.append(number)
         self._usable = np.delete(np.arange(len(self._totals)), self.skipped)

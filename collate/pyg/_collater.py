@@ -61,7 +61,8 @@ class Collater(dataloader.Collater):  # type: ignore[misc]
             else:
                 batch = take_out(dataset, indices)
         if self.padding:
-            return self._assemble(ListedGraphs(batch), "a list")
+            listed = ListedGraphs(batch, self.exclude_keys or ())
+            return self._assemble(listed.conform(self.padding[0].models), "a list")
         are_graphs = isinstance(batch[0], (Data, HeteroData))
         if are_graphs and (joined := self._try("a list", ListedGraphs, batch)) is not None:
             return joined

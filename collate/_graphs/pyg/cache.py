@@ -102,12 +102,13 @@ def take_out(dataset: Any, indices: Sequence[Any]) -> list[Any]:
     graphs = []
     for index in indices:
         graph = cache[number := numbers[index]]
-        graph = dataset.get(number) if graph is None else _copy(graph)
+        graph = dataset.get(number) if graph is None else shallow_copy(graph)
         graphs.append(graph if transform is None else transform(graph))
     return graphs
 
 
-def _copy(graph: Any) -> Any:
+def shallow_copy(graph: Any) -> Any:
+    """Return what `copy` would, in less time."""
     if getattr(kind := type(graph), "__copy__", None) is not Data.__copy__:
         return copy(graph)
     store = graph._store

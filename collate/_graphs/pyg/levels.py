@@ -4,6 +4,7 @@ The sets have the names that `from_pyg` gives them.
 """
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ class Levels:
         """Each chunk comes with the part of it that counts. `given` is the user's `levels`."""
         self.problems: list[str] = []
         """Why the graphs cannot be padded."""
+        self.models: dict[Attribute, Any] = {}
+        """The form that all get, where the graphs differ in an attribute's dtype or rank."""
         self._given = given
         counts, measured = self._measure(chunks, excluded)
         self.node_sets = {"nodes" if key is None else str(key): key for key in counts}
@@ -66,6 +69,7 @@ class Levels:
     ) -> tuple[dict[StoreKey, Counts], dict[Attribute, _Measured]]:
         counts: dict[StoreKey, list[Counts]] = {}
         found: dict[Attribute, list[_Measured]] = {}
+        samples: dict[Attribute, dict[object, Any]] = {}
         self._count = 0
         for graphs, part in chunks:
             self._count += len(range(graphs.count)[part])
@@ -84,9 +88,11 @@ class Levels:
                 ):
                     self.problems.append(f"{attribute} is not a plain, dense tensor")
                     continue
-                is_matrix = (
-                    sizes is not None and value.dim() == 2 and graphs.dim(attribute) in (1, -1)
-                )
+                samples[attribute] = seen = samples.get(attribute, {}) | graphs.samples(attribute)
+                dim = None if sizes is None else graphs.dim(attribute)
+                if (model := _common_model([*seen.values()], dim)) is not None:
+                    self.models[attribute] = value = model
+                is_matrix = dim in (1, -1) and value.dim() == 2
                 sizes, steps = (
                     None if x is None else x[part] for x in (sizes, graphs.increments(attribute))
                 )
@@ -126,7 +132,8 @@ class Levels:
             return
         if not all(ends) or len(rows) not in (1, found.columns_of):
             self.problems.append(
-                f"PyG shifts {attribute} by something other than a number of nodes"
+                f"PyG shifts {attribute} by something other than the number of nodes; "
+                "for several sets of nodes, use HeteroData"
             )
             self.sets[attribute] = 0
             return
@@ -191,6 +198,21 @@ class Levels:
             )
 
 
+def _common_model(samples: list[Any], dim: int | None) -> Any:
+    """Return a number or an empty tensor that suits all the values, if they differ."""
+    if dim is None or set(map(type, samples)) != {Tensor}:
+        kinds = set(map(type, samples))
+        is_mixed = len(kinds) > 1 and kinds <= {bool, int, float}
+        return (0.0 if float in kinds else 0) if is_mixed else None
+    if len({(one.dtype, one.dim()) for one in samples}) == 1:
+        return None
+    # A lone atom's `torch.tensor([])` has neither the dtype nor the rank of the others' edges.
+    filled = [one for one in samples if one.numel()] or [max(samples, key=Tensor.dim)]
+    dtype = reduce(torch.promote_types, [one.dtype for one in filled])
+    return filled[0].narrow(dim, 0, 0).to(dtype, copy=True)
+
+
 def levels_of(graphs: Iterable[Any], excluded: Collection[str] = ()) -> Levels:
     """Go through any graphs, keeping none of them."""
-    return Levels(((chunk, slice(1, None)) for chunk in listed_in_chunks(graphs)), {}, excluded)
+    chunks = listed_in_chunks(graphs, excluded)
+    return Levels(((chunk, slice(1, None)) for chunk in chunks), {}, excluded)

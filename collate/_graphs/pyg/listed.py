@@ -1,6 +1,6 @@
 """A batch's graphs as a list of `Data` or `HeteroData`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 
 from coalesce.pyg._rules import StoreKey
 from collate._graphs.packing import estimate_bytes, in_chunks
+from collate._graphs.pyg.cache import shallow_copy
 from collate._graphs.pyg.source import (
     Attribute,
     Counts,
@@ -27,8 +28,10 @@ from collate._graphs.pyg.source import (
 class ListedGraphs(Graphs):
     """Graphs that have the same stores and attributes."""
 
-    def __init__(self, graphs: Sequence[Any], before: int = 0) -> None:
-        """For messages, so many graphs lie between the first and the second."""
+    def __init__(
+        self, graphs: Sequence[Any], excluded: Collection[str] = (), before: int = 0
+    ) -> None:
+        """For messages, `before` graphs lie between the first and the second."""
         super().__init__(graphs[0], len(graphs))
         self._graphs, self._before = graphs, before
         is_one_class = len(set(map(type, graphs))) == 1
@@ -45,7 +48,10 @@ class ListedGraphs(Graphs):
         self._sizes: dict[Attribute, Counts] = {}
         self.names = {}
         for key, stores in self._stores.items():
-            self.names[key] = self._spread(key, (), [store._mapping for store in stores])
+            dicts = [store._mapping for store in stores]
+            if rare := {name for name in excluded if any(name not in one for one in dicts)}:
+                dicts = [{name: one[name] for name in one if name not in rare} for one in dicts]
+            self.names[key] = self._spread(key, (), dicts)
 
     def number(self, place: int) -> str:
         """Return what messages call a graph."""
@@ -102,6 +108,23 @@ class ListedGraphs(Graphs):
         """Return the first graph's."""
         return self.values(attribute)[0]
 
+    def samples(self, attribute: Attribute) -> dict[object, Any]:
+        """Return a value for each dtype and rank that the graphs have."""
+        values = self.values(attribute)
+        if set(map(type, values)) == {Tensor}:
+            return {(one.dtype, one.dim(), not one.numel()): one for one in values}
+        return {type(one): one for one in values}
+
+    def conform(self, models: Mapping[Attribute, Any]) -> "ListedGraphs":
+        """Give values the dtype of their model. An empty tensor takes its shape too."""
+        for attribute, model in models.items():
+            values = self.values(attribute)
+            if isinstance(model, Tensor):
+                values[:] = [one.to(model.dtype) if one.numel() else model for one in values]
+            else:
+                values[:] = map(type(model), values)
+        return self
+
     def join(self, attribute: Attribute) -> Joined:
         """Return an attribute in memory of its own."""
         values = self.values(attribute)
@@ -152,10 +175,13 @@ class ListedGraphs(Graphs):
         )
 
 
-def listed_in_chunks(graphs: Iterable[Any]) -> Iterator[ListedGraphs]:
+def listed_in_chunks(
+    graphs: Iterable[Any], excluded: Collection[str] = ()
+) -> Iterator[ListedGraphs]:
     """Yield a few graphs at a time. The very first leads each chunk, to be compared with it."""
     first, done = None, 0
-    for chunk, _ in in_chunks(graphs, _bytes_of):
+    # A generator may refill one graph again and again.
+    for chunk, _ in in_chunks(map(shallow_copy, graphs), _bytes_of):
         first = chunk[0] if first is None else first
         for number, graph in enumerate(chunk, done):
             if type(graph) is not type(first) or not isinstance(graph, (Data, HeteroData)):
@@ -163,7 +189,7 @@ def listed_in_chunks(graphs: Iterable[Any]) -> Iterator[ListedGraphs]:
                     "the graphs must all be Data or all HeteroData, of one class; "
                     f"graphs[{number}] is a {type(graph).__name__}"
                 )
-        yield ListedGraphs([first, *chunk], done - 1)
+        yield ListedGraphs([first, *chunk], excluded, done - 1)
         done += len(chunk)
     if first is None:
         raise ValueError("graphs is empty; it must hold at least one graph")

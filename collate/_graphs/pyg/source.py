@@ -65,6 +65,10 @@ class Graphs(ABC):
     def sample(self, attribute: Attribute) -> Any:
         """Return a value of the attribute's kind, dtype and rank."""
 
+    def samples(self, attribute: Attribute) -> dict[object, Any]:
+        """Return a value for each dtype and rank that the graphs have."""
+        return {None: self.sample(attribute)}
+
     @abstractmethod
     def sizes(self, attribute: Attribute) -> Counts | None:
         """Return each graph's length of an attribute, if it is a tensor that is not stacked."""

@@ -5,9 +5,10 @@ import torch
 from pyg_cases import LISTED, QUICK, SLOW, Packed, assert_same, edges, graphs, plain
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils._pytree import tree_map
-from torch.utils.data import DistributedSampler, Subset, WeightedRandomSampler
+from torch.utils.data import DistributedSampler, RandomSampler, Subset, WeightedRandomSampler
 from torch_geometric import nn
 from torch_geometric.data import Batch, Data
+from torch_geometric.loader import DynamicBatchSampler
 
 from collate import (
     BudgetBatchSampler,
@@ -169,6 +170,68 @@ def test_other_samplers_workers_and_random_transforms():
 
     loader = DataLoader(Packed(MOLECULES, thinned), 8, shuffle=True, pad=True)
     assert len(flat(numbers([*loader, *loader]))) == 400
+
+
+SKEWED = [
+    Data(x=torch.ones(atoms, 1), number=number) for number, atoms in enumerate([100, 5, 5, 5] * 100)
+]
+
+
+@pytest.mark.parametrize("count", [32, 64])
+def test_a_short_epoch_keeps_its_length(count):
+    loader = DataLoader(SKEWED, 32, sampler=RandomSampler(SKEWED, num_samples=count), pad=True)
+    assert {len([*loader.batch_sampler]) for _ in range(1000)} == {len(loader)}
+
+
+def test_a_sampler_whose_batches_vary_in_length():
+    sampler = DynamicBatchSampler(MOLECULES[20:], 100, shuffle=True)
+    loader = DataLoader(MOLECULES[20:], batch_sampler=sampler, pad=True)
+    assert max(len(one) for _ in range(100) for one in sampler) < len(next(iter(loader)))
+
+
+def test_a_samplers_own_generator_is_left_as_it_was():
+    def first_batch(pad):
+        sampler = RandomSampler(MOLECULES, True, 8, torch.Generator().manual_seed(0))
+        return next(iter(DataLoader(MOLECULES, 8, sampler=sampler, pad=pad))).number[:8].tolist()
+
+    assert first_batch(True) == first_batch(False)
+
+
+def test_a_transform_that_seldom_changes_a_size():
+    def seldom_doubled(graph):
+        times = 2 if torch.rand(()) < 0.01 else 1
+        return graph.update({"x": graph.x.repeat(times, 1)})
+
+    dataset = Packed([Data(x=torch.ones(9, 1), number=n) for n in range(600)], seldom_doubled)
+    for _ in range(3):
+        assert len(numbers(DataLoader(dataset, 8, pad=True))) == 75
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("lone", [(0, 1, 4), (2, 3, 5)])
+def test_lone_atoms_and_whole_numbers_take_the_form_of_the_others(lone, workers):
+    def graph(n):
+        if n in lone:
+            nothing = torch.tensor([])
+            return Data(torch.ones(1, 4), nothing, nothing, y=1, number=n)
+        return Data(torch.ones(3, 4), torch.tensor([[0], [2]]), torch.ones(1, 5), y=0.5, number=n)
+
+    batches = [*DataLoader([*map(graph, range(6))], 2, pad=True, num_workers=workers)]
+    assert flat(numbers(batches)) == [*range(6)]
+    assert {(one.edge_index.dtype, one.y.dtype) for one in batches} == {(torch.long, torch.float)}
+    assert sum(int(one.edge_attr[one.edge_mask].sum()) for one in batches) == 15
+    assert batches[2].edge_index[:, batches[2].edge_mask].tolist() == (
+        [[1], [3]] if 4 in lone else [[0], [2]]
+    )
+
+
+def test_what_only_some_graphs_have_can_be_excluded():
+    dataset = [one.clone().update({"note": "x"} if one.number % 3 else {}) for one in MOLECULES]
+    with pytest.raises(ValueError, match="lacks 'note'"):
+        DataLoader(dataset, 2, pad=True)
+    batches = [*DataLoader(dataset, 2, pad=True, exclude_keys=["note"])]
+    assert flat(numbers(batches)) == [*range(200)]
+    assert not any("note" in one for one in batches)
 
 
 class Model(torch.nn.Module):

@@ -116,6 +116,15 @@ def test_refusals_name_the_cause_and_replace_nothing(here, monkeypatch, odd, mes
     assert (len(GraphStore.open("graphs.npz")), len([*here.iterdir()])) == (2, 1)
 
 
+def test_a_generator_that_refills_one_graph():
+    def refilled(graph):
+        for number in range(5):
+            graph.y = torch.tensor([number])
+            yield graph
+
+    assert [int(one.y) for one in GraphStore(refilled(plain(2)))] == [*range(5)]
+
+
 def test_what_a_file_cannot_hold(here):
     with pytest.raises(TypeError, match=r"'meta'\['tags'\] holds a set"):
         GraphStore.write("graphs.npz", [plain(2, meta={"tags": {1}})])
