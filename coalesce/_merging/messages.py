@@ -103,7 +103,8 @@ def edge_dot(a: ArrayT, sources: Groups[Any], b: ArrayT, targets: Groups[Any]) -
         targets: As for `propagate`.
 
     Returns:
-        `(E, *a.shape[1:-1])`, in the dtype of the product. Gradients flow to `a` and `b`.
+        A row for each edge, shaped as a row of `a` without its last axis, in the dtype of the
+        product. Gradients flow to `a` and `b`.
 
     Raises:
         TypeError: As for `propagate`.
