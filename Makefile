@@ -79,6 +79,7 @@ $(OLDEST)/ready: constraints-oldest.txt pyproject.toml
 
 # The peers compile for a minute, and need an older pandas, so they have an environment of their own.
 $(PEERS)/ready:
+	@command -v bgzip || { echo "pairtools needs bgzip, from htslib (Debian's tabix)"; exit 1; }
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet pairtools cooltools multiqc pypairix 'pandas<3'
 	touch $@
