@@ -30,7 +30,10 @@ class GroupedIndex:
     def __init__(self, index: Tensor, dim: int, length: int, size: int) -> None:
         """Take ids or offsets from `aligned`."""
         self.length, self.size, batch = length, size, _batch_axes(index, dim)
-        self._axes, self._batch_shape = [*batch, dim], [index.shape[axis] for axis in batch]
+        # The axes keep their order, so that an index of full shape needs no transposing copy.
+        self._axes = sorted([*batch, dim])
+        self._before = [index.shape[axis] for axis in batch if axis < dim]
+        self._after = [index.shape[axis] for axis in batch if axis > dim]
         self._is_plain = not batch and dim == 0
 
     def of_ids(self, ids: Tensor) -> "GroupedIndex":
@@ -38,19 +41,21 @@ class GroupedIndex:
         total = self.size + 2 * self.margin
         if not is_traced():
             check_row_count(ids.numel(), "index")
-        if self._batch_shape:
+        if len(self._axes) > 1:
             # An id out of range would become one of the next index's ids.
-            ids, count = checked_ids(ids, total, "index"), prod(self._batch_shape)
-            starts = torch.arange(count, device=ids.device)[:, None]
-            ids = self._rows_first(ids).reshape(count, self.length).add(starts, alpha=total)
-            total = check_size(count * total, "the number of groups in all")
+            ids = checked_ids(ids, total, "index")
+            outer, inner = prod(self._before), prod(self._after)
+            starts = torch.arange(outer, device=ids.device)[:, None, None] * (total * inner)
+            starts = starts + torch.arange(inner, device=ids.device)
+            ids = starts.add(ids.reshape(outer, self.length, inner), alpha=inner)
+            total = check_size(outer * total * inner, "the number of groups in all")
         backend = choose_backend("auto", ids.device)
         self.grouping = group_ids(ids if ids.dim() == 1 else ids.flatten(), total, backend, "index")
         return self
 
     def of_offsets(self, offsets: Tensor) -> "GroupedIndex":
         """Group the positions between each offset and the next, as the runs that they are."""
-        length, rows, self.margin = self.length, prod(self._batch_shape) * self.length, 1
+        length, rows, self.margin = self.length, prod(self._before) * self.length, 1
         if not (is_eager() and offsets.shape[-1]):
             return self.of_ids(torch.ops.coalesce.ids_from_offsets(offsets, length))
         check_row_count(rows, "src")
@@ -66,14 +71,12 @@ class GroupedIndex:
         self.grouping = grouping
         return self
 
-    def _rows_first(self, tensor: Tensor) -> Tensor:
-        return tensor.movedim(self._axes, list(range(len(self._axes))))
-
     def to_rows(self, tensor: Tensor) -> Tensor:
         """Return a tensor with a row for each position in the index."""
-        return (
-            tensor if self._is_plain else self._rows_first(tensor).flatten(0, len(self._axes) - 1)
-        )
+        if self._is_plain:
+            return tensor
+        count = len(self._axes)
+        return tensor.movedim(self._axes, list(range(count))).flatten(0, count - 1)
 
     def to_groups(self, tensor: Tensor) -> Tensor:
         """Return a tensor with a row for each group, and zeros for the margins."""
@@ -92,8 +95,8 @@ class GroupedIndex:
     def _restore(self, rows: Tensor, length: int, margin: int) -> Tensor:
         if self._is_plain and not margin:
             return rows
-        split = rows.reshape(*self._batch_shape, length + 2 * margin, *rows.shape[1:])
-        kept = split.narrow(len(self._batch_shape), margin, length) if margin else split
+        split = rows.reshape(*self._before, length + 2 * margin, *self._after, *rows.shape[1:])
+        kept = split.narrow(len(self._before), margin, length) if margin else split
         return kept.movedim(list(range(len(self._axes))), self._axes).contiguous()
 
     def counts(self, like: Tensor) -> Tensor:
@@ -103,10 +106,12 @@ class GroupedIndex:
 
     def positions(self, rows: Tensor) -> Tensor:
         """Turn the numbers of rows into positions along `dim`, and one past the last likewise."""
-        if not self._batch_shape:
+        if len(self._axes) == 1:
             return rows
-        is_missing = rows == prod(self._batch_shape) * self.length
-        return (rows % max(self.length, 1)).masked_fill(is_missing, self.length)
+        inner = prod(self._after)
+        is_missing = rows == prod(self._before) * self.length * inner
+        steps = rows // max(inner, 1) if self._after else rows
+        return (steps % max(self.length, 1)).masked_fill(is_missing, self.length)
 
 
 def by_index(src: Tensor, index: Tensor, dim: int, out: Any, dim_size: Any) -> GroupedIndex:

@@ -40,16 +40,29 @@ def bound(name, batch, device):
     return run
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-@pytest.mark.parametrize("batch", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_every_mode(device, name, batch):
-    run, src = bound(name, batch, device), sample(device, 2, 4, 2)
+def check_every_mode(run, src):
     check_all_orders(run, src)
     expected = run(src), *torch.autograd.grad(run(src).sin().sum(), src)
     out = compile_fresh(run)(src)
     torch.testing.assert_close((out, *torch.autograd.grad(out.sin().sum(), src)), expected)
     torch.testing.assert_close(func.grad(lambda x: run(x).sin().sum())(src), expected[1])
     torch.testing.assert_close(func.vmap(run)(src[None])[0], expected[0])
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("batch", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_every_mode(device, name, batch):
+    check_every_mode(bound(name, batch, device), sample(device, 2, 4, 2))
+
+
+def test_every_mode_with_an_index_of_full_shape(device):
+    index = (torch.arange(24, device=device) ** 2 // 5 % 3).view(2, 4, 3)
+
+    def run(src):
+        peaks, positions = ts.scatter_max(src, index, 1, dim_size=3)
+        return torch.cat([peaks + positions, ts.scatter_softmax(src, index, 1, 3)], 1)
+
+    check_every_mode(run, sample(device, 2, 4, 3))
 
 
 @pytest.mark.skipif(
