@@ -11,7 +11,7 @@ from coalesce._merging.autograd import expand
 from coalesce.torch_scatter._checks import check_reduce, last_dim
 from coalesce.torch_scatter._docstrings import GATHERED, LOCATED, REDUCED, documented
 from coalesce.torch_scatter._index import by_last_dim, for_gathering
-from coalesce.torch_scatter._native import add_natively
+from coalesce.torch_scatter._native import add_natively, select_natively
 from coalesce.torch_scatter._reducing import average, extreme, extreme_alone, overwrite
 from coalesce.torch_scatter._scatter import scatter_sum
 
@@ -122,5 +122,7 @@ def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
         >>> gather_coo(torch.tensor([1, 2, 4]), torch.tensor([0, 2, 2]))
         tensor([1, 4, 4])
     """
+    if out is None and (gathered := select_natively(src, index)) is not None:
+        return gathered
     grouped = for_gathering(src, index, out)
     return overwrite(out, grouped.from_rows(expand(grouped.to_groups(src), grouped.grouping)))

@@ -11,6 +11,7 @@ from coalesce._merging.autograd import expand
 from coalesce.torch_scatter._checks import check_reduce
 from coalesce.torch_scatter._docstrings import GATHERED, LOCATED, REDUCED, documented
 from coalesce.torch_scatter._index import by_offsets
+from coalesce.torch_scatter._native import repeat_natively
 from coalesce.torch_scatter._reducing import add, average, extreme, extreme_alone, overwrite
 
 
@@ -109,6 +110,8 @@ def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor
         >>> gather_csr(torch.tensor([1, 2, 4]), torch.tensor([0, 1, 1, 3]))
         tensor([1, 4, 4])
     """
+    if out is None and (gathered := repeat_natively(src, indptr)) is not None:
+        return gathered
     grouped = by_offsets(src, indptr, out, gathers=True)
     gathered = grouped.from_rows(expand(grouped.to_groups(src), grouped.grouping))
     if out is None:

@@ -1,9 +1,10 @@
-"""Hands a sum or a mean to torch's own scatter where that is quickest, as it is on a GPU.
+"""Hands a sum, a mean or a gather to torch's own operation where that is quickest.
 
 Such calls take microseconds, so torch does the checking. Where it objects, `None` is returned, and
 the caller's own checks name the fault.
 """
 
+from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -13,14 +14,17 @@ from torch.compiler import is_compiling
 
 from coalesce._common.checks import MAX_ROWS, kind_of
 from coalesce._torch.arrays import as_dtype
+from coalesce._torch.private import is_eager
 from coalesce.torch_scatter._index import aligned, size_from
 
 _HALVES = (torch.float16, torch.bfloat16)
-_FLOATS = (torch.float32, torch.float64, *_HALVES)
+_WIDE_FLOATS = (torch.float32, torch.float64)
+_FLOATS = (*_WIDE_FLOATS, *_HALVES)
 # On the CPU, the kernels win from this many rows on, and from this many single values.
 _MAX_ROWS, _MAX_VECTOR = 1 << 13, 1 << 18
 # They also add up in float64, which keeps longer sums than these from drifting.
 _MAX_LENGTH, _MAX_ROWS_PER_GROUP = 1 << 22, 1 << 10
+_OBJECTIONS = (AttributeError, IndexError, RuntimeError, TypeError, ValueError)
 
 
 def add_natively(src: Tensor, index: Tensor, dim: int, size: Any, divides: bool) -> Tensor | None:
@@ -45,8 +49,38 @@ def add_natively(src: Tensor, index: Tensor, dim: int, size: Any, divides: bool)
         if divides:
             totals = totals / _counts(values, _ids_like(values, index, axis), axis, size)
         return totals.to(dtype) if dtype in _HALVES else totals
-    except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
+    except _OBJECTIONS:
         return None
+
+
+def select_natively(src: Tensor, index: Tensor) -> Tensor | None:
+    """Return the row of `src` for each id."""
+    with suppress(*_OBJECTIONS):
+        if _is_plain_gather(src, index) and _is_short(src, index.shape[0]):
+            return src.index_select(0, index)
+    return None
+
+
+def repeat_natively(src: Tensor, indptr: Tensor) -> Tensor | None:
+    """Return each row of `src` as often as its offsets say."""
+    with suppress(*_OBJECTIONS):
+        if _is_plain_gather(src, indptr) and indptr.shape[0] == src.shape[0] + 1:
+            # Torch refuses offsets that descend, unless a negative one makes the difference wrap.
+            first, last = indptr.aminmax()
+            if not int(first) and _is_short(src, int(last)):
+                return src.index_select(0, torch.repeat_interleave(indptr.diff()))
+    return None
+
+
+def _is_plain_gather(src: Tensor, index: Tensor) -> bool:
+    is_vector = index.dtype == torch.int64 and index.dim() == 1 and index.is_cpu
+    is_dense = src.dtype in _WIDE_FLOATS and src.layout == torch.strided and src.is_cpu
+    return is_vector and is_dense and is_eager()
+
+
+def _is_short(src: Tensor, length: int) -> bool:
+    """Return whether the gradient, a sum of `length` rows, is one that we leave to torch."""
+    return length <= min(_MAX_ROWS, _MAX_ROWS_PER_GROUP * src.shape[0])
 
 
 def _is_quicker(src: Tensor, index: Tensor, shape: list[int], dim: int) -> bool:

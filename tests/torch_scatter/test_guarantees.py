@@ -120,6 +120,26 @@ def test_narrow_dtypes_neither_stall_nor_wrap(device):
     assert ts.scatter_max(ones.to(torch.uint8) - 1, index)[1].tolist() == [0]
 
 
+@pytest.mark.parametrize("length", [5, 50_000])
+@pytest.mark.parametrize("first", [0, 2])
+def test_short_and_long_gathers_agree_with_indexing(device, length, first):
+    src = sample(device, 100, 3).requires_grad_()
+    index = (torch.arange(length, device=device) * 99 // length).clamp(min=1)
+    indptr = torch.searchsorted(index, torch.arange(101, device=device)) + first
+    expected = src[index], *torch.autograd.grad(src[index].sin().sum(), src)
+    for out in (ts.gather_coo(src, index), ts.gather_csr(src, indptr)[first:]):
+        torch.testing.assert_close((out, *torch.autograd.grad(out.sin().sum(), src)), expected)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [(torch.float16, 4000), (torch.float32, 8000)])
+def test_the_gradient_of_a_long_gather_does_not_drift(dtype, length):
+    src = torch.ones(1, dtype=dtype, requires_grad=True)
+    index, upstream = torch.zeros(length, dtype=torch.int64), torch.full((length,), 0.1).to(dtype)
+    for out in (ts.gather_coo(src, index), ts.gather_csr(src, torch.tensor([0, length]))):
+        (gradient,) = torch.autograd.grad(out, src, upstream)
+        torch.testing.assert_close(gradient[0], upstream.double().sum().to(dtype))
+
+
 def test_out_is_filled_in_place_whatever_its_layout(device):
     src, index, indptr = (tensor.to(device) for tensor in (SRC, INDEX, INDPTR))
     buffer = torch.full((3, 3), 5.0, device=device)
@@ -166,7 +186,15 @@ def test_out_is_filled_in_place_whatever_its_layout(device):
             "indptr has shape \\(2, 3\\)",
         ),
         (lambda: ts.gather_coo(SRC[:2], INDEX), ValueError, r"index\[2\] is 2"),
+        (lambda: ts.gather_coo(SRC, INDEX - 1), ValueError, r"index\[0\] is -1"),
+        (lambda: ts.gather_coo(SRC.to_sparse(), INDEX), TypeError, "dense"),
         (lambda: ts.gather_csr(SRC, INDPTR), ValueError, "src has length 4"),
+        (lambda: ts.gather_csr(SRC[:3], INDEX), ValueError, r"indptr\[3\] is 1; .* descend"),
+        (
+            lambda: ts.gather_csr(SRC, torch.tensor([0, 1, -(2**63), -1, 2])),
+            ValueError,
+            r"indptr\[2\] is -9",
+        ),
         (
             lambda: ts.gather_csr(SRC[:2], INDPTR, out=torch.ones(3)),
             ValueError,
