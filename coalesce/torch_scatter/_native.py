@@ -106,4 +106,4 @@ def _ids_like(values: Tensor, index: Tensor, axis: int) -> Tensor:
 
 def _counts(values: Tensor, ids: Tensor, axis: int, size: int) -> Tensor:
     counts = values.new_zeros(*ids.shape[:axis], size, *ids.shape[axis + 1 :])
-    return counts.scatter_add_(axis, ids, values.new_ones(ids.shape)).clamp_(min=1)
+    return counts.scatter_add_(axis, ids, values.new_ones(ids.shape)).clamp(min=1)
