@@ -22,6 +22,8 @@ _WIDE_FLOATS = (torch.float32, torch.float64)
 _FLOATS = (*_WIDE_FLOATS, *_HALVES)
 # On the CPU, the kernels win from this many rows on, and from this many single values.
 _MAX_ROWS, _MAX_VECTOR = 1 << 13, 1 << 18
+# They win sooner in half precision, which torch's operation needs a wider copy of.
+_MAX_HALVES = 1 << 16
 # They also add up in float64, which keeps longer sums than these from drifting.
 _MAX_LENGTH, _MAX_ROWS_PER_GROUP = 1 << 22, 1 << 10
 _OBJECTIONS = (AttributeError, IndexError, RuntimeError, TypeError, ValueError)
@@ -87,7 +89,8 @@ def _is_quicker(src: Tensor, index: Tensor, shape: list[int], dim: int) -> bool:
     if is_compiling():
         return False
     length, axis = shape[dim], dim % len(shape)
-    if len(shape) == 1 or (length <= _MAX_ROWS and src.dtype not in _HALVES):
+    is_small = length <= _MAX_ROWS and (src.dtype not in _HALVES or prod(shape) <= _MAX_HALVES)
+    if len(shape) == 1 or is_small:
         return length <= _MAX_VECTOR
     # The kernels would first have to copy such values into rows.
     later = range(axis + 1, index.dim())

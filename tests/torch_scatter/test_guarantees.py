@@ -120,6 +120,15 @@ def test_narrow_dtypes_neither_stall_nor_wrap(device):
     assert ts.scatter_max(ones.to(torch.uint8) - 1, index)[1].tolist() == [0]
 
 
+@pytest.mark.parametrize("width", [2, 20])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_rows_in_half_precision_round_once(device, dtype, width):
+    src, index = sample(device, 4000, width).to(dtype), torch.arange(4000, device=device) % 5
+    groups = src.double().view(-1, 5, width)
+    torch.testing.assert_close(ts.scatter_sum(src, index, 0), groups.sum(0).to(dtype))
+    torch.testing.assert_close(ts.scatter_mean(src, index, 0), groups.mean(0).to(dtype))
+
+
 @pytest.mark.parametrize("length", [5, 50_000])
 @pytest.mark.parametrize("first", [0, 2])
 def test_short_and_long_gathers_agree_with_indexing(device, length, first):
