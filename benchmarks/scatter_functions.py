@@ -106,7 +106,7 @@ def measure(case, rows, device="cpu"):
         return run
 
     def agree(one, other):
-        # Peers differ on empty groups, and in half precision they round at every step.
+        # Peers differ on empty groups, and in half precision they may round otherwise.
         is_close = torch.isclose(one[0].double(), other[0].double(), rtol=0.05, atol=1e-4)
         assert is_close.double().mean() > 0.99
 
