@@ -4,7 +4,6 @@ Such calls take microseconds, so torch does the checking. Where it objects, `Non
 the caller's own checks name the fault.
 """
 
-from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -26,6 +25,7 @@ _MAX_ROWS, _MAX_VECTOR = 1 << 13, 1 << 18
 _MAX_HALVES = 1 << 16
 # They also add up in float64, which keeps longer sums than these from drifting.
 _MAX_LENGTH, _MAX_ROWS_PER_GROUP = 1 << 22, 1 << 10
+# Caught with `try`, as torch 2.6 cannot compile `contextlib.suppress`.
 _OBJECTIONS = (AttributeError, IndexError, RuntimeError, TypeError, ValueError)
 
 
@@ -57,20 +57,24 @@ def add_natively(src: Tensor, index: Tensor, dim: int, size: Any, divides: bool)
 
 def select_natively(src: Tensor, index: Tensor) -> Tensor | None:
     """Return the row of `src` for each id."""
-    with suppress(*_OBJECTIONS):
+    try:
         if _is_plain_gather(src, index) and _is_short(src, index.shape[0]):
             return src.index_select(0, index)
+    except _OBJECTIONS:
+        pass
     return None
 
 
 def repeat_natively(src: Tensor, indptr: Tensor) -> Tensor | None:
     """Return each row of `src` as often as its offsets say."""
-    with suppress(*_OBJECTIONS):
+    try:
         if _is_plain_gather(src, indptr) and indptr.shape[0] == src.shape[0] + 1:
             # Torch refuses offsets that descend, unless a negative one makes the difference wrap.
             first, last = indptr.aminmax()
             if not int(first) and _is_short(src, int(last)):
                 return src.index_select(0, torch.repeat_interleave(indptr.diff()))
+    except _OBJECTIONS:
+        pass
     return None
 
 
